@@ -1,0 +1,3 @@
+//! The `channels` command.
+
+fn main() {}

@@ -1,0 +1,188 @@
+//! Kubernetes objects as a manifest declares them, and how they are told apart.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// What makes an object the same object. The API version is no part of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ObjectId {
+    /// Empty for the core group.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub group: String,
+    pub kind: String,
+    /// Empty for a cluster-scoped object.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectId {
+    pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
+        Self {
+            group: group.to_owned(),
+            kind: kind.to_owned(),
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        }
+    }
+
+    /// The id that an object states. What it leaves out is empty.
+    pub fn of(object: &Value) -> Self {
+        let (group, _) = split_api_version(text_at(object, "/apiVersion"));
+        Self::new(
+            group,
+            text_at(object, "/kind"),
+            text_at(object, "/metadata/namespace"),
+            text_at(object, "/metadata/name"),
+        )
+    }
+
+    pub fn group_kind(&self) -> (&str, &str) {
+        (&self.group, &self.kind)
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.group_kind() == ("", "Secret")
+    }
+
+    pub fn is_namespace(&self) -> bool {
+        self.group_kind() == ("", "Namespace")
+    }
+
+    pub fn is_crd(&self) -> bool {
+        self.group_kind() == ("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(f, "{} {}", self.kind, self.name),
+            namespace => write!(f, "{} {namespace}/{}", self.kind, self.name),
+        }
+    }
+}
+
+/// One object of a manifest.
+///
+/// It is held as compact JSON: typed structs drop fields, and a parsed tree takes about ten times
+/// the memory.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Object {
+    pub id: ObjectId,
+    /// The version alone, as in `v1`.
+    pub version: String,
+    /// Where it starts in its manifest.
+    pub line: usize,
+    json: Bytes,
+}
+
+impl Object {
+    pub fn new(value: &Value, line: usize) -> Self {
+        let (_, version) = split_api_version(text_at(value, "/apiVersion"));
+        let json = serde_json::to_vec(value).unwrap_or_default();
+        Self {
+            id: ObjectId::of(value),
+            version: version.to_owned(),
+            line,
+            json: Bytes::from(json.into_boxed_slice()),
+        }
+    }
+
+    /// Keys are sorted, so equal objects have equal bytes.
+    pub fn json(&self) -> &Bytes {
+        &self.json
+    }
+
+    pub fn value(&self) -> Value {
+        parse_json(&self.json).unwrap_or_default()
+    }
+}
+
+/// Prints the id alone, since the rest may be a Secret.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Object({})", self.id)
+    }
+}
+
+/// Reads JSON that we wrote or the API server sent.
+///
+/// `serde_json` stops short of the 128 levels that a manifest may have, and the server adds levels
+/// of its own around them, so the depth is bounded here instead.
+pub fn parse_json<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
+    const MAX_DEPTH: usize = 400;
+    if depth(json) > MAX_DEPTH {
+        return Err(serde::de::Error::custom("nested too deeply"));
+    }
+    let mut reader = serde_json::Deserializer::from_slice(json);
+    reader.disable_recursion_limit();
+    let parsed = T::deserialize(&mut reader)?;
+    reader.end()?;
+    Ok(parsed)
+}
+
+fn depth(json: &[u8]) -> usize {
+    let (mut depth, mut deepest) = (0_usize, 0);
+    let (mut in_string, mut escaped) = (false, false);
+    for byte in json {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => in_string = !in_string,
+            b'{' | b'[' if !in_string => {
+                depth += 1;
+                deepest = deepest.max(depth);
+            }
+            b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    deepest
+}
+
+/// Splits `apps/v1` into its group and version. The group of `v1` is empty.
+pub fn split_api_version(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
+}
+
+/// The string at a JSON pointer; empty if there is none.
+pub fn text_at<'a>(value: &'a Value, pointer: &str) -> &'a str {
+    value.pointer(pointer).and_then(Value::as_str).unwrap_or("")
+}
+
+/// The array at a JSON pointer; empty if there is none.
+pub fn items_at<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
+    value
+        .pointer(pointer)
+        .and_then(Value::as_array)
+        .map_or(&[], Vec::as_slice)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn debug_hides_the_content() {
+        let secret = json!({"apiVersion": "v1", "kind": "Secret",
+            "metadata": {"name": "a", "namespace": "b"}, "data": {"key": "aHVudGVyMg=="}});
+        assert_eq!(
+            format!("{:?}", Object::new(&secret, 1)),
+            "Object(Secret b/a)"
+        );
+    }
+
+    #[test]
+    fn json_depth_is_bounded_above_the_manifest_limit() {
+        let nested =
+            |levels: usize| format!("{}\"[\\\"[\"{}", "[".repeat(levels), "]".repeat(levels));
+        assert!(parse_json::<Value>(nested(200).as_bytes()).is_ok());
+        assert!(parse_json::<Value>(nested(100_000).as_bytes()).is_err());
+    }
+}
