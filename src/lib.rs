@@ -4,9 +4,13 @@
 
 // Words
 
+mod jsonpath;
+
 mod object;
 
 mod text;
+
+mod health_rule;
 
 // Documents
 
