@@ -22,7 +22,15 @@ mod health_rule;
 
 // The outside
 
+mod detached;
+
+mod proxy;
+
 mod retry;
+
+mod source;
+
+mod cluster;
 
 // One pass
 

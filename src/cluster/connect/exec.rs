@@ -1,0 +1,98 @@
+//! Runs a kubeconfig's exec plugin, with a deadline.
+
+use std::io::IsTerminal;
+use std::process::Stdio;
+use std::time::Duration;
+
+use kube::config::{ExecConfig, ExecInteractiveMode};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::io::AsyncReadExt;
+use tokio::process::Command;
+
+use super::ConnectError;
+
+const MAX_OUTPUT_BYTES: u64 = 1 << 20;
+/// At a terminal, the plugin may be waiting for a person to sign in.
+const TIME_TO_SIGN_IN: Duration = Duration::from_secs(300);
+
+/// The `status` of an `ExecCredential`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Credential {
+    pub token: Option<String>,
+    pub client_certificate_data: Option<String>,
+    pub client_key_data: Option<String>,
+    pub expiration_timestamp: Option<jiff::Timestamp>,
+}
+
+#[derive(Deserialize)]
+struct Output {
+    status: Credential,
+}
+
+/// Errors name the program alone: its arguments and its output may hold credentials.
+pub async fn run(plugin: &ExecConfig, timeout: Duration) -> Result<Credential, ConnectError> {
+    let program = plugin.command.as_deref().unwrap_or_default();
+    let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never)
+        && std::io::stdin().is_terminal();
+    let timeout = if interactive {
+        timeout.max(TIME_TO_SIGN_IN)
+    } else {
+        timeout
+    };
+    tokio::time::timeout(timeout, credential(program, plugin, interactive))
+        .await
+        .unwrap_or_else(|_| Err(format!("timed out after {timeout:?}")))
+        .map_err(|why| ConnectError(format!("the kubeconfig's exec plugin {program:?} {why}")))
+}
+
+async fn credential(
+    program: &str,
+    plugin: &ExecConfig,
+    interactive: bool,
+) -> Result<Credential, String> {
+    let mut request = json!({
+        "apiVersion": plugin.api_version,
+        "kind": "ExecCredential",
+        "spec": {"interactive": interactive},
+    });
+    if let Some(cluster) = &plugin.cluster {
+        request["spec"]["cluster"] = json!(cluster);
+    }
+    let variables = plugin.env.iter().flatten();
+    let mut child = Command::new(program)
+        .args(plugin.args.iter().flatten())
+        .envs(variables.filter_map(|pair| pair.get("name").zip(pair.get("value"))))
+        .env("KUBERNETES_EXEC_INFO", request.to_string())
+        .stdin(if interactive {
+            Stdio::inherit()
+        } else {
+            Stdio::null()
+        })
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .map_err(|error| match &plugin.install_hint {
+            Some(hint) => format!("cannot be started: {error}. {}", hint.trim()),
+            None => format!("cannot be started: {error}"),
+        })?;
+    let mut output = Vec::new();
+    if let Some(stdout) = child.stdout.take() {
+        let read = stdout.take(MAX_OUTPUT_BYTES).read_to_end(&mut output).await;
+        read.map_err(|error| format!("cannot be read: {error}"))?;
+    }
+    let status = child
+        .wait()
+        .await
+        .map_err(|error| format!("was lost: {error}"))?;
+    if !status.success() {
+        return Err(format!("failed ({status})"));
+    }
+    // kubectl takes YAML as well as JSON.
+    serde_saphyr::from_slice::<Output>(&output)
+        .ok()
+        .map(|output| output.status)
+        .filter(|found| found.token.is_some() || found.client_key_data.is_some())
+        .ok_or_else(|| "printed no ExecCredential with a token or a certificate".to_owned())
+}

@@ -1,0 +1,3 @@
+//! The Kubernetes API server.
+
+pub mod connect;

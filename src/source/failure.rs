@@ -1,0 +1,65 @@
+//! How one attempt to read from a source fails, and whether another is worth making.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Response, StatusCode};
+
+use super::MAX_FILE_BYTES;
+use crate::retry::{Setback, retry_after};
+
+pub type Attempt<T> = Result<T, Setback<Failure>>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)]
+    TooLarge,
+    #[error("timed out after {0:?}; --request-timeout sets the limit")]
+    TimedOut(Duration),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Failure {
+        match error.kind() {
+            io::ErrorKind::FileTooLarge => Failure::TooLarge,
+            _ => Failure::Other(error.to_string()),
+        }
+    }
+}
+
+/// A failure that another attempt would only repeat.
+pub fn hopeless(why: impl Into<String>) -> Setback<Failure> {
+    Setback::Final(Failure::Other(why.into()))
+}
+
+/// The body of a `200 OK`. Any other reply is a failure, a partial or an empty one included.
+pub fn content(reply: Response<Bytes>) -> Attempt<Bytes> {
+    match reply.status() {
+        StatusCode::OK => Ok(reply.into_body()),
+        _ => Err(refusal("the server", &reply)),
+    }
+}
+
+/// A reply that is not a success. Its body is left out, since some servers echo the request's
+/// credentials there, but for the store's code for the error.
+pub fn refusal(who: &str, reply: &Response<Bytes>) -> Setback<Failure> {
+    let status = reply.status();
+    let failure = Failure::Other(match error_code(reply.body()) {
+        Some(code) => format!("{who} answered {status} ({code})"),
+        None => format!("{who} answered {status}"),
+    });
+    match status.as_u16() {
+        408 | 429 | 500 | 502..=504 => Setback::Transient(failure, retry_after(reply.headers())),
+        _ => Setback::Final(failure),
+    }
+}
+
+/// The `<Code>` of an error in the XML that S3, Cloud Storage and Azure all use.
+pub fn error_code(body: &[u8]) -> Option<&str> {
+    let (_, rest) = std::str::from_utf8(body).ok()?.split_once("<Code>")?;
+    let (code, _) = rest.split_once("</Code>")?;
+    (code.len() <= 64 && code.bytes().all(|byte| byte.is_ascii_alphanumeric())).then_some(code)
+}

@@ -1,0 +1,133 @@
+//! One HTTP exchange, under the deadline and the size limit that hold for every source.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use tokio::sync::OnceCell;
+use url::Url;
+
+use super::MAX_FILE_BYTES;
+use super::failure::{Attempt, Failure, hopeless};
+use crate::retry::Setback;
+use crate::{detached, proxy, text};
+
+/// Enough of an error's body to find its code.
+const MAX_ERROR_BYTES: usize = 16 << 10;
+
+/// It follows no redirect, so that a credential goes only where it was meant to.
+#[derive(Clone, Debug)]
+pub struct Http {
+    timeout: Duration,
+    /// Has no root certificates, which take time to load and which a machine may lack.
+    plain: Arc<OnceCell<reqwest::Client>>,
+    secure: Arc<OnceCell<reqwest::Client>>,
+}
+
+impl Http {
+    pub fn new(timeout: Duration) -> Http {
+        Http {
+            timeout,
+            plain: Arc::default(),
+            secure: Arc::default(),
+        }
+    }
+
+    /// The reply, whatever its status. The deadline covers the body too.
+    pub async fn send(&self, request: Request<Bytes>) -> Attempt<Response<Bytes>> {
+        let request = reqwest::Request::try_from(request).map_err(broken)?;
+        let client = self.client_for(request.url()).await?;
+        tokio::time::timeout(self.timeout, exchange(client, request))
+            .await
+            .unwrap_or(Err(Setback::TimedOut(Failure::TimedOut(self.timeout))))
+    }
+
+    async fn client_for(&self, url: &Url) -> Attempt<&reqwest::Client> {
+        let proxy = proxy::from_environment(url).map_err(|error| hopeless(error.to_string()))?;
+        let secure = proxy.iter().chain([url]).any(|url| url.scheme() == "https");
+        let cell = if secure { &self.secure } else { &self.plain };
+        cell.get_or_try_init(|| async {
+            let built = detached::run(self.timeout, move || build_client(secure)).await;
+            built
+                .map_err(|error| Setback::Final(error.into()))?
+                .map_err(|error| {
+                    hopeless(format!("cannot set up TLS: {}", text::with_causes(&error)))
+                })
+        })
+        .await
+    }
+}
+
+/// A `GET` of `url`.
+pub fn get(url: &str) -> Attempt<Request<Bytes>> {
+    let request = Request::get(url).body(Bytes::new());
+    request.map_err(|error| hopeless(format!("the request cannot be made: {error}")))
+}
+
+fn build_client(secure: bool) -> reqwest::Result<reqwest::Client> {
+    // This fails only if a provider is installed already.
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, which no source requires"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let builder = reqwest::Client::builder()
+        .user_agent(concat!("channels/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .proxy(reqwest::Proxy::custom(|url| {
+            proxy::from_environment(url).ok().flatten()
+        }));
+    if secure {
+        builder
+    } else {
+        builder.tls_certs_only([])
+    }
+    .build()
+}
+
+async fn exchange(client: &reqwest::Client, request: reqwest::Request) -> Attempt<Response<Bytes>> {
+    let mut incoming = client.execute(request).await.map_err(broken)?;
+    let mut body = Vec::new();
+    if incoming.status().is_success() {
+        let stated = usize::try_from(incoming.content_length().unwrap_or(0)).unwrap_or(usize::MAX);
+        if stated > MAX_FILE_BYTES {
+            return Err(Setback::Final(Failure::TooLarge));
+        }
+        body.reserve_exact(stated);
+        while let Some(chunk) = incoming.chunk().await.map_err(cut_short)? {
+            if body.len() + chunk.len() > MAX_FILE_BYTES {
+                return Err(Setback::Final(Failure::TooLarge));
+            }
+            body.extend_from_slice(&chunk);
+        }
+    } else {
+        while body.len() < MAX_ERROR_BYTES
+            && let Ok(Some(chunk)) = incoming.chunk().await
+        {
+            body.extend_from_slice(&chunk);
+        }
+    }
+    let mut reply = Response::new(Bytes::from(body));
+    *reply.status_mut() = incoming.status();
+    *reply.headers_mut() = std::mem::take(incoming.headers_mut());
+    Ok(reply)
+}
+
+fn broken(error: reqwest::Error) -> Setback<Failure> {
+    let is_final = error.is_builder();
+    // The URL may hold a signature.
+    let why = text::with_causes(&error.without_url());
+    if is_final || why.contains("invalid peer certificate") {
+        return hopeless(why);
+    }
+    Setback::Transient(Failure::Other(why), None)
+}
+
+fn cut_short(error: reqwest::Error) -> Setback<Failure> {
+    let why = text::with_causes(&error.without_url());
+    Setback::Transient(
+        Failure::Other(format!("the reply was cut short: {why}")),
+        None,
+    )
+}

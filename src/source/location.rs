@@ -1,0 +1,242 @@
+//! Where a channel or a manifest is.
+
+use std::fmt;
+use std::path::{Component, Path, PathBuf};
+
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use super::{SourceError, redact};
+
+/// A valid place to read from. `Display` and `Debug` show no credential.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Location {
+    url: Url,
+    place: Place,
+    recorded: String,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Place {
+    File(PathBuf),
+    Web,
+}
+
+impl Location {
+    /// A URL, or a plain path, which is made absolute.
+    pub fn parse(argument: &str) -> Result<Location, SourceError> {
+        match scheme_and_rest(argument) {
+            None => Location::of_path(Path::new(argument)),
+            // To kOps, what follows `file://` is a path, so `file://channel.yaml` is relative.
+            Some((scheme, path)) if scheme.eq_ignore_ascii_case("file") => {
+                let path = path
+                    .strip_prefix("localhost")
+                    .filter(|rest| rest.starts_with('/'))
+                    .unwrap_or(path);
+                let path = percent_decode_str(path).decode_utf8_lossy();
+                let recorded = redact::recorded(argument);
+                Ok(Location {
+                    recorded,
+                    ..Location::of_path(Path::new(&*path))?
+                })
+            }
+            Some((scheme, _)) => {
+                // Where a URL cannot be parsed there is no telling which part is its password.
+                let url = Url::parse(argument).map_err(|error| {
+                    SourceError(format!("the {scheme} URL is not valid: {error}"))
+                })?;
+                Location::of_url(url, Some(argument))
+            }
+        }
+    }
+
+    /// A channel entry's `manifest`, which may be relative to this, the channel's location.
+    pub fn join(&self, manifest: &str) -> Result<Location, SourceError> {
+        let url = (self.url.join(manifest))
+            .map_err(|error| SourceError(format!("the manifest's URL is not valid: {error}")))?;
+        if url.scheme() != "file" {
+            return Location::of_url(url, None);
+        }
+        if !matches!(self.place, Place::File(_)) {
+            return Err(SourceError(format!(
+                "a channel from the network cannot name the local file {} as a manifest",
+                url.path()
+            )));
+        }
+        match scheme_and_rest(manifest) {
+            Some(_) => Location::parse(manifest),
+            None => Location::of_url(url, None),
+        }
+    }
+
+    /// The text that kOps would put in a record, without credentials.
+    pub fn recorded(&self) -> String {
+        self.recorded.clone()
+    }
+
+    pub(super) fn place(&self) -> &Place {
+        &self.place
+    }
+
+    /// With its credentials, so not for showing.
+    pub(super) fn url(&self) -> &Url {
+        &self.url
+    }
+
+    fn of_path(path: &Path) -> Result<Location, SourceError> {
+        let unusable = |why: String| SourceError(format!("cannot read {path:?}: {why}"));
+        let path = absolute(path).map_err(|error| unusable(error.to_string()))?;
+        let url = Url::from_file_path(&path).map_err(|()| unusable("it is not a path".into()))?;
+        Ok(Location {
+            recorded: url.to_string(),
+            url,
+            place: Place::File(path),
+        })
+    }
+
+    fn of_url(url: Url, as_given: Option<&str>) -> Result<Location, SourceError> {
+        // `as_given` is split by simpler rules than `url` was, so it may have kept a login.
+        let has_no_login = |text: &String| {
+            Url::parse(text).is_ok_and(|url| url.username().is_empty() && url.password().is_none())
+        };
+        let recorded = (as_given.map(redact::recorded).filter(has_no_login))
+            .unwrap_or_else(|| redact::recorded(url.as_str()));
+        let place = match url.scheme() {
+            "file" => url
+                .to_file_path()
+                .map(Place::File)
+                .map_err(|()| "it names another host".to_owned()),
+            "http" | "https" => Ok(Place::Web),
+            other => Err(format!(
+                "the scheme {other:?} is not one of file, http, https"
+            )),
+        };
+        match place {
+            Ok(place) => Ok(Location {
+                url,
+                place,
+                recorded,
+            }),
+            Err(why) if url.has_host() => {
+                Err(SourceError(format!("cannot read {recorded}: {why}")))
+            }
+            Err(why) => Err(SourceError(format!("the URL is not valid: {why}"))),
+        }
+    }
+}
+
+fn scheme_and_rest(text: &str) -> Option<(&str, &str)> {
+    let (scheme, rest) = text.trim_start().split_once("://")?;
+    let in_a_scheme = |c: char| c.is_ascii_alphanumeric() || matches!(c, '+' | '-' | '.');
+    scheme.chars().all(in_a_scheme).then_some((scheme, rest))
+}
+
+/// Absolute and free of `..`, which after a link means one thing in a path and another in a URL.
+/// Other links stay: in a mounted ConfigMap they lead to a folder that each update replaces.
+fn absolute(path: &Path) -> std::io::Result<PathBuf> {
+    let mut resolved = PathBuf::new();
+    for component in std::path::absolute(path)?.components() {
+        if component == Component::ParentDir {
+            resolved = resolved.canonicalize().unwrap_or(resolved);
+            resolved.pop();
+        } else {
+            resolved.push(component);
+        }
+    }
+    Ok(resolved)
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Place::File(path) => f.write_str(&crate::text::printable(&path.to_string_lossy())),
+            _ => f.write_str(&crate::text::printable(&self.recorded)),
+        }
+    }
+}
+
+impl fmt::Debug for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn joined(channel: &str, manifest: &str) -> Result<String, String> {
+        let location = Location::parse(channel).and_then(|channel| channel.join(manifest));
+        location
+            .map(|location| location.to_string())
+            .map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn manifests_resolve_against_their_channel() {
+        for (channel, manifest, expected) in [
+            (
+                "/my café/#1 100%/c.yaml",
+                "a b/é.yaml",
+                "/my café/#1 100%/a b/é.yaml",
+            ),
+            ("file:///my%20café/c.yaml", "../m.yaml", "/m.yaml"),
+            ("file://localhost/a/c.yaml", "m.yaml", "/a/m.yaml"),
+            ("/a/c.yaml", "/b/m.yaml", "/b/m.yaml"),
+            ("/a/c.yaml", "file:///b/m.yaml", "/b/m.yaml"),
+            (
+                "/a/c.yaml",
+                "https://h.test/m.yaml",
+                "https://h.test/m.yaml",
+            ),
+            (
+                "https://me:pw@h.test/a/c.yaml?sig=s",
+                "m.yaml",
+                "https://h.test/a/m.yaml",
+            ),
+            (
+                "https://h.test/a/c.yaml",
+                "/etc/m.yaml",
+                "https://h.test/etc/m.yaml",
+            ),
+        ] {
+            assert_eq!(joined(channel, manifest).as_deref(), Ok(expected));
+        }
+    }
+
+    #[test]
+    fn a_channel_from_the_network_names_no_local_file() {
+        for manifest in [
+            "file:///m.yaml",
+            "FILE:/m.yaml",
+            " file:m.yaml",
+            "fi\tle:///m.yaml",
+        ] {
+            let error = joined("https://h.test/c.yaml", manifest).unwrap_err();
+            assert!(error.contains("local file"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_relative_path_is_recorded_as_an_absolute_url() {
+        let here = Url::from_directory_path(std::env::current_dir().unwrap()).unwrap();
+        let recorded = Location::parse("./src/../a b.yaml").unwrap().recorded();
+        assert_eq!(recorded, format!("{here}a%20b.yaml"));
+    }
+
+    #[test]
+    fn no_text_holds_a_password() {
+        for argument in [
+            "https://me:hunter2@h.test/c.yaml",
+            "https:///me:hunter2@h.test/c.yaml",
+            "https://me:hunter2/x@h.test/c.yaml",
+            "https://me:hunter2@h.test:port/c.yaml",
+            "ftp://me:hunter2@h.test/c.yaml",
+            "https://h.test/c.yaml?token=hunter2",
+        ] {
+            let parsed = Location::parse(argument);
+            let text = format!("{parsed:?} {:?}", parsed.as_ref().map(Location::recorded));
+            assert!(!text.contains("hunter2"), "{text}");
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Reads channels and manifests from files, web servers and object stores.
+
+mod failure;
+mod http;
+mod location;
+mod redact;
+mod web;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use self::failure::Failure;
+use self::http::Http;
+pub use self::location::Location;
+use self::location::Place;
+use crate::retry::retry;
+use crate::{detached, text};
+
+const MAX_FILE_BYTES: usize = 64 << 20;
+
+/// Why a location is not valid or cannot be read. It never quotes a credential.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", text::printable(.0))]
+pub struct SourceError(String);
+
+/// Every kind of source, with its connections and credentials, which are set up on first use.
+#[derive(Clone)]
+pub struct Sources(Arc<Clients>);
+
+struct Clients {
+    timeout: Duration,
+    http: Http,
+}
+
+impl Sources {
+    pub fn new(request_timeout: Duration) -> Sources {
+        Sources(Arc::new(Clients {
+            timeout: request_timeout,
+            http: Http::new(request_timeout),
+        }))
+    }
+
+    /// The whole content at a location. Part of it is never returned.
+    pub async fn fetch(&self, at: &Location) -> Result<Bytes, SourceError> {
+        let Clients { timeout, http } = &*self.0;
+        let content = match at.place() {
+            // Never tried twice: a second read of a pipe would give only the rest.
+            Place::File(path) => detached::read(path, MAX_FILE_BYTES, *timeout)
+                .await
+                .map(Bytes::from)
+                .map_err(Failure::from),
+            Place::Web => retry(|| web::get(http, at.url())).await,
+        };
+        content.map_err(|failure| SourceError(format!("cannot read {at}: {failure}")))
+    }
+}
+
+impl std::fmt::Debug for Sources {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Sources").finish_non_exhaustive()
+    }
+}
