@@ -47,7 +47,7 @@ pub fn content(reply: Response<Bytes>) -> Attempt<Bytes> {
 /// credentials there, but for the store's code for the error.
 pub fn refusal(who: &str, reply: &Response<Bytes>) -> Setback<Failure> {
     let status = reply.status();
-    let failure = Failure::Other(match error_code(reply.body()) {
+    let failure = Failure::Other(match error_field(reply.body(), "Code") {
         Some(code) => format!("{who} answered {status} ({code})"),
         None => format!("{who} answered {status}"),
     });
@@ -57,9 +57,19 @@ pub fn refusal(who: &str, reply: &Response<Bytes>) -> Setback<Failure> {
     }
 }
 
-/// The `<Code>` of an error in the XML that S3, Cloud Storage and Azure all use.
-pub fn error_code(body: &[u8]) -> Option<&str> {
-    let (_, rest) = std::str::from_utf8(body).ok()?.split_once("<Code>")?;
-    let (code, _) = rest.split_once("</Code>")?;
-    (code.len() <= 64 && code.bytes().all(|byte| byte.is_ascii_alphanumeric())).then_some(code)
+/// A short word in the XML of an error from S3 or Azure, such as its `Code`.
+pub fn error_field<'a>(body: &'a [u8], name: &str) -> Option<&'a str> {
+    let (_, rest) = std::str::from_utf8(body)
+        .ok()?
+        .split_once(&format!("<{name}>"))?;
+    let (word, _) = rest.split_once('<')?;
+    is_word(word).then_some(word)
+}
+
+/// Whether text from a server is fit to show, or to put in a host's name.
+pub fn is_word(text: &str) -> bool {
+    (1..=64).contains(&text.len())
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{HeaderValue, Request, Response};
 use tokio::sync::OnceCell;
 use url::Url;
 
@@ -16,21 +16,53 @@ use crate::{detached, proxy, text};
 /// Enough of an error's body to find its code.
 const MAX_ERROR_BYTES: usize = 16 << 10;
 
+/// Through a proxy, it would answer with the identity of the proxy's machine.
+const GOOGLE_METADATA_HOST: &str = "metadata.google.internal";
+
 /// It follows no redirect, so that a credential goes only where it was meant to.
 #[derive(Clone, Debug)]
 pub struct Http {
     timeout: Duration,
+    options: Options,
     /// Has no root certificates, which take time to load and which a machine may lack.
     plain: Arc<OnceCell<reqwest::Client>>,
     secure: Arc<OnceCell<reqwest::Client>>,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub ignore_proxies: bool,
+    pub accept_any_certificate: bool,
+}
+
+impl Options {
+    fn proxy_for(self, url: &Url) -> Result<Option<Url>, proxy::BadProxy> {
+        if self.ignore_proxies || url.host_str() == Some(GOOGLE_METADATA_HOST) {
+            return Ok(None);
+        }
+        proxy::from_environment(url)
+    }
+}
+
 impl Http {
-    pub fn new(timeout: Duration) -> Http {
+    pub fn new(timeout: Duration, options: Options) -> Http {
         Http {
             timeout,
+            options,
             plain: Arc::default(),
             secure: Arc::default(),
+        }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// The same connections, under a deadline of at most `timeout`.
+    pub fn within(&self, timeout: Duration) -> Http {
+        Http {
+            timeout: timeout.min(self.timeout),
+            ..self.clone()
         }
     }
 
@@ -44,11 +76,14 @@ impl Http {
     }
 
     async fn client_for(&self, url: &Url) -> Attempt<&reqwest::Client> {
-        let proxy = proxy::from_environment(url).map_err(|error| hopeless(error.to_string()))?;
+        let options = self.options;
+        let proxy = options
+            .proxy_for(url)
+            .map_err(|error| hopeless(error.to_string()))?;
         let secure = proxy.iter().chain([url]).any(|url| url.scheme() == "https");
         let cell = if secure { &self.secure } else { &self.plain };
         cell.get_or_try_init(|| async {
-            let built = detached::run(self.timeout, move || build_client(secure)).await;
+            let built = detached::run(self.timeout, move || build_client(secure, options)).await;
             built
                 .map_err(|error| Setback::Final(error.into()))?
                 .map_err(|error| {
@@ -65,7 +100,15 @@ pub fn get(url: &str) -> Attempt<Request<Bytes>> {
     request.map_err(|error| hopeless(format!("the request cannot be made: {error}")))
 }
 
-fn build_client(secure: bool) -> reqwest::Result<reqwest::Client> {
+/// A header that carries a credential.
+pub fn secret_header(value: &str) -> Attempt<HeaderValue> {
+    let mut header = HeaderValue::from_str(value)
+        .map_err(|_| hopeless("the credential is not valid in a header"))?;
+    header.set_sensitive(true);
+    Ok(header)
+}
+
+fn build_client(secure: bool, options: Options) -> reqwest::Result<reqwest::Client> {
     // This fails only if a provider is installed already.
     #[allow(
         deprecated,
@@ -75,8 +118,9 @@ fn build_client(secure: bool) -> reqwest::Result<reqwest::Client> {
     let builder = reqwest::Client::builder()
         .user_agent(concat!("channels/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
-        .proxy(reqwest::Proxy::custom(|url| {
-            proxy::from_environment(url).ok().flatten()
+        .tls_danger_accept_invalid_certs(options.accept_any_certificate)
+        .proxy(reqwest::Proxy::custom(move |url| {
+            options.proxy_for(url).ok().flatten()
         }));
     if secure {
         builder

@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::store::StoredObject;
 use super::{SourceError, redact};
 
 /// A valid place to read from. `Display` and `Debug` show no credential.
@@ -20,6 +21,7 @@ pub struct Location {
 pub(super) enum Place {
     File(PathBuf),
     Web,
+    Store(StoredObject),
 }
 
 impl Location {
@@ -107,9 +109,7 @@ impl Location {
                 .map(Place::File)
                 .map_err(|()| "it names another host".to_owned()),
             "http" | "https" => Ok(Place::Web),
-            other => Err(format!(
-                "the scheme {other:?} is not one of file, http, https"
-            )),
+            _ => StoredObject::at(&url).map(Place::Store),
         };
         match place {
             Ok(place) => Ok(Location {
@@ -183,6 +183,12 @@ mod tests {
             ("file:///my%20café/c.yaml", "../m.yaml", "/m.yaml"),
             ("file://localhost/a/c.yaml", "m.yaml", "/a/m.yaml"),
             ("/a/c.yaml", "/b/m.yaml", "/b/m.yaml"),
+            ("s3://b/a/c.yaml", "x/m.yaml", "s3://b/a/x/m.yaml"),
+            (
+                "azureblob://a/c/d/c.yaml",
+                "../m.yaml",
+                "azureblob://a/c/m.yaml",
+            ),
             ("/a/c.yaml", "file:///b/m.yaml", "/b/m.yaml"),
             (
                 "/a/c.yaml",

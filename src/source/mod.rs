@@ -4,6 +4,7 @@ mod failure;
 mod http;
 mod location;
 mod redact;
+mod store;
 mod web;
 
 use std::sync::Arc;
@@ -12,9 +13,10 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use self::failure::Failure;
-use self::http::Http;
+use self::http::{Http, Options};
 pub use self::location::Location;
 use self::location::Place;
+use self::store::Stores;
 use crate::retry::retry;
 use crate::{detached, text};
 
@@ -30,28 +32,30 @@ pub struct SourceError(String);
 pub struct Sources(Arc<Clients>);
 
 struct Clients {
-    timeout: Duration,
     http: Http,
+    stores: Stores,
 }
 
 impl Sources {
     pub fn new(request_timeout: Duration) -> Sources {
+        let http = Http::new(request_timeout, Options::default());
         Sources(Arc::new(Clients {
-            timeout: request_timeout,
-            http: Http::new(request_timeout),
+            stores: Stores::new(&http),
+            http,
         }))
     }
 
     /// The whole content at a location. Part of it is never returned.
     pub async fn fetch(&self, at: &Location) -> Result<Bytes, SourceError> {
-        let Clients { timeout, http } = &*self.0;
+        let Clients { http, stores } = &*self.0;
         let content = match at.place() {
             // Never tried twice: a second read of a pipe would give only the rest.
-            Place::File(path) => detached::read(path, MAX_FILE_BYTES, *timeout)
+            Place::File(path) => detached::read(path, MAX_FILE_BYTES, http.timeout())
                 .await
                 .map(Bytes::from)
                 .map_err(Failure::from),
             Place::Web => retry(|| web::get(http, at.url())).await,
+            Place::Store(object) => retry(|| stores.get(object)).await,
         };
         content.map_err(|failure| SourceError(format!("cannot read {at}: {failure}")))
     }

@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
 use super::failure::{Attempt, content, hopeless};
-use super::http::{Http, get as request_for};
+use super::http::{Http, get as request_for, secret_header};
 
 const MAX_REDIRECTS: usize = 10;
 
@@ -39,9 +39,7 @@ fn login(url: &Url) -> Option<HeaderValue> {
     }
     let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
     let pair: Vec<u8> = percent_decode_str(&pair).collect();
-    let mut header = HeaderValue::try_from(format!("Basic {}", STANDARD.encode(pair))).ok()?;
-    header.set_sensitive(true);
-    Some(header)
+    secret_header(&format!("Basic {}", STANDARD.encode(pair))).ok()
 }
 
 fn redirect(reply: &Response<Bytes>) -> Option<String> {

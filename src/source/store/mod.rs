@@ -1,0 +1,66 @@
+//! The object stores in which kOps keeps its state, configured by kOps's variables.
+//!
+//! The `reqsign` crates find credentials and sign requests, and do their I/O through ours.
+
+mod azure;
+mod chain;
+mod crypto;
+mod gcs;
+mod keystone;
+mod object;
+mod s3;
+mod session;
+mod swift;
+
+use bytes::Bytes;
+
+use self::object::Service;
+pub use self::object::StoredObject;
+use self::session::Session;
+use super::failure::{Attempt, hopeless};
+use super::http::Http;
+
+pub struct Stores {
+    s3: Session<s3::S3>,
+    gcs: Session<gcs::Gcs>,
+    azure: Session<azure::Azure>,
+    swift: Session<swift::Swift>,
+}
+
+impl Stores {
+    pub fn new(http: &Http) -> Stores {
+        Stores {
+            s3: Session::new(s3::S3::new(http)),
+            gcs: Session::new(gcs::Gcs(http.clone())),
+            azure: Session::new(azure::Azure(http.clone())),
+            swift: Session::new(swift::Swift::new(http.timeout())),
+        }
+    }
+
+    pub async fn get(&self, object: &StoredObject) -> Attempt<Bytes> {
+        match object.service {
+            Service::S3Compatible if variable("S3_ENDPOINT").is_none() => Err(hopeless(
+                "this scheme needs S3_ENDPOINT, S3_ACCESS_KEY_ID and S3_SECRET_ACCESS_KEY",
+            )),
+            Service::S3 | Service::S3Compatible => self.s3.get(object).await,
+            Service::Gcs => self.gcs.get(object).await,
+            Service::Azure => self.azure.get(object).await,
+            Service::Swift => self.swift.get(object).await,
+        }
+    }
+}
+
+/// An empty variable is the same as none: kOps passes on those that it has no value for.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// An endpoint as people write it, made ready to have `/path` appended.
+fn base_url(endpoint: &str, default_scheme: &str) -> String {
+    let endpoint = endpoint.trim().trim_end_matches('/');
+    if endpoint.contains("://") {
+        endpoint.to_owned()
+    } else {
+        format!("{default_scheme}://{endpoint}")
+    }
+}
