@@ -1,0 +1,182 @@
+//! A real etcd and kube-apiserver on loopback, as one test sees them.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use crate::backend::{API_SERVER, Backend, TESTER};
+use crate::{
+    Api, Audited, Identity, KeyAndCertificate, Mark, Options, Proxy, Relay, Run, audit, credentials,
+};
+
+/// Someone whose requests are audited.
+#[derive(Clone)]
+pub struct User {
+    /// As RBAC knows them.
+    pub name: String,
+    /// Their bearer token.
+    pub token: String,
+    /// A kubeconfig that signs in with the token.
+    pub kubeconfig: PathBuf,
+}
+
+/// A handle on a control plane, which ends when its last handle is dropped.
+///
+/// Each handle runs the binary as a user of its own, and its audit queries see only that user.
+pub struct ControlPlane {
+    backend: Arc<Backend>,
+    user: User,
+    api: Api,
+}
+
+impl ControlPlane {
+    /// The one control plane that a test process shares. Use [`unique`](crate::unique) names on
+    /// it, and change nothing that other tests can see, such as nodes, or webhooks that match them.
+    pub fn shared() -> Self {
+        static SHARED: OnceLock<Arc<Backend>> = OnceLock::new();
+        let backend = SHARED.get_or_init(|| Arc::new(Backend::start(Options::default())));
+        Self::handle(backend.clone(), "admin")
+    }
+
+    /// An empty control plane of the caller's own. It takes some seconds to start.
+    pub fn fresh() -> Self {
+        Self::fresh_with(Options::default())
+    }
+
+    /// As [`fresh`](Self::fresh), with options.
+    pub fn fresh_with(options: Options) -> Self {
+        Self::handle(Arc::new(Backend::start(options)), "admin")
+    }
+
+    /// Another handle on this control plane, with another administrator as its user.
+    pub fn another_admin(&self) -> Self {
+        Self::handle(self.backend.clone(), "admin")
+    }
+
+    /// Another handle, whose user has no rights until the test binds a role to them.
+    pub fn without_rights(&self) -> Self {
+        Self::handle(self.backend.clone(), "nobody")
+    }
+
+    fn handle(backend: Arc<Backend>, kind: &str) -> Self {
+        let name = backend.take_user(kind);
+        let token = backend.token(&name);
+        let kubeconfig = backend.write_kubeconfig(&backend.url(), &Identity::Token(token.clone()));
+        let authority = &backend.authority.certificate;
+        Self {
+            api: Api::new(backend.url(), authority, backend.token(TESTER)),
+            user: User {
+                name,
+                token,
+                kubeconfig,
+            },
+            backend,
+        }
+    }
+
+    /// A run of the binary against this control plane, as this handle's user.
+    pub fn channels(&self, arguments: &[&str]) -> Run {
+        crate::channels(arguments).env("KUBECONFIG", &self.user.kubeconfig)
+    }
+
+    /// A run of kubectl as the test itself, an administrator who is not audited.
+    pub fn kubectl(&self, arguments: &[&str]) -> Run {
+        Run::of(crate::kubernetes_tool("kubectl"), arguments)
+            .env("KUBECONFIG", self.backend.tester_kubeconfig())
+            .env("KUBECACHEDIR", self.backend.directory.path().join("cache"))
+    }
+
+    /// A client for the test itself, an administrator who is not audited.
+    pub fn api(&self) -> &Api {
+        &self.api
+    }
+
+    /// The user that this handle runs the binary as.
+    pub fn user(&self) -> &User {
+        &self.user
+    }
+
+    /// This handle's kubeconfig.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.user.kubeconfig
+    }
+
+    /// A kubeconfig for a test to alter and write out. It has one cluster, user and context.
+    pub fn kubeconfig_with(&self, identity: &Identity) -> serde_json::Value {
+        credentials::kubeconfig(&self.url(), self.authority(), identity)
+    }
+
+    /// `https://127.0.0.1:PORT`. Its certificate also names `::1`, `localhost` and
+    /// `kubernetes.default`.
+    pub fn url(&self) -> String {
+        self.backend.url()
+    }
+
+    /// The certificate, as PEM, that signed the server's.
+    pub fn authority(&self) -> &str {
+        &self.backend.authority.certificate
+    }
+
+    /// A new client certificate that the server accepts.
+    pub fn client_certificate(&self, user: &str, group: &str) -> KeyAndCertificate {
+        self.backend.authority.for_client(user, group)
+    }
+
+    /// The present point in the audit log.
+    pub fn mark(&self) -> Mark {
+        Mark::end_of(&self.audit_log())
+    }
+
+    /// Every request that this handle's user has begun since the mark, in order.
+    pub fn requests(&self, since: Mark) -> Vec<Audited> {
+        audit::read(&self.audit_log(), since, &self.user.name)
+    }
+
+    /// Those [`requests`](Self::requests) that asked for a change, refused or not. A dry run asks
+    /// for none.
+    pub fn writes(&self, since: Mark) -> Vec<Audited> {
+        let mut requests = self.requests(since);
+        requests.retain(Audited::is_write);
+        requests
+    }
+
+    fn audit_log(&self) -> PathBuf {
+        self.backend.directory.path().join("audit.log")
+    }
+
+    /// Kills the API server. Its port refuses connections, and etcd keeps the data.
+    pub fn stop_api_server(&self) {
+        self.backend.stop(API_SERVER);
+    }
+
+    /// Starts the API server, on the same port as ever, and waits until it is ready.
+    pub fn start_api_server(&self) {
+        self.backend.start_api_server();
+    }
+
+    /// Starts the real controller manager and scheduler.
+    pub fn start_controllers(&self) {
+        self.backend.start_controllers();
+        self.backend.wait_until_up("kube-controller-manager", || {
+            let account = self.api.get("ServiceAccount", "kube-system", "default");
+            account.is_some()
+        });
+    }
+
+    /// Puts a fault proxy in front of the API server, for this handle's user.
+    pub fn proxy(&self) -> Proxy {
+        Proxy::start(self.url(), self.authority(), |url| self.kubeconfig_at(url))
+    }
+
+    /// A slow link to the API server, and a kubeconfig for this handle's user that goes through it.
+    pub fn relay(&self, round_trip: Duration) -> (Relay, PathBuf) {
+        let relay = Relay::start(self.backend.api_port.address(), round_trip);
+        let kubeconfig = self.kubeconfig_at(&format!("https://{}", relay.address()));
+        (relay, kubeconfig)
+    }
+
+    fn kubeconfig_at(&self, url: &str) -> PathBuf {
+        let identity = Identity::Token(self.user.token.clone());
+        self.backend.write_kubeconfig(url, &identity)
+    }
+}

@@ -1,0 +1,84 @@
+//! A throwaway Kubernetes control plane, and the fixtures that the tests, the demo and the
+//! benchmark share.
+//!
+//! The API is synchronous, and a fixture that cannot do its job panics with the reason.
+//!
+//! ```no_run
+//! use testkit::{Addon, ChannelDir, ControlPlane, config_map, unique};
+//!
+//! let cluster = ControlPlane::shared();
+//! let name = unique("example");
+//! let files = ChannelDir::new();
+//! let channel = files.publish(&[Addon::of(&name, &[config_map("default", &name, "1")])]);
+//!
+//! cluster.channels(&["apply", "channel", &channel, "--yes"]).run().succeeds();
+//! assert!(cluster.api().get("ConfigMap", "default", &name).is_some());
+//!
+//! let mark = cluster.mark();
+//! cluster.channels(&["apply", "channel", &channel, "--yes"]).run().succeeds();
+//! assert_eq!(cluster.writes(mark), []);
+//! ```
+
+mod api;
+mod audit;
+mod backend;
+mod channel_dir;
+mod control_plane;
+mod credentials;
+mod download;
+mod port;
+mod process;
+mod proxy;
+mod relay;
+mod runner;
+mod server;
+mod tools;
+mod wait;
+
+pub use api::Api;
+pub use audit::{Audited, Mark};
+pub use backend::Options;
+pub use channel_dir::{Addon, ChannelDir, config_map, digest, namespace, unique};
+pub use control_plane::{ControlPlane, User};
+pub use credentials::{Identity, KeyAndCertificate};
+pub use download::Releases;
+pub use port::Port;
+pub use process::{Process, Scratch, Signal, Signaller};
+pub use proxy::Proxy;
+pub use relay::Relay;
+pub use runner::{Outcome, Run, Running, binary, channels};
+pub use server::{Action, Reply, Request, Server};
+pub use tools::{Toolbox, conda_package, kubernetes_tool};
+pub use wait::{wait_for, wait_for_value};
+
+/// A client for servers on loopback, trusting only the given certificate authority, if any.
+pub fn http_client(authority_pem: Option<&str>) -> reqwest::blocking::Client {
+    reqwest::blocking::ClientBuilder::from(loopback_client(authority_pem))
+        .timeout(wait::PATIENCE)
+        .build()
+        .expect("an HTTP client")
+}
+
+fn loopback_client(authority_pem: Option<&str>) -> reqwest::ClientBuilder {
+    install_tls_provider();
+    let authority = authority_pem
+        .map(|pem| reqwest::Certificate::from_pem(pem.as_bytes()).expect("a PEM certificate"));
+    reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .tls_certs_only(authority)
+}
+
+#[expect(
+    deprecated,
+    reason = "no server of ours needs post-quantum key exchange"
+)]
+fn install_tls_provider() {
+    // It fails only if one is installed already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// Locks even a poisoned mutex: one test's panic must not fail those that share its fixtures.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(|poison| poison.into_inner())
+}

@@ -1,0 +1,1 @@
+//! The binary against a real control plane.

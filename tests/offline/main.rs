@@ -1,0 +1,1 @@
+//! The binary with no cluster.

@@ -1,0 +1,3 @@
+//! Checks against third-party data, which is kept beside the repository in `../shared/data`.
+//!
+//! They run only when named, as `cargo test --test shared`, and fail without the data.
