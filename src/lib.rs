@@ -6,13 +6,27 @@
 
 mod jsonpath;
 
+mod names;
+
 mod object;
 
+mod range;
+
+mod selector;
+
 mod text;
+
+mod yaml;
 
 mod health_rule;
 
 // Documents
+
+mod channel;
+
+mod hash;
+
+mod manifest;
 
 // Rules
 

@@ -1,0 +1,20 @@
+//! The channel file: which addons there are, and where their manifests lie.
+
+mod choice;
+mod dependencies;
+mod entry;
+mod fields;
+mod file;
+mod problem;
+mod prune;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+pub use choice::choose;
+pub use dependencies::dependency_problems;
+pub use entry::{DriftMode, Entry, RollingUpdate};
+pub use file::{Channel, Parsed, parse};
+pub use problem::Problem;
+pub use prune::{Prune, PruneKind};
+pub use schema::schema;

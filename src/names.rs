@@ -1,0 +1,64 @@
+//! The shapes of Kubernetes's names. Whatever passes these is safe in a request's path.
+
+/// A namespace, or an API version such as `v1beta1`.
+pub fn is_dns_label(text: &str) -> bool {
+    text.len() <= 63 && is_word(text, "-") && !text.contains(|c: char| c.is_ascii_uppercase())
+}
+
+/// An API group, or the prefix of a label's key.
+pub fn is_dns_subdomain(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_dns_label)
+}
+
+pub fn is_kind(text: &str) -> bool {
+    text.len() <= 63 && is_word(text, "-")
+}
+
+/// What follows the prefix in a label's or annotation's key.
+pub fn is_key_name(text: &str) -> bool {
+    text.len() <= 63 && is_word(text, "-_.")
+}
+
+pub fn is_label_key(text: &str) -> bool {
+    match text.split_once('/') {
+        Some((prefix, name)) => is_dns_subdomain(prefix) && is_key_name(name),
+        None => is_key_name(text),
+    }
+}
+
+pub fn is_label_value(text: &str) -> bool {
+    text.is_empty() || is_key_name(text)
+}
+
+/// Starts and ends with a letter or digit, and may have `punctuation` in between.
+fn is_word(text: &str, punctuation: &str) -> bool {
+    let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
+    text.starts_with(is_alphanumeric)
+        && text.ends_with(is_alphanumeric)
+        && text
+            .chars()
+            .all(|c| is_alphanumeric(c) || punctuation.contains(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_could_change_a_path_passes() {
+        for text in ["", ".", "..", "a/b", "a?b", "a#b", "a%2f", "a b", "é"] {
+            for check in [is_dns_label, is_dns_subdomain, is_kind, is_key_name] {
+                assert!(!check(text), "{text:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn label_keys_may_have_one_prefix() {
+        assert!(is_label_key("app.kubernetes.io/Managed_by"));
+        assert!(is_label_key(&"a".repeat(63)));
+        for key in ["/a", "a/", "a/b/c", "Upper.io/a", "-a", &"a".repeat(64)] {
+            assert!(!is_label_key(key), "{key}");
+        }
+    }
+}

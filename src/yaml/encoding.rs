@@ -1,0 +1,45 @@
+//! Between a file's bytes and its text.
+
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+
+use super::{MAX_FILE_BYTES, YamlError};
+
+/// The text of a file in UTF-8, or in UTF-16 with a byte order mark. The mark is left out.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, YamlError> {
+    if bytes.len() > MAX_FILE_BYTES {
+        let limit = MAX_FILE_BYTES >> 20;
+        let message = format!("the file is larger than the limit of {limit} MiB");
+        return Err(YamlError::new(1, message));
+    }
+    let (text, encoding, malformed) = UTF_8.decode(bytes);
+    let fault_at = |offset: usize, fault: &str| {
+        let line = 1 + text[..offset].matches('\n').count();
+        YamlError::new(line, format!("{fault}; save the file as UTF-8 text"))
+    };
+    if malformed {
+        let offset = text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
+        return Err(fault_at(offset, &format!("not valid {}", encoding.name())));
+    }
+    // The parser would take a NUL for the end of the file, and so drop what follows it.
+    let is_control = |byte: u8| byte < b' ' && !matches!(byte, b'\t' | b'\n' | b'\r');
+    match text.bytes().position(is_control) {
+        Some(offset) => Err(fault_at(offset, "a NUL or another control character")),
+        None => Ok(text),
+    }
+}
+
+/// `text` in the encoding of `original`, with a byte order mark if that has one.
+pub fn encode_like(original: &[u8], text: &str) -> Vec<u8> {
+    let (encoding, mark) = Encoding::for_bom(original).unwrap_or((UTF_8, 0));
+    let mut bytes = original[..mark].to_vec();
+    if encoding == UTF_16LE {
+        bytes.extend(text.encode_utf16().flat_map(u16::to_le_bytes));
+    } else if encoding == UTF_16BE {
+        bytes.extend(text.encode_utf16().flat_map(u16::to_be_bytes));
+    } else {
+        bytes.extend(text.as_bytes());
+    }
+    bytes
+}

@@ -1,0 +1,115 @@
+//! A document as it was written: every value has its place, and scalars are still text.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::rc::Rc;
+
+use serde_json::{Map, Value};
+
+use super::YamlError;
+use super::scalar::{self, Reading};
+
+/// Cheap to clone, which is how an alias is expanded. It has no `Debug`, as it may hold a Secret.
+#[derive(Clone)]
+pub struct Node<'a> {
+    pub content: Content<'a>,
+    // A file's size is limited, and narrow fields keep a large tree small.
+    pub(super) line: u32,
+    pub(super) span: Range<u32>,
+}
+
+#[derive(Clone)]
+pub enum Content<'a> {
+    Scalar(Cow<'a, str>, Reading),
+    Sequence(Rc<[Node<'a>]>),
+    /// In order, with merge keys expanded. Of two pairs with one key, the later counts.
+    Mapping(Rc<[Pair<'a>]>),
+}
+
+#[derive(Clone)]
+pub struct Pair<'a> {
+    pub key: Node<'a>,
+    pub value: Node<'a>,
+    /// Brought in by `<<`.
+    pub merged: bool,
+}
+
+impl<'a> Node<'a> {
+    pub fn line(&self) -> usize {
+        self.line as usize
+    }
+
+    /// The bytes of the text that a scalar or alias covers. For a collection, its opening bracket,
+    /// or where it starts if it has none.
+    pub fn span(&self) -> Range<usize> {
+        self.span.start as usize..self.span.end as usize
+    }
+
+    /// A scalar as it was written, so that `1.10` keeps its zero.
+    pub fn text(&self) -> Option<&str> {
+        match &self.content {
+            Content::Scalar(text, _) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn items(&self) -> Option<&[Node<'a>]> {
+        match &self.content {
+            Content::Sequence(items) => Some(items),
+            _ => None,
+        }
+    }
+
+    pub fn pairs(&self) -> Option<&[Pair<'a>]> {
+        match &self.content {
+            Content::Mapping(pairs) => Some(pairs),
+            _ => None,
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node<'a>> {
+        let pair = self.pairs()?.iter().rfind(|pair| pair.name() == key)?;
+        Some(&pair.value)
+    }
+
+    /// The pair for `key` in any letter case.
+    pub fn field(&self, key: &str) -> Option<&Pair<'a>> {
+        self.pairs()?
+            .iter()
+            .rfind(|pair| pair.name().eq_ignore_ascii_case(key))
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(&self.content, Content::Scalar(text, reading) if scalar::is_null(text, *reading))
+    }
+
+    /// Null because nothing was written, as after the last key of a file that was cut short.
+    pub fn is_blank(&self) -> bool {
+        self.is_null() && self.span.is_empty()
+    }
+
+    pub fn to_value(&self) -> Result<Value, YamlError> {
+        match &self.content {
+            Content::Scalar(text, reading) => {
+                scalar::resolve(text, *reading).map_err(|fault| YamlError::new(self.line(), fault))
+            }
+            Content::Sequence(items) => items.iter().map(Node::to_value).collect(),
+            Content::Mapping(pairs) => {
+                let mut map = Map::new();
+                for Pair { key, value, .. } in pairs.iter() {
+                    let name = scalar::key(key.to_value()?)
+                        .map_err(|fault| YamlError::new(key.line(), fault))?;
+                    map.insert(name, value.to_value()?);
+                }
+                Ok(Value::Object(map))
+            }
+        }
+    }
+}
+
+impl Pair<'_> {
+    /// The key as it was written.
+    pub fn name(&self) -> &str {
+        self.key.text().unwrap_or_default()
+    }
+}
