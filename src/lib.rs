@@ -12,6 +12,8 @@ mod object;
 
 mod range;
 
+mod roles;
+
 mod selector;
 
 mod text;
@@ -30,9 +32,15 @@ mod manifest;
 
 // Rules
 
+mod health;
+
 // Decisions
 
+mod validate;
+
 // Presentation
+
+mod report;
 
 // The outside
 

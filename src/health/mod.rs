@@ -1,0 +1,150 @@
+//! Judges objects: Ready, Progressing or Unhealthy, and why. See `docs/health.md`.
+//!
+//! No rule reads a clock, so a verdict stands until the object or its pods change.
+
+mod channel_rules;
+mod conditions;
+mod kinds;
+mod pods;
+mod status;
+#[cfg(test)]
+mod tests;
+mod verdict;
+mod vocabulary;
+mod workloads;
+
+use serde_json::Value;
+
+pub use self::pods::{PodTrouble, pod_trouble, with_pods};
+pub use self::status::Condition;
+use self::verdict::reason;
+pub use self::verdict::{Cause, Health};
+use self::vocabulary::{BUILT_IN_GROUPS, BUILT_IN_KINDS_WITH_HEALTH, GATEWAY_API};
+pub use crate::health_rule::Rule;
+use crate::object::{ObjectId, items_at, text_at};
+
+/// What a verdict needs beyond the object.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Context<'a> {
+    pub rules: &'a [Rule],
+    /// Whether the object's CRD declares `status.conditions`.
+    pub declares_conditions: bool,
+}
+
+pub fn judge(object: &Value, context: &Context) -> Health {
+    if status::is_being_deleted(object) {
+        return terminating();
+    }
+    let id = ObjectId::of(object);
+    if let Some(how) = conditions::pause(object) {
+        return Health::noted(reason::PAUSED, how);
+    }
+    let observed = object["status"]["observedGeneration"].as_i64();
+    if let Some(stale) = status::staleness(object, observed).filter(|_| reads_status(&id)) {
+        return Health::progressing(reason::STALE_STATUS, stale);
+    }
+    let general = || by_kind(object, &id, context);
+    match channel_rules::judge(object, &id, context.rules) {
+        None => general(),
+        Some(ruled) if channel_rules::defines_ready(&id, context.rules) => ruled,
+        Some(ruled) => Health::worst([ruled, general()]).unwrap_or(Health::Ready(None)),
+    }
+}
+
+fn by_kind(object: &Value, id: &ObjectId, context: &Context) -> Health {
+    match id.group_kind() {
+        ("apps", "Deployment") => workloads::deployment(object),
+        ("apps", "DaemonSet") => workloads::daemon_set(object),
+        ("apps", "StatefulSet") => workloads::stateful_set(object),
+        ("apps", "ReplicaSet") => workloads::replica_set(object),
+        ("batch", "Job") => workloads::job(object),
+        ("", "Pod") => pods::judge(object),
+        ("", "PersistentVolumeClaim") => kinds::volume_claim(object),
+        ("", "Node") => kinds::node(object),
+        ("", "Service") => kinds::service(object),
+        ("", "Namespace") if text_at(object, "/status/phase") == "Terminating" => terminating(),
+        ("apiregistration.k8s.io", "APIService") => kinds::api_service(object, id),
+        (GATEWAY_API, "Gateway") => kinds::requiring(&["Programmed"], object, id),
+        (GATEWAY_API, "GatewayClass") => kinds::requiring(&["Accepted"], object, id),
+        (GATEWAY_API, kind) if kind.ends_with("Route") => kinds::route(object, id),
+        _ if id.is_crd() => kinds::requiring(&["Established"], object, id),
+        _ if !reads_status(id) => Health::Ready(None),
+        _ if context.declares_conditions && lacks_status(object) => Health::no_status(),
+        _ => conditions::judge(object, id),
+    }
+}
+
+/// Why the server's reply to an apply fails the pass, if it does.
+///
+/// Both must agree: kOps's allowlist with the channel's own rules, so that no channel fails here
+/// that passes there, and [`judge`], which knows when a `False` is only a rollout.
+pub fn fails_apply(reply: &Value, context: &Context) -> Option<Cause> {
+    let Health::Unhealthy(cause) = judge(reply, context) else {
+        return None;
+    };
+    let id = ObjectId::of(reply);
+    let is_allowlisted = |condition: &Condition| {
+        vocabulary::is_binding_type(id.group_kind(), condition.kind)
+            || channel_rules::allowlists(&id, context.rules, condition)
+    };
+    let is_gated = [reason::TERMINATING, reason::RULE_UNHEALTHY].contains(&cause.reason.as_str())
+        || Condition::all(reply).any(|it| it.is_false() && is_allowlisted(&it));
+    (is_gated && !cause.advisory).then_some(cause)
+}
+
+/// The verdict for an object that was applied and is no longer there.
+pub fn missing(id: &ObjectId) -> Health {
+    const MESSAGE: &str = "it is not in the cluster";
+    match id.group_kind() {
+        ("batch", "Job") => {
+            Health::noted(reason::REMOVED, "it is gone, as finished Jobs often are")
+        }
+        ("", "Pod") => Health::unhealthy(reason::MISSING, MESSAGE),
+        _ if owns_pods(id) => Health::unhealthy(reason::MISSING, MESSAGE),
+        _ => Health::advisory(reason::MISSING, MESSAGE),
+    }
+}
+
+/// The verdict for an object with a `deletionTimestamp`.
+pub fn terminating() -> Health {
+    Health::unhealthy(reason::TERMINATING, "it is being deleted")
+}
+
+/// False for the built-in kinds whose verdict needs only metadata, unless a channel has a rule.
+pub fn reads_status(id: &ObjectId) -> bool {
+    is_custom(id) || BUILT_IN_KINDS_WITH_HEALTH.contains(&id.kind.as_str())
+}
+
+/// Whether this is a custom resource with no status, whose verdict therefore depends on its CRD.
+pub fn lacks_status(object: &Value) -> bool {
+    let status = &object["status"];
+    let is_empty = status.is_null() || status.as_object().is_some_and(|map| map.is_empty());
+    is_empty && is_custom(&ObjectId::of(object))
+}
+
+pub fn declares_conditions(crd: &Value, version: &str) -> bool {
+    const CONDITIONS: &str = "/schema/openAPIV3Schema/properties/status/properties/conditions";
+    items_at(crd, "/spec/versions")
+        .iter()
+        .any(|served| served["name"] == version && served.pointer(CONDITIONS).is_some())
+}
+
+/// The label selector of a workload's pods.
+pub fn pod_selector(workload: &Value) -> Option<&Value> {
+    let selector = workload.pointer("/spec/selector")?;
+    owns_pods(&ObjectId::of(workload)).then_some(selector)
+}
+
+fn owns_pods(id: &ObjectId) -> bool {
+    matches!(
+        id.group_kind(),
+        (
+            "apps",
+            "Deployment" | "DaemonSet" | "StatefulSet" | "ReplicaSet"
+        ) | ("batch", "Job")
+    )
+}
+
+fn is_custom(id: &ObjectId) -> bool {
+    !BUILT_IN_GROUPS.contains(&id.group.as_str())
+}

@@ -1,0 +1,209 @@
+//! What is wrong with a pod, and what that means for its workload.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use super::status::{Condition, is_being_deleted};
+use super::verdict::{Cause, Health, reason};
+use super::vocabulary::{IMAGE_FAILURES, START_FAILURES};
+use crate::object::{items_at, text_at};
+use crate::text::shortened;
+
+/// The kubelet forgets a container's crashes once it has run for this long.
+const BACK_OFF_RESET: SignedDuration = SignedDuration::from_mins(10);
+
+/// From the most telling to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    /// A container keeps crashing, or has no image.
+    Broken,
+    /// It was ready, and no longer is.
+    Lapsed,
+    /// It waits for something that a rollout often has to wait for: a node, a port, a Secret.
+    Blocked,
+    Starting,
+    /// It has ended. Evicted pods linger long after they were replaced.
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Place {
+    InitContainer,
+    Container,
+    Pod,
+}
+
+/// Why a pod is not ready. The least in order is the most telling.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodTrouble {
+    kind: Kind,
+    place: Place,
+    /// Starts with the pod's name, which therefore breaks ties.
+    message: String,
+    reason: &'static str,
+}
+
+/// `None` for a pod that is ready, has succeeded or is being deleted.
+pub fn pod_trouble(pod: &Value) -> Option<PodTrouble> {
+    let phase = text_at(pod, "/status/phase");
+    let ready = Condition::find(pod, "Ready");
+    if is_being_deleted(pod) || phase == "Succeeded" {
+        return None;
+    }
+    let name = text_at(pod, "/metadata/name");
+    let of_pod = |kind, reason, what: &str| PodTrouble {
+        kind,
+        place: Place::Pod,
+        message: format!("pod {name} {}", shortened(what, 400)),
+        reason,
+    };
+    if phase == "Failed" {
+        let what = match text_at(pod, "/status/reason") {
+            "" => "has failed".to_owned(),
+            why => format!("has failed ({why})"),
+        };
+        return Some(of_pod(Kind::Failed, reason::POD_FAILED, &what));
+    }
+    if ready.is_some_and(|ready| ready.is_true()) {
+        return None;
+    }
+    let of_containers = [
+        (Place::InitContainer, "/status/initContainerStatuses"),
+        (Place::Container, "/status/containerStatuses"),
+    ]
+    .into_iter()
+    .flat_map(|(place, list)| {
+        let containers = items_at(pod, list).iter();
+        containers.filter_map(move |container| container_trouble(name, place, container))
+    });
+    if let Some(trouble) = of_containers.min() {
+        return Some(trouble);
+    }
+    if let Some(unplaced) = Condition::find(pod, "PodScheduled").filter(Condition::is_false) {
+        let what = match unplaced.message {
+            "" => "is unschedulable".to_owned(),
+            why => format!("is unschedulable: {why}"),
+        };
+        return Some(of_pod(Kind::Blocked, reason::UNSCHEDULABLE, &what));
+    }
+    Some(match ready {
+        Some(ready) if matches!(phase, "Running" | "Unknown") && was_ready(pod, &ready) => {
+            let what = format!("is not ready{}", unready_containers(pod));
+            of_pod(Kind::Lapsed, reason::POD_NOT_READY, &what)
+        }
+        _ => of_pod(Kind::Starting, reason::POD_STARTING, "is starting"),
+    })
+}
+
+/// Quotes nothing that the container or its runtime wrote, since that may hold a secret.
+fn container_trouble(pod: &str, place: Place, container: &Value) -> Option<PodTrouble> {
+    let waiting = text_at(container, "/state/waiting/reason");
+    let among = |reasons: &[&'static str]| reasons.iter().copied().find(|it| *it == waiting);
+    let (kind, reason, detail) = if let Some(reason) = among(IMAGE_FAILURES) {
+        let image = text_at(container, "/image");
+        (Kind::Broken, reason, format!(" for image {image}"))
+    } else if waiting == reason::CRASH_LOOP || is_between_crashes(container) {
+        let code = container["lastState"]["terminated"]["exitCode"].as_i64();
+        let detail = code.map(|code| format!(" after exit code {code}"));
+        (Kind::Broken, reason::CRASH_LOOP, detail.unwrap_or_default())
+    } else {
+        (Kind::Blocked, among(START_FAILURES)?, String::new())
+    };
+    let noun = match place {
+        Place::InitContainer => "init container",
+        _ => "container",
+    };
+    let name = text_at(container, "/name");
+    Some(PodTrouble {
+        kind,
+        place,
+        message: format!("pod {pod}, {noun} {name}: {reason}{detail}"),
+        reason,
+    })
+}
+
+/// The kubelet says `CrashLoopBackOff` only while it waits. Without this, the verdict would turn
+/// good again at each attempt.
+fn is_between_crashes(container: &Value) -> bool {
+    let is_quick_crash = |run: &Value| {
+        let time = |field| text_at(run, field).parse::<Timestamp>().ok();
+        let span = time("/startedAt").zip(time("/finishedAt"));
+        run["exitCode"].as_i64().is_some_and(|code| code != 0)
+            && span.is_some_and(|(start, end)| end.duration_since(start) < BACK_OFF_RESET)
+    };
+    let ended = &container["state"]["terminated"];
+    container["ready"] != true
+        && container["restartCount"].as_u64() >= Some(2)
+        && is_quick_crash(&container["lastState"]["terminated"])
+        && (ended.is_null() || is_quick_crash(ended))
+}
+
+/// A pod that has never been ready has had `Ready=False` since before its containers started.
+fn was_ready(pod: &Value, ready: &Condition) -> bool {
+    let first_start = items_at(pod, "/status/containerStatuses")
+        .iter()
+        .filter(|container| container["restartCount"].as_u64().unwrap_or(0) == 0)
+        .map(|container| text_at(container, "/state/running/startedAt"))
+        .filter_map(|time| time.parse::<Timestamp>().ok())
+        .max();
+    let unready_since = ready.changed_at.parse::<Timestamp>().ok();
+    let first_start = first_start.or_else(|| text_at(pod, "/status/startTime").parse().ok());
+    unready_since
+        .zip(first_start)
+        .is_none_or(|(since, start)| since > start)
+}
+
+fn unready_containers(pod: &Value) -> String {
+    let names: Vec<_> = items_at(pod, "/status/containerStatuses")
+        .iter()
+        .filter(|container| container["ready"] != true)
+        .map(|container| text_at(container, "/name"))
+        .collect();
+    if names.is_empty() {
+        String::new()
+    } else {
+        format!(" (container {})", names.join(", "))
+    }
+}
+
+/// The verdict for a pod that is itself the object.
+pub fn judge(pod: &Value) -> Health {
+    let Some(trouble) = pod_trouble(pod) else {
+        return Health::Ready(None);
+    };
+    let cause = Cause::new(trouble.reason, trouble.message);
+    match trouble.kind {
+        Kind::Broken | Kind::Lapsed | Kind::Failed => Health::Unhealthy(cause),
+        Kind::Blocked | Kind::Starting => Health::Progressing(cause),
+    }
+}
+
+/// Adds the most telling of the pods' troubles to a verdict that is not Ready, and may raise it.
+pub fn with_pods<'a>(
+    workload: Health,
+    troubles: impl IntoIterator<Item = &'a PodTrouble>,
+) -> Health {
+    let (Health::Progressing(own) | Health::Unhealthy(own)) = &workload else {
+        return workload;
+    };
+    let is_gone = [reason::MISSING, reason::TERMINATING].contains(&own.reason.as_str());
+    let Some(trouble) = troubles.into_iter().min().filter(|_| !is_gone) else {
+        return workload;
+    };
+    let code = match trouble.kind {
+        Kind::Broken | Kind::Blocked => trouble.reason,
+        Kind::Lapsed if own.reason == reason::BELOW_MINIMUM => reason::UNAVAILABLE,
+        Kind::Lapsed | Kind::Starting | Kind::Failed => &own.reason,
+    };
+    let cause = Cause::new(code, format!("{}; {}", trouble.message, own.message));
+    if trouble.kind == Kind::Broken || code == reason::UNAVAILABLE {
+        return Health::Unhealthy(cause);
+    }
+    match &workload {
+        Health::Unhealthy(_) => Health::Unhealthy(Cause {
+            advisory: own.advisory,
+            ..cause
+        }),
+        _ => Health::Progressing(cause),
+    }
+}
