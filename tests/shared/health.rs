@@ -68,7 +68,9 @@ fn tally(judged: &[Judged], labels: &[&str], half_a: Option<bool>) -> Tally {
         objects: rows.clone().count(),
         ready: called("Ready").count(),
         unhealthy: called("Unhealthy").count(),
-        binding: called("Unhealthy").filter(|row| row["advisory"] != true).count(),
+        binding: called("Unhealthy")
+            .filter(|row| row["advisory"] != true)
+            .count(),
     }
 }
 

@@ -1,3 +1,5 @@
 //! Checks against third-party data, which is kept beside the repository in `../shared/data`.
 //!
 //! They run only when named, as `cargo test --test shared`, and fail without the data.
+
+mod health;
