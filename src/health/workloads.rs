@@ -37,9 +37,11 @@ pub fn deployment(object: &Value) -> Health {
     let says_finished = progress.is_some_and(|it| it.reason == "NewReplicaSetAvailable");
     let has_its_pods = old == 0 && (updated >= wanted || refused.is_some());
     let below_minimum = Condition::find(object, "Available").is_some_and(|it| it.is_false());
-    if below_minimum && says_finished && has_its_pods {
+    // With one replica and `maxUnavailable: 1`, the controller's minimum is no pod at all.
+    let serves_nothing = wanted > 0 && available == 0;
+    if (below_minimum || serves_nothing) && says_finished && has_its_pods {
         let message = tally(available, "available");
-        return if refused.is_none() && may_be_changing(object, available) {
+        return if !below_minimum || (refused.is_none() && may_be_changing(object, available)) {
             Health::progressing(reason::BELOW_MINIMUM, message)
         } else {
             Health::unhealthy(reason::UNAVAILABLE, message)
@@ -67,12 +69,10 @@ fn may_be_changing(object: &Value, available: u64) -> bool {
     let Ok(revision) = text_at(object, annotation).parse::<i64>() else {
         return false;
     };
-    if available > 0 {
-        // Scaling makes a generation without making a revision.
-        generation(object).is_some_and(|generation| generation > revision)
-    } else {
-        revision > 1 && text_at(object, "/spec/strategy/type") == "Recreate"
-    }
+    // Scaling makes a generation without making a revision.
+    let was_scaled = generation(object).is_some_and(|generation| generation > revision);
+    let recreates = text_at(object, "/spec/strategy/type") == "Recreate";
+    (was_scaled && available > 0) || (recreates && revision > 1)
 }
 
 pub fn daemon_set(object: &Value) -> Health {

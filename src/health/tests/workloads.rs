@@ -23,6 +23,7 @@ fn a_deployment_is_unhealthy_only_outside_a_rollout() {
         ([3, 2, 2], "Progressing=True/ReplicaSetUpdated Available=True", "Progressing RollingOut"),
         ([2, 2, 2], "Progressing=True/NewReplicaSetAvailable Available=True", "Ready"),
         ([2, 2, 1], "Progressing=True/NewReplicaSetAvailable Available=True", "Progressing AwaitingPods"),
+        ([2, 2, 0], "Progressing=True/NewReplicaSetAvailable Available=True", "Progressing BelowMinimum"),
         ([2, 0, 0], LOST, "Progressing RollingOut"),
         ([0, 0, 0], LOST, "Progressing RollingOut"),
         ([2, 2, 0], LOST, "Unhealthy Unavailable"),
@@ -49,6 +50,7 @@ fn what_may_be_a_scale_up_or_a_rollback_is_left_to_the_pods() {
         (1, "2", "RollingUpdate", "Unhealthy Unavailable"),
         (0, "1", "RollingUpdate", "Unhealthy Unavailable"),
         (0, "2", "Recreate", "Progressing BelowMinimum"),
+        (1, "2", "Recreate", "Progressing BelowMinimum"),
         (0, "1", "Recreate", "Unhealthy Unavailable"),
     ] {
         let mut deployment = at_revision(deployment([2, 2, available], LOST), revision);
