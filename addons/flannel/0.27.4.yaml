@@ -1,0 +1,156 @@
+# Flannel 0.27.4: a VXLAN pod network.
+#
+# Each node needs a podCIDR inside the Network below, and the br_netfilter kernel module.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: kube-flannel
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: flannel
+  namespace: kube-flannel
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: flannel
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: flannel
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: flannel
+subjects:
+  - kind: ServiceAccount
+    name: flannel
+    namespace: kube-flannel
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: flannel
+  namespace: kube-flannel
+data:
+  net-conf.json: |
+    {"Network": "10.244.0.0/16", "Backend": {"Type": "vxlan"}}
+  cni-conf.json: |
+    {
+      "name": "cbr0",
+      "cniVersion": "0.3.1",
+      "plugins": [
+        {"type": "flannel", "delegate": {"isDefaultGateway": true, "hairpinMode": true}},
+        {"type": "portmap", "capabilities": {"portMappings": true}}
+      ]
+    }
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: flannel
+  namespace: kube-flannel
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: flannel
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: flannel
+    spec:
+      serviceAccountName: flannel
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      nodeSelector:
+        kubernetes.io/os: linux
+      # A node is not Ready until this pod has run on it.
+      tolerations:
+        - operator: Exists
+      initContainers:
+        - name: install-plugin
+          image: ghcr.io/flannel-io/flannel-cni-plugin:v1.8.0-flannel1
+          command: [cp, -f, /flannel, /opt/cni/bin/flannel]
+          volumeMounts:
+            - name: cni-plugins
+              mountPath: /opt/cni/bin
+        - name: install-config
+          image: ghcr.io/flannel-io/flannel:v0.27.4
+          command: [cp, -f, /etc/kube-flannel/cni-conf.json, /etc/cni/net.d/10-flannel.conflist]
+          volumeMounts:
+            - name: config
+              mountPath: /etc/kube-flannel
+            - name: cni-config
+              mountPath: /etc/cni/net.d
+      containers:
+        - name: flannel
+          image: ghcr.io/flannel-io/flannel:v0.27.4
+          command: [/opt/bin/flanneld, --kube-subnet-mgr, --ip-masq, --healthz-port=8081]
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+          ports:
+            - name: health
+              containerPort: 8081
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: health
+            initialDelaySeconds: 30
+            periodSeconds: 30
+          readinessProbe:
+            httpGet:
+              path: /healthz
+              port: health
+          resources:
+            requests:
+              cpu: 100m
+              memory: 50Mi
+          securityContext:
+            capabilities:
+              add: [NET_ADMIN, NET_RAW]
+          volumeMounts:
+            - name: config
+              mountPath: /etc/kube-flannel
+            - name: state
+              mountPath: /run/flannel
+            - name: iptables-lock
+              mountPath: /run/xtables.lock
+      volumes:
+        - name: config
+          configMap:
+            name: flannel
+        - name: cni-plugins
+          hostPath:
+            path: /opt/cni/bin
+        - name: cni-config
+          hostPath:
+            path: /etc/cni/net.d
+        - name: state
+          hostPath:
+            path: /run/flannel
+        - name: iptables-lock
+          hostPath:
+            path: /run/xtables.lock
+            type: FileOrCreate
