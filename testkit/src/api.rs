@@ -166,7 +166,7 @@ impl Api {
         Ok((status, serde_json::from_str(&text).unwrap_or(text.into())))
     }
 
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.client.request(method, format!("{}{path}", self.url));
         request.bearer_auth(&self.token)
     }

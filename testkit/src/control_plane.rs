@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use crate::backend::{API_SERVER, Backend, TESTER};
 use crate::{
-    Api, Audited, Identity, KeyAndCertificate, Mark, Options, Proxy, Relay, Run, audit, credentials,
+    Api, Audited, Identity, KeyAndCertificate, Kubelets, Mark, Options, Proxy, Relay, Run, audit,
+    credentials,
 };
 
 /// Someone whose requests are audited.
@@ -161,6 +162,14 @@ impl ControlPlane {
             let account = self.api.get("ServiceAccount", "kube-system", "default");
             account.is_some()
         });
+    }
+
+    /// Starts the controllers and simulates three nodes, so that workloads become Ready.
+    pub fn start_nodes(&self) -> Kubelets {
+        // With the nodes there first, the node controller never sees them unready.
+        let kubelets = Kubelets::start(&self.api);
+        self.start_controllers();
+        kubelets
     }
 
     /// Puts a fault proxy in front of the API server, for this handle's user.
