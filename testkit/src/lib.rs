@@ -61,7 +61,8 @@ pub fn http_client(authority_pem: Option<&str>) -> reqwest::blocking::Client {
         .expect("an HTTP client")
 }
 
-fn loopback_client(authority_pem: Option<&str>) -> reqwest::ClientBuilder {
+/// The makings of [`http_client`], for asynchronous callers.
+pub fn loopback_client(authority_pem: Option<&str>) -> reqwest::ClientBuilder {
     install_tls_provider();
     let authority = authority_pem
         .map(|pem| reqwest::Certificate::from_pem(pem.as_bytes()).expect("a PEM certificate"));
