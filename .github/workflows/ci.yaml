@@ -1,0 +1,31 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  check:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - name: Install the oldest supported Rust
+        run: |
+          rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
+          rustup default 1.95
+      - uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cache/channels-testkit
+            ~/.cargo/registry
+            target
+          key: ci-${{ hashFiles('Cargo.lock', '.ci/run', 'testkit/src/tools.rs') }}
+      - run: .ci/run
