@@ -6,8 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Response, StatusCode};
 
-use super::MAX_FILE_BYTES;
 use crate::retry::{Setback, retry_after};
+use crate::yaml::MAX_FILE_BYTES;
 
 pub type Attempt<T> = Result<T, Setback<Failure>>;
 

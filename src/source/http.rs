@@ -8,9 +8,9 @@ use http::{HeaderValue, Request, Response};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::MAX_FILE_BYTES;
 use super::failure::{Attempt, Failure, hopeless};
 use crate::retry::Setback;
+use crate::yaml::MAX_FILE_BYTES;
 use crate::{detached, proxy, text};
 
 /// Enough of an error's body to find its code.

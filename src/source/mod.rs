@@ -18,9 +18,8 @@ pub use self::location::Location;
 use self::location::Place;
 use self::store::Stores;
 use crate::retry::retry;
+use crate::yaml::MAX_FILE_BYTES;
 use crate::{detached, text};
-
-const MAX_FILE_BYTES: usize = 64 << 20;
 
 /// Why a location is not valid or cannot be read. It never quotes a credential.
 #[derive(Clone, Debug, thiserror::Error)]

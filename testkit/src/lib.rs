@@ -33,6 +33,7 @@ mod proxy;
 mod relay;
 mod runner;
 mod server;
+mod stores;
 mod tools;
 mod wait;
 
@@ -50,6 +51,7 @@ pub use proxy::Proxy;
 pub use relay::Relay;
 pub use runner::{Outcome, Run, Running, binary, channels};
 pub use server::{Action, Reply, Request, Server};
+pub use stores::{Azurite, GcsEmulator, Minio, TemporaryKey};
 pub use tools::{Toolbox, conda_package, kubernetes_tool};
 pub use wait::{wait_for, wait_for_value};
 

@@ -276,6 +276,14 @@ impl Outcome {
         self
     }
 
+    /// Asserts that either stream holds `text`.
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        let said = self.stdout.contains(text) || self.stderr.contains(text);
+        assert!(said, "no {text:?}: {self}");
+        self
+    }
+
     /// Asserts that neither stream holds `text`.
     #[track_caller]
     pub fn never_says(self, text: &str) -> Self {

@@ -22,6 +22,15 @@ pub fn conda_package(package: &str) -> PathBuf {
     found.unwrap_or_else(|error| panic!("cannot install {package}: {error}"))
 }
 
+/// A directory in the cache, which `install` fills the first time.
+pub fn cached(name: &str, install: impl FnOnce(&Path) -> Result<(), String>) -> PathBuf {
+    let toolbox = Toolbox::from_environment();
+    let directory = toolbox.cache.join(name.replace(['@', '='], "-"));
+    let installed = toolbox.install_once(&directory, || install(&directory));
+    installed.unwrap_or_else(|error| panic!("cannot install {name}: {error}"));
+    directory
+}
+
 /// The places that programs come from, in the order in which they are tried.
 pub struct Toolbox {
     /// A directory of the user's own binaries.

@@ -1,1 +1,4 @@
 //! The binary against a real control plane.
+
+mod connection;
+mod deploy;

@@ -1,1 +1,4 @@
 //! The binary with no cluster.
+
+mod sources;
+mod stores;

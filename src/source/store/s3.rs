@@ -7,7 +7,7 @@ use http::{HeaderValue, Method, Request, Response};
 use reqsign_aws_v4::{
     AssumeRoleWithWebIdentityCredentialProvider, Credential, DefaultCredentialProvider,
     ECSCredentialProvider, EMPTY_STRING_SHA256, EnvCredentialProvider, IMDSv2CredentialProvider,
-    ProcessCredentialProvider, RequestSigner, SharedConfig,
+    ProcessCredentialProvider, Profile, RequestSigner, SharedConfig,
 };
 use reqsign_core::{Context, SignRequest, SigningCredential};
 use tokio::sync::Mutex;
@@ -51,10 +51,7 @@ impl S3 {
         let profiles = profiles.no_process().no_ecs().no_imds().build();
         let links: [chain::Link<Credential>; _] = [
             ("the AWS_ variables", &EnvCredentialProvider::new()),
-            (
-                "the AWS web identity",
-                &AssumeRoleWithWebIdentityCredentialProvider::new(),
-            ),
+            ("the AWS web identity", &web_identity(&profile)),
             ("the AWS profile", &profiles),
             (
                 "the AWS credential_process",
@@ -64,7 +61,7 @@ impl S3 {
                 "the container's credential service",
                 &ECSCredentialProvider::new(),
             ),
-            ("the EC2 metadata service", &IMDSv2CredentialProvider::new()),
+            ("the EC2 metadata service", &instance_metadata()),
         ];
         let advice = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
         Ok(Account {
@@ -152,6 +149,35 @@ impl Store for S3 {
             .await
             .insert(object.bucket.clone(), actual.clone());
         self.request_in(&actual, object, account).await
+    }
+}
+
+/// `reqsign` reads only the variables, and by default uses the global endpoint, which GovCloud lacks.
+fn web_identity(profile: &Profile) -> AssumeRoleWithWebIdentityCredentialProvider {
+    let provider = match (
+        profile.get("role_arn"),
+        profile.get("web_identity_token_file"),
+    ) {
+        (Some(role), Some(file)) if variable("AWS_ROLE_ARN").is_none() => {
+            AssumeRoleWithWebIdentityCredentialProvider::with_config(role.into(), file.into())
+        }
+        _ => AssumeRoleWithWebIdentityCredentialProvider::new(),
+    };
+    match profile.region() {
+        Some(region) => provider
+            .with_region(region.into())
+            .with_regional_sts_endpoint(),
+        None => provider,
+    }
+}
+
+/// `reqsign` would double the slash that ends the endpoint in AWS's own examples.
+fn instance_metadata() -> IMDSv2CredentialProvider {
+    match variable("AWS_EC2_METADATA_SERVICE_ENDPOINT") {
+        Some(endpoint) => {
+            IMDSv2CredentialProvider::new().with_endpoint(base_url(&endpoint, "http"))
+        }
+        None => IMDSv2CredentialProvider::new(),
     }
 }
 
