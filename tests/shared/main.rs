@@ -3,3 +3,5 @@
 //! They run only when named, as `cargo test --test shared`, and fail without the data.
 
 mod health;
+
+mod pod;
