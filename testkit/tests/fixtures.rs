@@ -124,3 +124,21 @@ fn the_relay_delays_the_connection_and_the_request() {
     assert_eq!(request.send().unwrap().status(), 404);
     assert!(start.elapsed() >= 2 * round_trip);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_run_gets_its_input_and_a_signal_and_leaves_no_child_behind() {
+    let script =
+        "trap 'exit 3' TERM; cat; (trap '' TERM; echo ready >&2; exec sleep 600) & echo $!; wait";
+    let running = Run::of("/bin/sh", &["-c", script]).stdin("child ").spawn();
+    running.wait_for_log("ready");
+    testkit::wait_for("the child's id", || running.stdout().ends_with('\n'));
+    let outcome = running.terminate().exits(3);
+
+    let child = outcome.stdout.strip_prefix("child ").unwrap().trim();
+    testkit::wait_for("the child to end", || {
+        // Where nothing reaps orphans, it stays a zombie.
+        let stat = std::fs::read_to_string(format!("/proc/{child}/stat"));
+        stat.map_or(true, |stat| stat.contains(") Z "))
+    });
+}
