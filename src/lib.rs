@@ -36,6 +36,8 @@ mod health;
 
 // Decisions
 
+mod authoring;
+
 mod validate;
 
 // Presentation

@@ -96,6 +96,11 @@ impl Entry {
             ..Self::default()
         }
     }
+
+    /// `errors`, and any that only some Kubernetes versions meet.
+    pub fn errors_on_any_version(&self) -> &[Problem] {
+        &self.unreadable.as_deref().unwrap_or(self).errors
+    }
 }
 
 /// Reads an entry, and adds its warnings to `warnings`.

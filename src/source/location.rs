@@ -76,6 +76,14 @@ impl Location {
         self.recorded.clone()
     }
 
+    /// The absolute path, if this is a local file.
+    pub fn path(&self) -> Option<&Path> {
+        match &self.place {
+            Place::File(path) => Some(path),
+            _ => None,
+        }
+    }
+
     pub(super) fn place(&self) -> &Place {
         &self.place
     }

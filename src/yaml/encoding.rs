@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use serde::de::IgnoredAny;
+use serde_json::Deserializer;
 
 use super::{MAX_FILE_BYTES, YamlError};
 
@@ -26,8 +28,30 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, YamlError> {
     let is_control = |byte: u8| byte < b' ' && !matches!(byte, b'\t' | b'\n' | b'\r');
     match text.bytes().position(is_control) {
         Some(offset) => Err(fault_at(offset, "a NUL or another control character")),
-        None => Ok(text),
+        None => Ok(escaped_if_json(text)),
     }
+}
+
+/// A JSON string may hold, as they are, a few characters that YAML wants escaped.
+fn escaped_if_json(text: Cow<'_, str>) -> Cow<'_, str> {
+    let is_barred = |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{fffe}' | '\u{ffff}');
+    let is_json = || {
+        Deserializer::from_str(&text)
+            .into_iter::<IgnoredAny>()
+            .all(|value| value.is_ok())
+    };
+    if !(text.trim_ascii_start().starts_with('{') && text.contains(is_barred) && is_json()) {
+        return text;
+    }
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_barred(c) {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    Cow::Owned(escaped)
 }
 
 /// `text` in the encoding of `original`, with a byte order mark if that has one.

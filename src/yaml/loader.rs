@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use granit_parser::{ErrorKind, Event, Marker, Parser, ScanError, Span, StrInput};
+use granit_parser::{ErrorKind, Event, Marker, Parser, ScanError, Span, StrInput, StructureStyle};
 
 use super::YamlError;
 use super::node::{Content, Node, Pair};
@@ -51,13 +51,19 @@ struct Allowance {
 struct Events<'a> {
     parser: Parser<'a, StrInput<'a>>,
     section: Section<'a>,
+    /// Where the latest scalar, alias or bracket ends.
+    written_to: Marker,
 }
 
 impl<'a> Events<'a> {
     fn new(section: Section<'a>) -> Self {
         let options = granit_parser::options! { emit_comments: false };
         let parser = Parser::new_from_str_with_options(section.text, options);
-        Self { parser, section }
+        Self {
+            parser,
+            section,
+            written_to: Marker::default(),
+        }
     }
 
     fn next_document(&mut self, allowance: &mut Allowance) -> Result<Option<Node<'a>>, YamlError> {
@@ -89,7 +95,12 @@ impl<'a> Events<'a> {
 
     fn next(&mut self) -> Result<(Event<'a>, Span), YamlError> {
         match self.parser.next() {
-            Some(Ok(event)) => Ok(event),
+            Some(Ok((event, span))) => {
+                if !span.is_empty() {
+                    self.written_to = span.end;
+                }
+                Ok((event, span))
+            }
             Some(Err(error)) => Err(self.error(*error.marker(), explain(&error))),
             None => Ok((Event::StreamEnd, Span::default())),
         }
@@ -102,10 +113,15 @@ impl<'a> Events<'a> {
     fn place(&self, content: Content<'a>, span: Span) -> Node<'a> {
         let narrow = |number: usize| u32::try_from(number).unwrap_or(u32::MAX);
         let offset = |at: Marker| narrow(self.section.bytes_before + at.byte_offset().unwrap_or(0));
+        let end = if span.is_empty() && matches!(content, Content::Scalar(..)) {
+            span.end
+        } else {
+            self.written_to
+        };
         Node {
             content,
             line: narrow(self.section.lines_before + span.start.line()),
-            span: offset(span.start)..offset(span.end),
+            span: offset(span.start)..offset(end),
         }
     }
 }
@@ -115,7 +131,8 @@ fn explain(error: &ScanError) -> String {
         ErrorKind::RecursionLimitExceeded => too_deep(),
         // The parser's own message would show the character.
         ErrorKind::UnexpectedCharacter { .. } => {
-            "not valid YAML: a value starts with a reserved character; put it in quotes".into()
+            "not valid YAML: a reserved character starts a value, or an unprintable one is in it"
+                .into()
         }
         kind => format!("not valid YAML: {kind}"),
     }
@@ -172,7 +189,10 @@ impl<'a> Tree<'a, '_> {
             }
             _ if depth == MAX_DEPTH => return Err(self.events.error(span.start, too_deep())),
             Event::SequenceStart(..) => self.sequence(depth + 1)?,
-            _ => self.mapping(depth + 1)?,
+            _ => {
+                let in_braces = matches!(event, Event::MappingStart(StructureStyle::Flow, ..));
+                self.mapping(depth + 1, in_braces)?
+            }
         };
         if self.size.nodes > MAX_NODES {
             let fault = format!(
@@ -217,7 +237,11 @@ impl<'a> Tree<'a, '_> {
         Ok((Content::Sequence(items.into()), height))
     }
 
-    fn mapping(&mut self, depth: usize) -> Result<(Content<'a>, usize), YamlError> {
+    fn mapping(
+        &mut self,
+        depth: usize,
+        in_braces: bool,
+    ) -> Result<(Content<'a>, usize), YamlError> {
         let (mut pairs, mut height) = (Vec::new(), 1);
         while let Some(key) = self.child(depth, &mut height)?
             && let Some(value) = self.child(depth, &mut height)?
@@ -230,6 +254,7 @@ impl<'a> Tree<'a, '_> {
                     key,
                     value,
                     merged: false,
+                    in_braces,
                 }),
                 _ => {
                     let fault =

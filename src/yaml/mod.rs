@@ -46,7 +46,7 @@ pub struct Document {
 pub fn documents(bytes: &[u8]) -> impl Iterator<Item = Result<Document, YamlError>> {
     let (borrowed, converted) = match decode(bytes) {
         Ok(Cow::Borrowed(text)) => (text, Vec::new()),
-        // An iterator cannot own the text that it borrows from, so UTF-16 is read all at once.
+        // An iterator cannot own the text that it borrows from, so this is read all at once.
         Ok(Cow::Owned(text)) => ("", documents_in(&text).collect()),
         Err(error) => ("", vec![Err(error)]),
     };

@@ -32,6 +32,8 @@ pub struct Pair<'a> {
     pub value: Node<'a>,
     /// Brought in by `<<`.
     pub merged: bool,
+    /// Written between `{` and `}`, not on a line of its own.
+    pub in_braces: bool,
 }
 
 impl<'a> Node<'a> {
@@ -39,8 +41,7 @@ impl<'a> Node<'a> {
         self.line as usize
     }
 
-    /// The bytes of the text that a scalar or alias covers. For a collection, its opening bracket,
-    /// or where it starts if it has none.
+    /// The bytes of the text that it covers. For an alias, those of `*name`.
     pub fn span(&self) -> Range<usize> {
         self.span.start as usize..self.span.end as usize
     }

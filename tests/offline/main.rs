@@ -1,4 +1,6 @@
 //! The binary with no cluster.
 
+mod authoring;
+mod limits;
 mod sources;
 mod stores;

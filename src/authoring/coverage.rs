@@ -1,0 +1,43 @@
+//! Which Kubernetes versions an addon's entries cover.
+
+use std::collections::BTreeSet;
+
+use semver::Version;
+
+use crate::channel::Entry;
+
+const FIRST_RELEASE: Version = Version::new(1, 0, 0);
+
+/// The first version of each stretch of Kubernetes 1 within which no entry's answer changes.
+pub fn stretches<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> BTreeSet<Version> {
+    let edges = entries.into_iter().flat_map(|entry| entry.range.edges());
+    edges
+        .filter(|edge| edge.major == 1)
+        .chain([FIRST_RELEASE])
+        .collect()
+}
+
+/// The versions that none of `entries` is for, as a range. `None` if there are none.
+pub fn gaps(entries: &[&Entry]) -> Option<String> {
+    let mut gaps = Vec::new();
+    let mut open_since = None;
+    for version in stretches(entries.iter().copied()) {
+        if !entries.iter().any(|entry| entry.range.matches(&version)) {
+            open_since.get_or_insert(version);
+        } else if let Some(start) = open_since.take() {
+            gaps.push(if start == FIRST_RELEASE {
+                format!("<{version}")
+            } else {
+                format!(">={start} <{version}")
+            });
+        }
+    }
+    gaps.extend(open_since.map(|start| format!(">={start}")));
+    (!gaps.is_empty()).then(|| gaps.join(" || "))
+}
+
+pub fn is_for_no_version(entry: &Entry) -> bool {
+    !stretches([entry])
+        .iter()
+        .any(|version| entry.range.matches(version))
+}

@@ -1,0 +1,82 @@
+//! Sets each entry's `manifestHash`.
+
+use super::edit::{Edit, Source, scalar};
+use super::entries;
+use crate::channel::{Entry, Problem};
+use crate::yaml::{self, Node};
+
+/// The channel with `hashes`, one for each entry in order.
+pub fn pin(channel: &[u8], hashes: &[String]) -> Result<Vec<u8>, Vec<Problem>> {
+    let before = entries(channel)?;
+    let is_pinned = |(entry, hash): (&Entry, &String)| entry.manifest_hash == *hash;
+    if before.iter().zip(hashes).all(is_pinned) {
+        return Ok(channel.to_vec());
+    }
+    let text = yaml::decode(channel).map_err(|error| vec![error.into()])?;
+    let source = Source(&text);
+    let root = source.root().map_err(|problem| vec![problem])?;
+    let addons = root
+        .field("spec")
+        .and_then(|spec| spec.value.field("addons"));
+    let nodes = addons
+        .and_then(|addons| addons.value.items())
+        .unwrap_or_default();
+    let edits = (nodes.iter().zip(before.iter().zip(hashes)))
+        .filter(|(_, wanted)| !is_pinned(*wanted))
+        .filter_map(|(node, (_, hash))| set_hash(&source, node, hash));
+    let pinned = source.edited(channel, edits.collect());
+
+    // Anchors can tie entries together in ways that no edit in place respects.
+    let after = entries(&pinned).unwrap_or_default();
+    let mut problems = Vec::new();
+    for (index, (entry, hash)) in before.iter().zip(hashes).enumerate() {
+        if !after
+            .get(index)
+            .is_some_and(|new| is_pinned((new, hash)) && new.manifest == entry.manifest)
+        {
+            let message = format!(
+                "cannot edit this entry as it is written; set its `manifestHash` to {hash} by hand"
+            );
+            problems.push(Problem::at(entry.line, message).of_addon(&entry.name));
+        }
+    }
+    if problems.is_empty() {
+        Ok(pinned)
+    } else {
+        Err(problems)
+    }
+}
+
+fn set_hash(source: &Source, entry: &Node, hash: &str) -> Option<Edit> {
+    let manifest = entry.field("manifest")?;
+    // A hash that is inherited belongs to another manifest, unless that is inherited too.
+    let declared = entry
+        .field("manifestHash")
+        .filter(|hash| manifest.merged || !hash.merged);
+    if let Some(declared) = declared {
+        let text = match source.0[declared.value.span().start..].chars().next() {
+            Some(quote @ ('"' | '\'')) => format!("{quote}{hash}{quote}"),
+            _ if declared.in_braces => format!("\"{hash}\""),
+            _ => scalar(hash),
+        };
+        return Some(source.set_value(declared, &text));
+    }
+    let (end, indent) = (
+        source.end_of(&manifest.value),
+        source.indent_of(&manifest.key),
+    );
+    if !manifest.in_braces {
+        let line = format!("\n{indent}manifestHash: {}", scalar(hash));
+        return Some(Edit::insert(source.line_end(end), line));
+    }
+    let has_own_line = manifest.key.line() != entry.line();
+    let gap = if has_own_line {
+        format!("\n{indent}")
+    } else {
+        " ".to_owned()
+    };
+    Some(Edit::insert(
+        end,
+        format!(",{gap}\"manifestHash\": \"{hash}\""),
+    ))
+}

@@ -1,0 +1,177 @@
+use std::path::Path;
+
+use super::*;
+use crate::yaml::encode_like;
+
+const HEAD: &str = "kind: Addons\nspec:\n  addons:\n";
+
+fn pinned(channel: &str, hashes: &[&str]) -> String {
+    let hashes: Vec<_> = hashes.iter().map(|hash| hash.to_string()).collect();
+    String::from_utf8(pin(channel.as_bytes(), &hashes).unwrap()).unwrap()
+}
+
+fn new_entry() -> NewEntry {
+    NewEntry {
+        name: "b".into(),
+        version: "1.10".into(),
+        manifest: "b.yaml".into(),
+        manifest_hash: "h".into(),
+        ..NewEntry::default()
+    }
+}
+
+#[test]
+fn pinning_changes_only_the_hash() {
+    for (before, after) in [
+        (
+            "  - manifest: é # c\n    id: 1\n",
+            "  - manifest: é # c\n    manifestHash: h\n    id: 1\n",
+        ),
+        (
+            "  -   manifest: m",
+            "  -   manifest: m\n      manifestHash: h",
+        ),
+        (
+            "  - manifest: >-\n      m\n\n    id: 1\n",
+            "  - manifest: >-\n      m\n    manifestHash: h\n\n    id: 1\n",
+        ),
+        (
+            "  - MANIFESTHASH:  old # c\n    manifest: m\n",
+            "  - MANIFESTHASH:  h # c\n    manifest: m\n",
+        ),
+        (
+            "  - manifestHash: 'old' # c\n    manifest: m\n",
+            "  - manifestHash: 'h' # c\n    manifest: m\n",
+        ),
+        (
+            "  - manifestHash: \"\"\n    manifest: m\n",
+            "  - manifestHash: \"h\"\n    manifest: m\n",
+        ),
+        (
+            "  - manifestHash: # c\n    manifest: m\n",
+            "  - manifestHash: h # c\n    manifest: m\n",
+        ),
+        (
+            "  - manifest: m\n    manifestHash:",
+            "  - manifest: m\n    manifestHash: h",
+        ),
+        (
+            "  - manifestHash: >-\n      old\n    manifest: m\n",
+            "  - manifestHash: >-\n      h\n    manifest: m\n",
+        ),
+        (
+            "  - {manifest: m, id: 1}\n",
+            "  - {manifest: m, \"manifestHash\": \"h\", id: 1}\n",
+        ),
+    ] {
+        assert_eq!(
+            pinned(&format!("{HEAD}{before}"), &["h"]),
+            format!("{HEAD}{after}")
+        );
+    }
+}
+
+#[test]
+fn a_hash_that_looks_like_a_number_is_quoted() {
+    let channel = pinned(&format!("{HEAD}  - manifest: m\n"), &["123e4"]);
+    assert!(channel.ends_with("manifestHash: \"123e4\"\n"));
+}
+
+#[test]
+fn entries_that_share_an_anchor_get_their_own_hashes() {
+    let channel = format!(
+        "{HEAD}  - &a\n    manifest: m\n    manifestHash: old\n  - <<: *a\n    id: 2\n  - <<: *a\n    manifest: other\n"
+    );
+    let expected = channel.replace("old", "h") + "    manifestHash: i\n";
+    assert_eq!(pinned(&channel, &["h", "h", "i"]), expected);
+
+    let overridden =
+        format!("{HEAD}  - &a {{name: a, manifestHash: old}}\n  - manifest: m\n    <<: *a\n");
+    let problems = pin(overridden.as_bytes(), &["old".into(), "h".into()]).unwrap_err();
+    assert_eq!(problems[0].line, Some(5));
+}
+
+#[test]
+fn edits_keep_the_encoding_and_line_ends() {
+    let before = format!("{HEAD}  - manifest: é\n");
+    let pinned = format!("{before}    manifestHash: h\n");
+    let added = format!(
+        "{before}  - name: b\n    version: \"1.10\"\n    manifest: b.yaml\n    manifestHash: h\n"
+    );
+    for mark in [&b"\xef\xbb\xbf"[..], b"\xff\xfe"] {
+        let saved = |text: &str| encode_like(mark, &text.replace('\n', "\r\n"));
+        assert_eq!(pin(&saved(&before), &["h".into()]), Ok(saved(&pinned)));
+        assert_eq!(add(&saved(&before), &new_entry()), Ok(saved(&added)));
+    }
+}
+
+#[test]
+fn an_entry_is_added_in_the_style_of_the_file() {
+    let block = |indent: &str| {
+        let lines = [
+            "- name: b",
+            "  version: \"1.10\"",
+            "  manifest: b.yaml",
+            "  manifestHash: h",
+        ];
+        lines.map(|line| format!("\n{indent}{line}")).concat()
+    };
+    let (two, four) = (block("  "), block("    "));
+    let json = r#"{"name": "b", "version": "1.10", "manifest": "b.yaml", "manifestHash": "h"}"#;
+    for (before, after) in [
+        ("\n  addons: [] # c\n", format!("\n  addons: # c{two}\n")),
+        ("\n  addons: null", format!("\n  addons:{two}")),
+        (" {}\n", format!("\n  addons:{two}\n")),
+        (" {addons: []}\n", format!(" {{addons: [{json}]}}\n")),
+        (
+            "\n  addons: [{name: a}]\n",
+            format!("\n  addons: [{{name: a}}, {json}]\n"),
+        ),
+        (
+            "\n  addons:\n    - name: a\n      dependsOn: [\n        c\n      ]\n      # a's\n\n# end\nmetadata: {}\n",
+            format!(
+                "\n  addons:\n    - name: a\n      dependsOn: [\n        c\n      ]\n      # a's{four}\n\n# end\nmetadata: {{}}\n"
+            ),
+        ),
+        (
+            "\n  addons:\n  - name: a\n    id:\nmetadata: {}\n",
+            format!("\n  addons:\n  - name: a\n    id:{two}\nmetadata: {{}}\n"),
+        ),
+    ] {
+        let added = add(
+            format!("kind: Addons\nspec:{before}").as_bytes(),
+            &new_entry(),
+        );
+        assert_eq!(
+            String::from_utf8(added.expect(before)).unwrap(),
+            format!("kind: Addons\nspec:{after}")
+        );
+    }
+}
+
+#[test]
+fn a_path_becomes_a_url_relative_to_the_channel() {
+    for (file, url) in [
+        ("/a/b/m.yaml", "m.yaml"),
+        ("/a/c/#1 100%.yaml", "../c/%231%20100%25.yaml"),
+    ] {
+        assert_eq!(relative_url(Path::new("/a/b"), Path::new(file)), url);
+    }
+}
+
+#[test]
+fn gaps_are_the_versions_with_no_entry() {
+    for (ranges, gaps) in [
+        (&["<1.30.0", ">=1.30.0"][..], None),
+        (&["<=1.30.0", ">1.30.0"], None),
+        (&["1.x"], None),
+        (&["<=1.30.0", ">=1.31.0"], Some(">=1.30.1 <1.31.0")),
+        (&["1.30.x", "1.31.x"], Some("<1.30.0 || >=1.32.0")),
+    ] {
+        let lines = ranges
+            .iter()
+            .map(|range| format!("  - {{name: a, kubernetesVersion: '{range}'}}\n"));
+        let entries = entries(format!("{HEAD}{}", lines.collect::<String>()).as_bytes()).unwrap();
+        assert_eq!(coverage::gaps(&Vec::from_iter(&entries)).as_deref(), gaps);
+    }
+}

@@ -1,0 +1,281 @@
+//! `lint channel`, `pin channel`, `add addon` and `schema`, none of which needs a cluster.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use futures::{Stream, StreamExt, stream};
+
+use super::outcome::{Failure, Finished};
+use crate::authoring::{self, Linter, NewEntry};
+use crate::channel::{self, Entry, Problem};
+use crate::manifest;
+use crate::report::format::Format;
+use crate::source::{Location, SourceError, Sources};
+use crate::text::{counted, printable};
+
+const FETCHES_AT_ONCE: usize = 8;
+
+/// Check channels and their manifests, with no cluster
+///
+/// Exits 1 if there is an error, and 0 if there are only warnings.
+#[derive(Args, Debug)]
+#[command(after_help = "Example:\n  channels lint channel channels/stable.yaml")]
+pub struct LintArgs {
+    /// The channels, which are checked together as one apply would take them
+    #[arg(required = true, value_name = "URL")]
+    urls: Vec<String>,
+    /// Output format: table, json, yaml or jsonpath=TEMPLATE
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+}
+
+impl LintArgs {
+    pub async fn run(self, sources: &Sources) -> Result<Finished, Failure> {
+        let locations: Result<Vec<_>, _> =
+            self.urls.iter().map(|url| Location::parse(url)).collect();
+        let mut linter = Linter::default();
+        for location in locations? {
+            let content = sources.fetch(&location).await;
+            let content = content.as_deref().map_err(ToString::to_string);
+            let entries = linter.add_channel(&shown(&location), &location.recorded(), content);
+            let mut manifests = manifests(sources, &location, &entries);
+            while let Some((entry, fetched)) = manifests.next().await {
+                let fetched = fetched
+                    .as_ref()
+                    .map(|(file, bytes)| (file.as_str(), &bytes[..]));
+                linter.add_manifest(entry, fetched.map_err(ToString::to_string));
+            }
+        }
+        let findings = linter.finish();
+        Ok(Finished {
+            stdout: self
+                .output
+                .structured(&findings)
+                .unwrap_or_else(|| findings.render()),
+            code: u8::from(findings.errors() > 0),
+        })
+    }
+}
+
+/// Set each manifestHash of a channel file, and change nothing else
+#[derive(Args, Debug)]
+#[command(
+    after_help = "Examples:\n  channels pin channel channels/stable.yaml\n  channels pin channel channels/stable.yaml --check"
+)]
+pub struct PinArgs {
+    /// The channel's path
+    file: String,
+    /// Write nothing, and exit 1 if a hash would change
+    #[arg(long)]
+    check: bool,
+}
+
+impl PinArgs {
+    pub async fn run(self, sources: &Sources) -> Result<Finished, Failure> {
+        let (location, path) = local(&self.file)?;
+        let file = shown(&location);
+        let content = sources.fetch(&location).await?;
+        let entries = authoring::entries(&content).map_err(|problems| failure(&file, &problems))?;
+
+        let (mut hashes, mut faults, mut stdout) = (Vec::new(), Vec::new(), String::new());
+        let mut manifests = manifests(sources, &location, &entries);
+        while let Some((entry, fetched)) = manifests.next().await {
+            let at_entry = |message: String| Problem::at(entry.line, message).located(&file);
+            let vetted = match fetched {
+                _ if entry.manifest.trim().is_empty() => Err(failure(&file, &entry.errors)),
+                Ok((manifest, bytes)) => vet(&manifest, &bytes),
+                Err(error) => Err(Failure(at_entry(error.to_string()))),
+            };
+            match vetted {
+                Ok((hash, objects)) => {
+                    if hash != entry.manifest_hash {
+                        let (name, objects) = (&entry.name, counted(objects, "object"));
+                        let verb = if self.check { "should be" } else { "is now" };
+                        stdout +=
+                            &at_entry(format!("the hash of \"{name}\" {verb} {hash} ({objects})"));
+                        stdout.push('\n');
+                    }
+                    hashes.push(hash);
+                }
+                Err(Failure(fault)) => faults.push(fault),
+            }
+        }
+        if !faults.is_empty() {
+            return Err(Failure(faults.join("\n")));
+        }
+
+        let is_stale = !stdout.is_empty();
+        if !is_stale {
+            stdout += "Every hash is up to date\n";
+        } else if self.check {
+            stdout += &format!("\nRun `channels pin channel {file}` to update\n");
+        } else {
+            let pinned =
+                authoring::pin(&content, &hashes).map_err(|problems| failure(&file, &problems))?;
+            save(&path, &pinned)?;
+        }
+        Ok(Finished {
+            stdout,
+            code: u8::from(is_stale && self.check),
+        })
+    }
+}
+
+/// Add a pinned entry to a channel file, which is created if need be
+#[derive(Args, Debug)]
+#[command(
+    disable_version_flag = true,
+    after_help = "Example:\n  helm template web ./chart > web.yaml\n  channels add addon web --to channel.yaml --manifest web.yaml --version 1.2.0"
+)]
+pub struct AddArgs {
+    /// The addon's name
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    name: String,
+    /// The channel's path
+    #[arg(long, value_name = "FILE")]
+    to: String,
+    /// The manifest. A path is written relative to the channel, and a URL as it is given
+    #[arg(long, value_name = "PATH|URL")]
+    manifest: String,
+    /// The addon's version. Of several entries for one addon, the highest is applied
+    #[arg(long)]
+    version: Option<String>,
+    /// Where the addon's record is kept, and where objects go that name no namespace [default: kube-system]
+    #[arg(short, long)]
+    namespace: Option<String>,
+}
+
+impl AddArgs {
+    pub async fn run(self, sources: &Sources) -> Result<Finished, Failure> {
+        let (location, path) = local(&self.to)?;
+        let file = shown(&location);
+        let source = Location::parse(&self.manifest)?;
+        let (manifest_hash, objects) = vet(&shown(&source), &sources.fetch(&source).await?)?;
+        if objects == 0 {
+            return Err(Failure(format!("{} has no objects", shown(&source))));
+        }
+        let new = NewEntry {
+            name: self.name,
+            namespace: self.namespace.unwrap_or_default(),
+            version: self.version.unwrap_or_default(),
+            manifest: match (source.path(), path.parent()) {
+                (Some(manifest), Some(folder)) => authoring::relative_url(folder, manifest),
+                _ => self.manifest,
+            },
+            manifest_hash,
+        };
+
+        let mut content = if path.try_exists()? {
+            sources.fetch(&location).await?
+        } else {
+            Bytes::new()
+        };
+        if content.trim_ascii().is_empty() {
+            content =
+                authoring::new_channel(&path.file_stem().unwrap_or_default().to_string_lossy())
+                    .into();
+        }
+        let added = authoring::add(&content, &new).map_err(|problems| failure(&file, &problems))?;
+        save(&path, &added)?;
+
+        let count = |channel: &[u8]| {
+            let entries = authoring::entries(channel).unwrap_or_default();
+            entries
+                .iter()
+                .filter(|entry| entry.name == new.name)
+                .count()
+        };
+        let (name, objects) = (printable(&new.name), counted(objects, "object"));
+        let stdout = match (count(&content), count(&added)) {
+            (0, _) => format!("Added \"{name}\" to {file} ({objects})\n"),
+            (before, after) if before == after => {
+                format!("Pinned \"{name}\" in {file} ({objects})\n")
+            }
+            _ => format!(
+                "Added another entry for \"{name}\" to {file} ({objects})\nSettings such as `prune` were not copied from the earlier ones\n"
+            ),
+        };
+        Ok(Finished { stdout, code: 0 })
+    }
+}
+
+pub fn schema() -> String {
+    format!("{:#}\n", channel::schema())
+}
+
+/// Each entry in order, with its manifest's name and content.
+fn manifests<'a>(
+    sources: &'a Sources,
+    channel: &'a Location,
+    entries: &'a [Entry],
+) -> impl Stream<Item = (&'a Entry, Result<(String, Bytes), SourceError>)> + Unpin {
+    let fetch = async move |entry: &Entry| {
+        let location = channel.join(&entry.manifest)?;
+        Ok((shown(&location), sources.fetch(&location).await?))
+    };
+    stream::iter(entries)
+        .map(move |entry| async move { (entry, fetch(entry).await) })
+        .buffered(FETCHES_AT_ONCE)
+}
+
+/// A manifest's hash and how many objects it has. A hash vouches for it, so it must be sound.
+fn vet(file: &str, content: &[u8]) -> Result<(String, usize), Failure> {
+    let objects = manifest::parse(content).map_err(|problems| failure(file, &problems))?;
+    Ok((manifest::digest(content), objects.len()))
+}
+
+fn failure(file: &str, problems: &[Problem]) -> Failure {
+    let lines: Vec<_> = problems
+        .iter()
+        .map(|problem| problem.located(file))
+        .collect();
+    Failure(lines.join("\n"))
+}
+
+fn local(argument: &str) -> Result<(Location, PathBuf), Failure> {
+    let location = Location::parse(argument)?;
+    match location.path().map(Path::to_owned) {
+        Some(path) => Ok((location, path)),
+        None => Err(Failure(format!(
+            "cannot write to {location}; edit a local copy of the channel, then upload it"
+        ))),
+    }
+}
+
+/// A file under the working directory is named from there, as compilers do.
+fn shown(location: &Location) -> String {
+    let here = std::env::current_dir().ok();
+    let relative = here.and_then(|here| location.path()?.strip_prefix(here).ok());
+    relative.map_or_else(
+        || location.to_string(),
+        |path| printable(&path.to_string_lossy()).into_owned(),
+    )
+}
+
+fn save(path: &Path, content: &[u8]) -> Result<(), Failure> {
+    replace(path, content).map_err(|error| Failure(format!("cannot write {path:?}: {error}")))
+}
+
+/// Replaces the file in one step, since a loop may be reading it. A link to it stays a link.
+fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let folder = path.parent().unwrap_or(&path);
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder)?;
+    if let Ok(old) = fs::metadata(&path) {
+        // Only root can give a file away. For anyone else it becomes theirs, as with any editor.
+        let _ = fchown(file.as_file(), Some(old.uid()), Some(old.gid()));
+        file.as_file().set_permissions(old.permissions())?;
+    }
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}
