@@ -91,7 +91,12 @@ pub fn add(channel: &[u8], new: &NewEntry) -> Result<Vec<u8>, Vec<Problem>> {
     let source = Source(&text);
     let root = source.root().map_err(|problem| vec![problem])?;
     let added = source.edited(channel, append(&source, &root, new).unwrap_or_default());
-    match entries(&added).unwrap_or_default().get(before.len()..) {
+    let after = entries(&added).unwrap_or_default();
+    let rest_is_intact = before
+        .iter()
+        .zip(&after)
+        .all(|(old, new)| new.has_the_settings_of(old));
+    match after.get(before.len()..).filter(|_| rest_is_intact) {
         Some([entry]) if !entry.errors.is_empty() => {
             let unplaced = |error: &Problem| Problem {
                 line: None,

@@ -32,7 +32,7 @@ pub fn pin(channel: &[u8], hashes: &[String]) -> Result<Vec<u8>, Vec<Problem>> {
     for (index, (entry, hash)) in before.iter().zip(hashes).enumerate() {
         if !after
             .get(index)
-            .is_some_and(|new| is_pinned((new, hash)) && new.manifest == entry.manifest)
+            .is_some_and(|new| is_pinned((new, hash)) && new.has_the_settings_of(entry))
         {
             let message = format!(
                 "cannot edit this entry as it is written; set its `manifestHash` to {hash} by hand"

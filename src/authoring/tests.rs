@@ -150,6 +150,16 @@ fn an_entry_is_added_in_the_style_of_the_file() {
 }
 
 #[test]
+fn an_entry_is_not_added_where_that_would_change_the_one_before() {
+    let channel = format!("{HEAD}  - name: a\n    id: |+\n      kept\n\n");
+    assert!(
+        add(channel.as_bytes(), &new_entry()).unwrap_err()[0]
+            .message
+            .contains("by hand")
+    );
+}
+
+#[test]
 fn a_path_becomes_a_url_relative_to_the_channel() {
     for (file, url) in [
         ("/a/b/m.yaml", "m.yaml"),

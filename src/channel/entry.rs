@@ -17,7 +17,7 @@ use crate::{hash, names};
 const DEFAULT_NAMESPACE: &str = "kube-system";
 
 /// One version or variant of an addon.
-#[derive(Clone, Debug, Default, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema)]
 #[schemars(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Entry {
     /// The addon's name. Defaults to the channel's `metadata.name`.
@@ -95,6 +95,18 @@ impl Entry {
             line: 1,
             ..Self::default()
         }
+    }
+
+    /// Whether the two say the same, apart from `manifestHash`, wherever they stand in a file.
+    pub fn has_the_settings_of(&self, other: &Self) -> bool {
+        let settings = |entry: &Self| Self {
+            manifest_hash: String::new(),
+            line: 0,
+            errors: Vec::new(),
+            unreadable: None,
+            ..entry.clone()
+        };
+        settings(self) == settings(other)
     }
 
     /// `errors`, and any that only some Kubernetes versions meet.

@@ -101,7 +101,9 @@ impl<'a> Events<'a> {
                 }
                 Ok((event, span))
             }
-            Some(Err(error)) => Err(self.error(*error.marker(), explain(&error))),
+            Some(Err(error)) => {
+                Err(self.error(*error.marker(), explain(&error, self.section.text)))
+            }
             None => Ok((Event::StreamEnd, Span::default())),
         }
     }
@@ -126,9 +128,21 @@ impl<'a> Events<'a> {
     }
 }
 
-fn explain(error: &ScanError) -> String {
+fn explain(error: &ScanError, text: &str) -> String {
+    // A slip is often noticed only on the line after it.
+    let mut nearby = text
+        .lines()
+        .take(error.marker().line())
+        .skip(error.marker().line().saturating_sub(2));
     match error.kind() {
         ErrorKind::RecursionLimitExceeded => too_deep(),
+        _ if nearby.clone().any(|line| line.starts_with("```")) => {
+            "not valid YAML: remove the Markdown code fence".into()
+        }
+        _ if nearby.any(|line| line.contains('\u{a0}')) => {
+            "not valid YAML: this line or the one before has a no-break space; use a plain one"
+                .into()
+        }
         // The parser's own message would show the character.
         ErrorKind::UnexpectedCharacter { .. } => {
             "not valid YAML: a reserved character starts a value, or an unprintable one is in it"

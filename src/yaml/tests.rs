@@ -91,6 +91,16 @@ fn errors_give_the_line_and_never_the_value() {
 }
 
 #[test]
+fn what_pasting_from_a_page_leaves_is_named() {
+    for (text, cause) in [
+        ("```yaml\na: 1\n```", "code fence"),
+        ("a:\u{a0}1\nb: 2", "no-break space"),
+    ] {
+        assert!(values(text).unwrap_err().message.contains(cause), "{text}");
+    }
+}
+
+#[test]
 fn nesting_is_limited_through_aliases_too() {
     let nested = |levels, inner| format!("{}{inner}{}", "[".repeat(levels), "]".repeat(levels));
     assert!(values(nested(128, "")).is_ok());

@@ -67,19 +67,10 @@ fn scalars_agree_with_kubernetes() {
 fn real_channels_are_clean_and_pinned() {
     for file in real_channels() {
         let file = file.to_str().unwrap();
-        let report = channels(&["lint", "channel", file, "-o", "json"])
+        channels(&["lint", "channel", file])
             .run()
             .succeeds()
-            .json();
-        for problem in report["problems"].as_array().unwrap() {
-            assert!(
-                problem["message"]
-                    .as_str()
-                    .unwrap()
-                    .contains("declared twice"),
-                "{problem}"
-            );
-        }
+            .prints("No problems found");
         channels(&["pin", "channel", file, "--check"])
             .run()
             .succeeds();

@@ -1,0 +1,3 @@
+kind: Addons
+spec:
+  addons: [] # none
