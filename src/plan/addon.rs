@@ -1,0 +1,257 @@
+//! The plan for one addon as a whole: its action, its state, its PKI and its nodes.
+
+use semver::Version;
+
+use super::candidate::{Candidate, Hold, Standing};
+use super::claims::Claims;
+use super::{Action, AddonPlan, Observation, Plan, Policy, Survey};
+use crate::catalog::Resource;
+use crate::channel::RollingUpdate;
+use crate::fault::Fault;
+use crate::metadata::{Metadata, Observed};
+use crate::pki::pki_ids;
+use crate::record::{AddonKey, Attempt};
+use crate::roles;
+use crate::state::{Item, Role, Settings, State};
+use crate::text::sha256_hex;
+
+pub struct Inputs<'a> {
+    pub survey: &'a Survey,
+    pub seen: &'a Observation,
+    pub policy: &'a Policy,
+    pub claims: &'a Claims,
+}
+
+impl Inputs<'_> {
+    pub fn plan(&self, candidate: &Candidate, plan: &mut Plan) -> AddonPlan {
+        let standing = candidate.standing();
+        let installed = &candidate.installed;
+        let mut addon = AddonPlan {
+            key: candidate.key.clone(),
+            entry: candidate.entry.clone(),
+            channel: candidate.channel.clone(),
+            manifest_file: candidate
+                .manifest
+                .as_ref()
+                .map(|manifest| manifest.file.clone())
+                .unwrap_or_default(),
+            revision: candidate.revision(),
+            installed: installed.clone(),
+            due: standing == Standing::Due,
+            faults: candidate.faults.clone(),
+            state: installed.state().cloned().unwrap_or_default(),
+            ..AddonPlan::default()
+        };
+        addon.action = match (&candidate.hold, standing) {
+            _ if !candidate.faults.is_empty() => Action::Refuse,
+            (Some(hold), _) => Action::Hold(hold.clone()),
+            (None, Standing::Due)
+                if installed.record.is_some() || addon.state.completed.is_some() =>
+            {
+                Action::Upgrade
+            }
+            (None, Standing::Due) => Action::Install,
+            (None, Standing::Unadopted) => Action::Adopt,
+            (None, Standing::Current) => Action::Tend,
+        };
+        if !candidate.is_free() {
+            return addon;
+        }
+        addon.state.settings = Settings::of(&candidate.entry);
+        self.plan_pki(candidate, &mut addon, plan);
+        match standing {
+            Standing::Due => {
+                self.begin_revision(candidate, &mut addon);
+                self.plan_nodes(candidate, &mut addon);
+                let blocked = self.plan_steps(candidate, &mut addon);
+                self.plan_prunings(candidate, &mut addon, plan);
+                if blocked || self.refuses_empty_manifest(candidate, &mut addon) {
+                    addon.refuse();
+                }
+            }
+            Standing::Unadopted => {
+                self.describe(candidate, &mut addon.state);
+                addon.state.completed = Some(candidate.revision());
+                if let Err(why) = self.adopt_objects(candidate, &mut addon) {
+                    plan.warnings
+                        .push(format!("{why}; the addon is not adopted yet"));
+                    addon.action = Action::Hold(Hold::NextPass);
+                    addon.missing_pki.clear();
+                }
+            }
+            Standing::Current => {
+                self.tend_objects(candidate, &mut addon, plan);
+                self.tend_leftovers(candidate, &mut addon, plan);
+            }
+        }
+        addon
+    }
+
+    pub fn plan_removal(&self, key: &AddonKey, items: &[Item], plan: &mut Plan) -> AddonPlan {
+        let installed = self
+            .survey
+            .installation
+            .addons
+            .get(key)
+            .cloned()
+            .unwrap_or_default();
+        let mut state = installed.state().cloned().unwrap_or_default();
+        (state.addon, state.channel) = (key.clone(), installed.channel().to_owned());
+        state.attempt = Some(Attempt {
+            removing: true,
+            ..Attempt::default()
+        });
+        // Should the addon be applied again part-way through, nothing may pass for unchanged.
+        state.set_inventory(
+            items
+                .iter()
+                .map(|item| Item {
+                    role: Role::Leftover,
+                    digest: None,
+                    ..item.clone()
+                })
+                .collect(),
+        );
+        let mut addon = AddonPlan {
+            key: key.clone(),
+            channel: state.channel.clone(),
+            action: Action::Remove,
+            installed,
+            state,
+            ..AddonPlan::default()
+        };
+        self.dispose_of_leftovers(&mut addon, true, &[], plan);
+        if !addon.faults.is_empty() {
+            addon.refuse();
+        }
+        addon
+    }
+
+    fn describe(&self, candidate: &Candidate, state: &mut State) {
+        let server = &self.survey.server;
+        let chosen_by_newer =
+            Version::parse(&state.server_version).is_ok_and(|stored| stored > *server);
+        if !chosen_by_newer || self.policy.allow_downgrade {
+            state.server_version = server.to_string();
+        }
+        (state.addon, state.channel) = (candidate.key.clone(), candidate.channel.clone());
+    }
+
+    fn begin_revision(&self, candidate: &Candidate, addon: &mut AddonPlan) {
+        let (installed, state) = (&candidate.installed, &mut addon.state);
+        self.describe(candidate, state);
+        if !candidate.awaits_only_its_record() {
+            state.nodes_to_mark.clear();
+            // The record is believed over a state that disagrees with it.
+            if let Some(record) = &installed.record
+                && state
+                    .completed
+                    .as_ref()
+                    .is_none_or(|completed| !record.names(completed))
+            {
+                state.completed = Some(crate::record::Revision {
+                    id: record.id.clone(),
+                    manifest_hash: record.manifest_hash.clone(),
+                    content: String::new(),
+                });
+            }
+        }
+        // Going on with the same attempt costs no write. Any other gets a token that follows from
+        // both marks before it, and so differs from both.
+        let continued = installed
+            .trusted_state()
+            .and_then(|state| state.attempt.as_ref());
+        if continued.is_none_or(|attempt| attempt.revision != addon.revision || attempt.removing) {
+            let mut token = sha256_hex(
+                format!(
+                    "{:?}{:?}{:?}",
+                    addon.revision, installed.attempt, state.attempt
+                )
+                .as_bytes(),
+            );
+            token.truncate(12);
+            state.attempt = Some(Attempt {
+                revision: addon.revision.clone(),
+                token,
+                removing: false,
+            });
+            state.failure.clear();
+        }
+    }
+
+    /// A download that came back empty looks just like an addon that wants nothing any more.
+    fn refuses_empty_manifest(&self, candidate: &Candidate, addon: &mut AddonPlan) -> bool {
+        let unvouched = candidate
+            .manifest
+            .as_ref()
+            .is_some_and(|manifest| manifest.declarations.is_empty() && !manifest.vouched_for);
+        let had_objects = !addon.prunings.is_empty()
+            || candidate
+                .installed
+                .inventory()
+                .iter()
+                .any(Item::is_declared);
+        if unvouched && had_objects {
+            let why = format!(
+                "{} has no objects, and no manifestHash vouches for that; if it is meant to be empty, pin its hash",
+                addon.manifest_file
+            );
+            addon.faults.push(Fault::of_addon(&addon.key, why));
+        }
+        unvouched && had_objects
+    }
+
+    fn plan_pki(&self, candidate: &Candidate, addon: &mut AddonPlan, plan: &mut Plan) {
+        let is_in_manifest = |id: &_| {
+            candidate
+                .declarations()
+                .iter()
+                .any(|declaration| declaration.object.id == *id)
+        };
+        for id in pki_ids(&candidate.key.name)
+            .into_iter()
+            .filter(|id| candidate.entry.needs_pki && !is_in_manifest(id))
+        {
+            match self.seen.live.get(&id) {
+                Some(Ok(Observed::Absent | Observed::KindNotServed)) => {
+                    let resource = Resource {
+                        group: id.group.clone(),
+                        ..Resource::core(&id.kind)
+                    };
+                    addon.missing_pki.push((id, resource));
+                }
+                Some(Err(error)) => plan.faults.push(Fault::of_object(
+                    &addon.key,
+                    &id,
+                    format!("cannot be read: {error}"),
+                )),
+                Some(Ok(Observed::Live(_))) | None => {}
+            }
+        }
+    }
+
+    fn plan_nodes(&self, candidate: &Candidate, addon: &mut AddonPlan) {
+        let (true, Some(which), Some(nodes)) = (
+            candidate.rolls_nodes(),
+            candidate.entry.needs_rolling_update,
+            &self.seen.nodes,
+        ) else {
+            return;
+        };
+        let resumed = candidate.awaits_only_its_record();
+        let is_due = |node: &&Metadata| match which {
+            // A node that has joined since runs the new revision from its start.
+            _ if resumed => addon.state.nodes_to_mark.contains(&node.uid),
+            RollingUpdate::ControlPlane => roles::is_control_plane(&node.labels),
+            RollingUpdate::Workers => roles::is_worker(&node.labels),
+            RollingUpdate::All => true,
+        };
+        match nodes {
+            Ok(nodes) => addon.nodes = nodes.iter().filter(is_due).cloned().collect(),
+            Err(error) => addon.faults.push(Fault::of_addon(
+                &addon.key,
+                format!("cannot list the nodes to mark for rolling: {error}"),
+            )),
+        }
+    }
+}

@@ -1,0 +1,298 @@
+//! What a pass will do: a pure function of what was loaded and observed.
+//!
+//! The table, `diff`, the apply and the loop all use this one plan, so a preview cannot disagree
+//! with what happens.
+
+mod addon;
+pub mod candidate;
+pub mod claims;
+pub mod disposals;
+pub mod needs;
+pub mod rehearsal;
+pub mod resolve;
+pub mod select;
+mod steps;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, HashSet};
+
+use semver::Version;
+
+use self::candidate::{Candidate, Hold};
+use self::claims::Claims;
+use crate::catalog::{Catalog, Resource};
+use crate::channel::{DriftMode, Entry};
+use crate::diff::MaskedDiff;
+use crate::drift::Drift;
+use crate::fault::Fault;
+use crate::installed::{Installation, Installed};
+use crate::metadata::{Metadata, Observed};
+use crate::object::{Object, ObjectId};
+use crate::prune::contents::Doomed;
+use crate::prune::{Declared, Disposal};
+use crate::record::{AddonKey, Revision};
+use crate::rejection::ApiError;
+use crate::state::{Item, Role, State};
+
+/// The operator's choices that bear on a plan.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub drift: DriftMode,
+    pub max_deletes: usize,
+    pub remove_orphans: bool,
+    pub allow_downgrade: bool,
+}
+
+/// The channels beside the cluster's books.
+pub struct Survey {
+    pub server: Version,
+    pub installation: Installation,
+    pub catalog: Catalog,
+    pub candidates: Vec<Candidate>,
+    pub orphans: Vec<AddonKey>,
+    /// Every addon that these channels are responsible for, even if they could not be loaded.
+    pub scope: Vec<AddonKey>,
+    pub all_channels_loaded: bool,
+    pub faults: Vec<Fault>,
+    pub warnings: Vec<String>,
+}
+
+/// The live objects that a plan depends on. What is not here was not looked at.
+#[derive(Default)]
+pub struct Observation {
+    pub live: HashMap<ObjectId, Result<Observed, ApiError>>,
+    /// What each addon's prune selectors match.
+    pub selected: HashMap<AddonKey, Result<Vec<(Resource, Metadata)>, String>>,
+    /// Secrets whose live values are the declared ones.
+    pub same_secrets: HashSet<ObjectId>,
+    pub nodes: Option<Result<Vec<Metadata>, ApiError>>,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub addons: Vec<AddonPlan>,
+    /// Orphans that stay.
+    pub orphans: Vec<AddonKey>,
+    /// Those that belong to no one addon.
+    pub faults: Vec<Fault>,
+    pub warnings: Vec<String>,
+    pub declared: Declared,
+    /// Objects of ours that have gone already, and may have left dependents behind.
+    pub departed: Doomed,
+    pub namespaces: HashSet<String>,
+    /// How many more deletes the limit allows.
+    pub spare_deletes: usize,
+    /// Objects of current addons that could not be read. That fails no pass.
+    pub unjudged: Vec<Fault>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Action {
+    Install,
+    Upgrade,
+    /// Start keeping state for what kOps applied.
+    Adopt,
+    /// The revision is current. There may still be drift to correct, PKI to make or a setting to store.
+    #[default]
+    Tend,
+    Remove,
+    Hold(Hold),
+    /// Nothing is written; the faults say why.
+    Refuse,
+}
+
+#[derive(Default)]
+pub struct AddonPlan {
+    pub key: AddonKey,
+    pub entry: Entry,
+    pub channel: String,
+    pub manifest_file: String,
+    pub revision: Revision,
+    pub installed: Installed,
+    pub due: bool,
+    pub action: Action,
+    /// Objects that are known to be unchanged have no step.
+    pub steps: Vec<Step>,
+    pub prunings: Vec<Pruning>,
+    pub drift: Vec<Drifted>,
+    pub missing_pki: Vec<(ObjectId, Resource)>,
+    pub nodes: Vec<Metadata>,
+    /// With any of these the addon is not recorded, and nothing of it is deleted.
+    pub faults: Vec<Fault>,
+    /// The state to store before the first write.
+    pub state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Create,
+    Update,
+    Recreate,
+}
+
+#[derive(Clone)]
+pub struct Step {
+    /// As it will be sent.
+    pub object: Object,
+    pub resource: Resource,
+    /// False while the kind or version waits for its CRD.
+    pub served: bool,
+    pub live: Option<Metadata>,
+    pub change: Change,
+    /// What the inventory will hold once the reply is in, less the UID and fields.
+    pub item: Item,
+    /// False if the object is sent only because we cannot tell what was applied last.
+    pub known_to_differ: bool,
+    pub diff: Option<MaskedDiff>,
+    /// Why a dry run could not vouch for it.
+    pub unchecked: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Pruning {
+    pub id: ObjectId,
+    pub resource: Resource,
+    /// Empty if the object was absent.
+    pub resource_version: String,
+    pub disposal: Disposal,
+}
+
+pub struct Drifted {
+    pub id: ObjectId,
+    pub drift: Drift,
+    /// Whether a step of the plan overwrites it.
+    pub corrected: bool,
+    /// The step that would, for `diff` to show. It is never carried out.
+    pub illustration: Option<Step>,
+}
+
+impl Pruning {
+    pub fn deletes(&self) -> bool {
+        matches!(self.disposal, Disposal::Delete { .. })
+    }
+
+    /// Whether it has been deleted, and was still there when last seen.
+    pub fn may_linger(&self) -> bool {
+        self.disposal == Disposal::Gone && !self.resource_version.is_empty()
+    }
+}
+
+impl AddonPlan {
+    /// Whether a new revision is to be applied.
+    pub fn applies(&self) -> bool {
+        matches!(self.action, Action::Install | Action::Upgrade)
+    }
+
+    pub fn writes(&self) -> bool {
+        match self.action {
+            Action::Install | Action::Upgrade | Action::Adopt | Action::Remove => true,
+            Action::Tend => {
+                !self.steps.is_empty()
+                    || !self.missing_pki.is_empty()
+                    || self.installed.state() != Some(&self.state)
+            }
+            Action::Hold(_) | Action::Refuse => false,
+        }
+    }
+
+    /// Whether a change to an immutable field may be made by deleting the object.
+    pub fn may_recreate(&self, step: &Step) -> bool {
+        self.entry.recreate
+            && self.applies()
+            && self.installed.corruption().is_none()
+            && crate::prune::may_recreate(&step.object.id)
+    }
+
+    /// Gives up on the addon for this pass, before anything of it is written.
+    pub fn refuse(&mut self) {
+        self.action = Action::Refuse;
+        self.steps.clear();
+        self.prunings.clear();
+        self.nodes.clear();
+        self.missing_pki.clear();
+    }
+
+    /// A fault of one object of the manifest, with where it stands there.
+    pub fn fault_at(&self, object: &Object, message: impl std::fmt::Display) -> Fault {
+        Fault::of_object(
+            &self.key,
+            &object.id,
+            format!("{message} ({}:{})", self.manifest_file, object.line),
+        )
+    }
+
+    fn leftovers(&self) -> impl Iterator<Item = &Item> {
+        self.state
+            .inventory
+            .iter()
+            .filter(|item| item.role == Role::Leftover)
+    }
+}
+
+impl Plan {
+    /// `removals` are addons to remove, each with the objects found to be its own.
+    pub fn new(
+        survey: Survey,
+        removals: Vec<(AddonKey, Vec<Item>)>,
+        seen: &Observation,
+        policy: &Policy,
+    ) -> Self {
+        let leaving: Vec<&AddonKey> = removals.iter().map(|(key, _)| key).collect();
+        let claims = Claims::of(&survey, &leaving);
+        let mut plan = Self {
+            orphans: survey
+                .orphans
+                .iter()
+                .filter(|orphan| !leaving.contains(orphan))
+                .cloned()
+                .collect(),
+            faults: survey.faults.clone(),
+            warnings: [survey.warnings.as_slice(), &claims.warnings].concat(),
+            namespaces: survey.installation.namespaces.iter().cloned().collect(),
+            ..Self::default()
+        };
+        let inputs = addon::Inputs {
+            survey: &survey,
+            seen,
+            policy,
+            claims: &claims,
+        };
+        for candidate in survey
+            .candidates
+            .iter()
+            .filter(|candidate| !leaving.contains(&&candidate.key))
+        {
+            let addon = inputs.plan(candidate, &mut plan);
+            plan.addons.push(addon);
+        }
+        for (key, items) in &removals {
+            let addon = inputs.plan_removal(key, items, &mut plan);
+            plan.addons.push(addon);
+        }
+        if let Some(unknown) = claims.unknown {
+            plan.defer_deletes(&format!("{unknown} could not be loaded, and may declare what would be pruned; mend that first"));
+        }
+        plan.declared = claims.declared;
+        plan
+    }
+
+    pub fn writes(&self) -> bool {
+        self.addons.iter().any(AddonPlan::writes)
+    }
+
+    pub fn recorded_in(&self, namespace: &str) -> impl Iterator<Item = &AddonKey> {
+        self.addons
+            .iter()
+            .map(|addon| &addon.key)
+            .filter(move |key| key.namespace == namespace)
+    }
+
+    pub fn all_faults(&self) -> Vec<Fault> {
+        self.faults
+            .iter()
+            .chain(self.addons.iter().flat_map(|addon| &addon.faults))
+            .cloned()
+            .collect()
+    }
+}

@@ -1,0 +1,246 @@
+//! From the channels' entries to one candidate for each addon.
+
+use std::collections::HashSet;
+
+use semver::Version;
+
+use super::candidate::{Candidate, Hold, Standing};
+use super::{Policy, Survey};
+use crate::catalog::Catalog;
+use crate::channel::{self, Entry, Problem};
+use crate::fault::Fault;
+use crate::installed::{Installation, Installed};
+use crate::record::AddonKey;
+
+/// One URL of the command line.
+#[derive(Default)]
+pub struct Loaded {
+    pub url: String,
+    /// The same, as messages name it.
+    pub file: String,
+    pub entries: Vec<Entry>,
+    /// It is one addon's manifest and no channel.
+    pub is_manifest: bool,
+    /// If there are any, there are no entries.
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Loaded {
+    pub fn describe(&self, problem: &Problem) -> String {
+        let addon = problem
+            .addon
+            .as_ref()
+            .map(|addon| format!("addon {addon:?}: "));
+        addon.unwrap_or_default() + &problem.located(&self.file)
+    }
+
+    pub fn fail(&mut self, problem: &Problem) {
+        self.errors.push(self.describe(problem));
+        self.entries.clear();
+    }
+}
+
+fn key_of(entry: &Entry) -> AddonKey {
+    AddonKey::new(&entry.namespace, &entry.name)
+}
+
+pub fn select(
+    mut channels: Vec<Loaded>,
+    server: Version,
+    installation: Installation,
+    policy: &Policy,
+) -> Survey {
+    fail_bad_dependencies(&mut channels, &server);
+    let failed = |url: &str| {
+        channels
+            .iter()
+            .any(|channel| channel.url == url && !channel.errors.is_empty())
+    };
+    let mut warnings: Vec<String> = channels
+        .iter()
+        .flat_map(|channel| channel.warnings.clone())
+        .collect();
+    let mut candidates: Vec<Candidate> = Vec::new();
+    for (source, channel) in channels.iter().enumerate() {
+        let chosen = channel::choose(&channel.entries, &server);
+        let keys: HashSet<AddonKey> = chosen.iter().copied().map(key_of).collect();
+        for earlier in candidates.extract_if(.., |earlier| keys.contains(&earlier.key)) {
+            let (name, first) = (&earlier.key.name, &channels[earlier.source].file);
+            warnings.push(format!(
+                "addon {name:?} is in both {first} and {}; the later is used",
+                channel.file
+            ));
+        }
+        for entry in chosen {
+            let key = key_of(entry);
+            let installed = installation.addons.get(&key).cloned().unwrap_or_default();
+            let hold = if installed.paused {
+                Some(Hold::Paused)
+            } else if failed(installed.channel()) {
+                Some(Hold::ChannelFailed(installed.channel().to_owned()))
+            } else {
+                newer_choice(entry, &channel.entries, &installed, &server)
+                    .filter(|_| !policy.allow_downgrade)
+            };
+            let problems = entry
+                .errors
+                .iter()
+                .map(|problem| problem.located(&channel.file));
+            let faults = problems
+                .chain(installed.check_format().err())
+                .map(|why| Fault::of_addon(&key, why))
+                .collect();
+            if let Some(why) = installed.corruption() {
+                warnings.push(format!(
+                    "addon {:?}: {why}; it is applied again, and nothing is deleted",
+                    key.name
+                ));
+            }
+            let channel = channel.url.clone();
+            candidates.push(Candidate {
+                key,
+                entry: entry.clone(),
+                source,
+                channel,
+                installed,
+                hold,
+                faults,
+                ..Candidate::default()
+            });
+        }
+    }
+    let unloaded = installation
+        .addons
+        .iter()
+        .filter(|(_, installed)| failed(installed.channel()));
+    let scope = candidates
+        .iter()
+        .map(|candidate| &candidate.key)
+        .chain(unloaded.map(|(key, _)| key))
+        .cloned()
+        .collect();
+    Survey {
+        orphans: orphans(&channels, &installation),
+        all_channels_loaded: channels.iter().all(|channel| channel.errors.is_empty()),
+        faults: channels
+            .iter()
+            .flat_map(|channel| &channel.errors)
+            .map(Fault::of_pass)
+            .collect(),
+        catalog: Catalog::default(),
+        server,
+        installation,
+        candidates,
+        scope,
+        warnings,
+    }
+}
+
+/// Fails the channels with a cycle or an unknown name in `dependsOn`.
+fn fail_bad_dependencies(channels: &mut [Loaded], server: &Version) {
+    let all_loaded = channels.iter().all(|channel| channel.errors.is_empty());
+    let (mut sources, mut entries) = (Vec::new(), Vec::new());
+    for (source, channel) in channels.iter().enumerate() {
+        entries.extend(channel::choose(&channel.entries, server));
+        sources.resize(entries.len(), source);
+    }
+    for (index, problem) in channel::dependency_problems(&entries, all_loaded) {
+        let channel = &mut channels[sources[index]];
+        channel.fail(&problem);
+    }
+}
+
+/// While a control plane is upgraded, its runners see servers of two versions. The newer one's
+/// choice stands, or the addon would flip on every pass.
+fn newer_choice(
+    ours: &Entry,
+    entries: &[Entry],
+    installed: &Installed,
+    server: &Version,
+) -> Option<Hold> {
+    let chooser = Version::parse(&installed.state()?.server_version)
+        .ok()
+        .filter(|chooser| chooser > server)?;
+    let theirs = channel::choose(entries, &chooser)
+        .into_iter()
+        .find(|entry| key_of(entry) == key_of(ours))?;
+    (!std::ptr::eq(theirs, ours)).then(|| Hold::NewerServer(chooser.to_string()))
+}
+
+/// Addons recorded from one of these channels that none of them lists, for any Kubernetes version.
+fn orphans(channels: &[Loaded], installation: &Installation) -> Vec<AddonKey> {
+    // A channel that is missing or blank may be the one that lists them.
+    if channels.iter().any(|channel| channel.entries.is_empty()) {
+        return Vec::new();
+    }
+    let listed: HashSet<AddonKey> = channels
+        .iter()
+        .flat_map(|channel| &channel.entries)
+        .map(key_of)
+        .collect();
+    let is_given = |url: &str| {
+        channels
+            .iter()
+            .any(|channel| channel.url == url && !channel.is_manifest)
+    };
+    let orphans = installation
+        .addons
+        .iter()
+        .filter(|(key, installed)| is_given(installed.channel()) && !listed.contains(key));
+    orphans.map(|(key, _)| key.clone()).collect()
+}
+
+impl Survey {
+    fn dependencies<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Candidate> {
+        self.candidates
+            .iter()
+            .filter(move |other| other.key.name == name)
+    }
+
+    /// The addons whose health decides whether another may be applied.
+    pub fn dependencies_to_judge(&self) -> Vec<AddonKey> {
+        let names = self
+            .candidates
+            .iter()
+            .filter(|candidate| candidate.applies())
+            .flat_map(|candidate| &candidate.entry.depends_on);
+        let dependencies = names.flat_map(|name| self.dependencies(name));
+        dependencies
+            .filter(|other| other.is_settled())
+            .map(|other| other.key.clone())
+            .collect()
+    }
+
+    pub fn hold_dependents(&mut self, ready: &HashSet<AddonKey>) {
+        let is_awaited = |name: &&String| {
+            let mut dependencies = self.dependencies(name).peekable();
+            // A name with no candidate is in a channel that failed to load.
+            dependencies.peek().is_none()
+                || dependencies.any(|other| !other.is_settled() || !ready.contains(&other.key))
+        };
+        let awaited = |candidate: &Candidate| -> Vec<String> {
+            candidate
+                .entry
+                .depends_on
+                .iter()
+                .filter(is_awaited)
+                .cloned()
+                .collect()
+        };
+        let awaited: Vec<Vec<String>> = self.candidates.iter().map(awaited).collect();
+        for (candidate, awaited) in self.candidates.iter_mut().zip(awaited) {
+            if candidate.applies() && !awaited.is_empty() {
+                candidate.hold = Some(Hold::Waiting(awaited));
+            }
+        }
+    }
+}
+
+impl Candidate {
+    /// Whether what runs now is what will go on running.
+    fn is_settled(&self) -> bool {
+        self.standing() != Standing::Due
+            || matches!(self.hold, Some(Hold::Paused | Hold::NewerServer(_)))
+    }
+}
