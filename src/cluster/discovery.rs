@@ -1,0 +1,160 @@
+//! Asks the API server for its version and its kinds.
+
+use serde::Deserialize;
+
+use super::Cluster;
+use super::request::{JSON, Request};
+use crate::catalog::{Catalog, Resource, group_version_path};
+use crate::metadata::or_default;
+use crate::rejection::{ApiError, Rejection};
+
+/// Servers before 1.26 answer with the plain list of groups.
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+    application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
+
+/// `/api` or `/apis`, in either form. With no `kind` it is neither, and must not pass for empty.
+#[derive(Deserialize)]
+struct Root {
+    #[serde(rename = "kind")]
+    _kind: String,
+    #[serde(default, deserialize_with = "or_default")]
+    items: Vec<Group>,
+    #[serde(default, deserialize_with = "or_default")]
+    groups: Vec<Group>,
+    #[serde(default, deserialize_with = "or_default")]
+    versions: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Group {
+    metadata: crate::metadata::Metadata,
+    name: String,
+    #[serde(deserialize_with = "or_default")]
+    versions: Vec<GroupVersion>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct GroupVersion {
+    version: String,
+    freshness: String,
+    #[serde(deserialize_with = "or_default")]
+    resources: Vec<Served>,
+}
+
+/// The aggregated form's fields, then the plain one's.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Served {
+    resource: String,
+    response_kind: Option<ResponseKind>,
+    scope: String,
+    name: String,
+    kind: String,
+    namespaced: bool,
+    #[serde(deserialize_with = "or_default")]
+    verbs: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ResponseKind {
+    kind: String,
+}
+
+impl GroupVersion {
+    fn add_to(self, catalog: &mut Catalog, group: &str, version: &str) {
+        if self.freshness == "Stale" {
+            return catalog.add_unavailable(group);
+        }
+        for served in self
+            .resources
+            .into_iter()
+            .filter(|served| !served.name.contains('/'))
+        {
+            let resource = Resource {
+                group: group.to_owned(),
+                version: version.to_owned(),
+                kind: served
+                    .response_kind
+                    .map_or(served.kind, |response| response.kind),
+                plural: served.resource + &served.name,
+                namespaced: served.namespaced || served.scope == "Namespaced",
+            };
+            catalog.add(resource, &served.verbs);
+        }
+    }
+}
+
+impl Cluster {
+    pub async fn version(&self) -> Result<semver::Version, ApiError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Info {
+            git_version: String,
+        }
+        let info: Info = self
+            .call(&Request::get("/version".to_owned(), JSON))
+            .await?;
+        crate::range::server_version(&info.git_version)
+            .map_err(|error| ApiError::Unanswered(error.to_string()))
+    }
+
+    /// A group that is down is marked as such, and neither fails nor slows the others.
+    pub async fn catalog(&self) -> Result<Catalog, ApiError> {
+        let root = async |path: &str| {
+            self.call::<Root>(&Request::get(path.to_owned(), AGGREGATED))
+                .await
+        };
+        let (core, named) = futures::try_join!(root("/api"), root("/apis"))?;
+        let mut catalog = Catalog::default();
+        for group in core.items.into_iter().chain(named.items) {
+            for served in group.versions {
+                let version = served.version.clone();
+                served.add_to(&mut catalog, &group.metadata.name, &version);
+            }
+        }
+        let plain = named.groups.iter().flat_map(|group| {
+            group
+                .versions
+                .iter()
+                .map(|served| (group.name.as_str(), served.version.as_str()))
+        });
+        let plain = core
+            .versions
+            .iter()
+            .map(|version| ("", version.as_str()))
+            .chain(plain);
+        for (group, version, served) in self
+            .each(plain, async |(group, version)| {
+                (group, version, self.group_version(group, version).await)
+            })
+            .await
+        {
+            match served {
+                Ok(served) => served.add_to(&mut catalog, group, version),
+                Err(_) => catalog.add_unavailable(group),
+            }
+        }
+        Ok(catalog)
+    }
+
+    async fn group_version(&self, group: &str, version: &str) -> Result<GroupVersion, ApiError> {
+        self.call(&Request::get(group_version_path(group, version), JSON))
+            .await
+    }
+
+    /// Whether a kind is served by now. The server lists a CRD's kind once it is Established, and
+    /// this reply is a thousandth the size of the CRD.
+    pub async fn serves(&self, resource: &Resource) -> Result<bool, ApiError> {
+        match self.group_version(&resource.group, &resource.version).await {
+            Ok(served) => Ok(served
+                .resources
+                .iter()
+                .any(|served| served.name == resource.plural)),
+            Err(error) if error.rejection() == Rejection::NotFound => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! The Lease by which runners take turns to write.
+//!
+//! No runner reads another's clock. A waiter takes over once it has itself seen the Lease stand
+//! still for `ABANDONED_AFTER`, and a holder stops writing well before that.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use http::Method;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Cluster;
+use super::objects::{OWN_MANAGER, unless_absent};
+use super::request::{JSON, Request};
+use crate::catalog::Resource;
+use crate::object::{ObjectId, text_at};
+use crate::rejection::{ApiError, Rejection};
+use crate::retry::jittered;
+use crate::state::storage::STATE_NAMESPACE;
+use crate::task::Task;
+
+const NAME: &str = "kops-channels";
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+const RENEWAL_DEADLINE: Duration = Duration::from_secs(4);
+const WRITABLE_FOR: Duration = Duration::from_secs(10);
+const ABANDONED_AFTER: Duration = Duration::from_secs(13);
+const LOOK_EVERY: Duration = Duration::from_millis(400);
+/// Short enough for the process to end within 5 s of SIGTERM.
+const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
+
+/// Until when the holder may write. Once that has passed it stays passed.
+pub struct Fence {
+    until: Cell<Instant>,
+    holder: String,
+    /// As we last wrote or read it.
+    lease: RefCell<Value>,
+}
+
+impl Fence {
+    pub fn holds(&self) -> bool {
+        Instant::now() < self.until.get()
+    }
+}
+
+pub struct Turn {
+    fence: Rc<Fence>,
+    _renewal: Task,
+}
+
+fn lease_id() -> ObjectId {
+    Resource::leases().id(STATE_NAMESPACE, NAME)
+}
+
+fn holder_of(lease: &Value) -> &str {
+    text_at(lease, "/spec/holderIdentity")
+}
+
+fn identity() -> String {
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname")
+        .unwrap_or_else(|_| "channels".to_owned());
+    format!(
+        "{}_{}_{:08x}",
+        host.trim(),
+        std::process::id(),
+        fastrand::u32(..)
+    )
+}
+
+impl Cluster {
+    /// Waits for the Lease, and returns a handle that refuses to write once it is lost.
+    pub async fn take_turn(&self) -> Result<Cluster, ApiError> {
+        let fence = match self.acquire(identity()).await {
+            Ok(fence) => Rc::new(fence),
+            // Our bookkeeping must not block the repair of whatever refuses it.
+            Err(error) if error.rejection() != Rejection::Transient => {
+                tracing::warn!(
+                    "going on without {}, so runners may not take turns: {error}",
+                    lease_id()
+                );
+                return Ok(self.clone());
+            }
+            Err(error) => return Err(error),
+        };
+        let renewal = Task::spawn(
+            Cluster {
+                pulse: None,
+                ..self.clone()
+            }
+            .keep_renewing(fence.clone()),
+        );
+        self.shared.turn.replace(Some(Turn {
+            fence: fence.clone(),
+            _renewal: renewal,
+        }));
+        Ok(Cluster {
+            fence: Some(fence),
+            ..self.clone()
+        })
+    }
+
+    /// Hands the Lease back, if it is held. Failing that, others wait until it is abandoned.
+    pub async fn end_turn(&self) {
+        let Some(fence) = self.shared.turn.take().map(|turn| turn.fence) else {
+            return;
+        };
+        fence.until.set(Instant::now());
+        if !matches!(
+            timeout(RELEASE_DEADLINE, self.rewrite(&fence, "")).await,
+            Ok(Ok(_))
+        ) {
+            tracing::warn!(
+                "could not hand back {}; another runner can take it in {ABANDONED_AFTER:?}",
+                lease_id()
+            );
+        }
+    }
+
+    async fn acquire(&self, holder: String) -> Result<Fence, ApiError> {
+        let mut unchanged_since: Option<(String, Instant)> = None;
+        loop {
+            let lease = self.read_lease().await?;
+            let version = text_at(&lease, "/metadata/resourceVersion");
+            let is_free = ["", &holder].contains(&holder_of(&lease));
+            if !is_free && unchanged_since.is_none() {
+                tracing::info!(
+                    "waiting for {}, which {} holds",
+                    lease_id(),
+                    holder_of(&lease)
+                );
+            }
+            let since = unchanged_since
+                .filter(|(seen, _)| seen == version)
+                .map_or_else(Instant::now, |(_, since)| since);
+            unchanged_since = Some((version.to_owned(), since));
+            if is_free || since.elapsed() >= ABANDONED_AFTER {
+                let sent = Instant::now();
+                match self.write_lease(&lease, &holder).await {
+                    // So slow a reply may be for a Lease that has been taken over since.
+                    Ok(_) if sent.elapsed() > WRITABLE_FOR / 2 && holder_of(&lease) != holder => {
+                        continue;
+                    }
+                    Ok(lease) => {
+                        return Ok(Fence {
+                            until: Cell::new(sent + WRITABLE_FOR),
+                            holder,
+                            lease: RefCell::new(lease),
+                        });
+                    }
+                    Err(error) if error.rejection() == Rejection::Conflict => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            sleep(jittered(LOOK_EVERY)).await;
+        }
+    }
+
+    async fn keep_renewing(self, fence: Rc<Fence>) {
+        let mut pause = RENEW_EVERY;
+        while fence.holds() {
+            sleep(pause).await;
+            let sent = Instant::now();
+            pause = match timeout(RENEWAL_DEADLINE, self.rewrite(&fence, &fence.holder)).await {
+                Ok(Ok(true)) if fence.holds() => {
+                    fence.until.set(sent + WRITABLE_FOR);
+                    RENEW_EVERY.saturating_sub(sent.elapsed())
+                }
+                Ok(Ok(_)) => break,
+                Ok(Err(_)) | Err(_) => LOOK_EVERY,
+            };
+        }
+        fence.until.set(Instant::now());
+        tracing::warn!("lost {}; this pass writes nothing more", lease_id());
+    }
+
+    /// Writes `holder` into the Lease. Returns false if it is no longer ours.
+    async fn rewrite(&self, fence: &Fence, holder: &str) -> Result<bool, ApiError> {
+        loop {
+            let known = fence.lease.borrow().clone();
+            if holder_of(&known) != fence.holder {
+                return Ok(false);
+            }
+            match self.write_lease(&known, holder).await {
+                Ok(written) => {
+                    fence.lease.replace(written);
+                    return Ok(true);
+                }
+                // Either another runner, or a write of ours whose reply was lost.
+                Err(error)
+                    if matches!(error.rejection(), Rejection::Conflict | Rejection::NotFound) =>
+                {
+                    drop(fence.lease.replace(self.read_lease().await?))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// `Null` if there is none.
+    async fn read_lease(&self) -> Result<Value, ApiError> {
+        let request = Request::get(Resource::leases().path(&lease_id()), JSON).urgent();
+        Ok(unless_absent(self.call(&request).await)?.unwrap_or_default())
+    }
+
+    /// Replaces `known`, and conflicts if that is not the latest.
+    async fn write_lease(&self, known: &Value, holder: &str) -> Result<Value, ApiError> {
+        let (leases, id) = (Resource::leases(), lease_id());
+        let known_at = |pointer| known.pointer(pointer).cloned();
+        let lease = json!({
+            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+            "metadata": {"name": id.name, "namespace": id.namespace, "uid": known_at("/metadata/uid"), "resourceVersion": known_at("/metadata/resourceVersion")},
+            "spec": {"holderIdentity": holder, "leaseDurationSeconds": ABANDONED_AFTER.as_secs(), "renewTime": format!("{:.6}", jiff::Timestamp::now())},
+        });
+        let (method, path) = if known.is_null() {
+            (Method::POST, leases.collection_path(&id.namespace))
+        } else {
+            (Method::PUT, leases.path(&id))
+        };
+        let request = Request::write(
+            method,
+            format!("{path}?fieldManager={OWN_MANAGER}"),
+            JSON,
+            lease.to_string(),
+        );
+        self.call(&request.accepting(JSON).urgent()).await
+    }
+}

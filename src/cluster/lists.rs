@@ -1,0 +1,273 @@
+//! Reads of many objects, a page at a time and in as few requests as will do.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Cluster;
+use super::request::{JSON, METADATA_LIST, Request};
+use crate::catalog::{Catalog, Resource, escaped};
+use crate::metadata::{Metadata, Observed, Partial, or_default};
+use crate::object::ObjectId;
+use crate::plan::needs::{Lookup, Lookups};
+use crate::rejection::{ApiError, Rejection};
+
+const PAGE: usize = 500;
+/// A kind spread over more namespaces than this is listed across the cluster.
+pub const FEW_NAMESPACES: usize = 4;
+/// So few objects are read one by one rather than looked for in further pages of unrelated ones.
+const FEW_OBJECTS: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Query {
+    pub resource: Resource,
+    /// Empty for all.
+    pub namespace: String,
+    pub labels: String,
+    pub fields: String,
+    /// Whole objects rather than their metadata.
+    pub whole: bool,
+    pub page: usize,
+}
+
+impl Query {
+    pub fn new(resource: &Resource, namespace: &str) -> Self {
+        Self {
+            resource: resource.clone(),
+            namespace: namespace.to_owned(),
+            labels: String::new(),
+            fields: String::new(),
+            whole: false,
+            page: PAGE,
+        }
+    }
+
+    /// A query that finds all of `ids`, and for a single one nothing else.
+    pub fn covering(resource: &Resource, namespace: &str, ids: &BTreeSet<ObjectId>) -> Self {
+        let only = ids.first().filter(|_| ids.len() == 1);
+        let quoted = |name: &str| {
+            name.replace('\\', "\\\\")
+                .replace(',', "\\,")
+                .replace('=', "\\=")
+        };
+        Self {
+            fields: only
+                .map(|id| format!("metadata.name={}", quoted(&id.name)))
+                .unwrap_or_default(),
+            ..Self::new(resource, namespace)
+        }
+    }
+
+    pub(super) fn path(&self, parameters: &str) -> String {
+        let mut path = format!(
+            "{}?{parameters}",
+            self.resource.collection_path(&self.namespace)
+        );
+        for (name, selector) in [
+            ("labelSelector", &self.labels),
+            ("fieldSelector", &self.fields),
+        ] {
+            if !selector.is_empty() {
+                path += &format!("&{name}={}", escaped(selector));
+            }
+        }
+        path
+    }
+}
+
+/// `items` may be null but not missing: a reply that is no list must not pass for an empty one.
+#[derive(Deserialize)]
+#[serde(bound = "T: DeserializeOwned")]
+struct Page<T> {
+    metadata: Position,
+    #[serde(deserialize_with = "or_default")]
+    items: Vec<T>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Position {
+    resource_version: String,
+    #[serde(rename = "continue")]
+    next: String,
+}
+
+/// Sorts objects into the collections to read them from: each of one kind, and in one namespace or,
+/// if that is empty, in any.
+pub fn collections(ids: impl IntoIterator<Item = ObjectId>) -> Vec<(String, BTreeSet<ObjectId>)> {
+    let mut kinds: BTreeMap<(String, String), BTreeMap<String, BTreeSet<ObjectId>>> =
+        BTreeMap::new();
+    for id in ids {
+        let namespaces = kinds
+            .entry((id.group.clone(), id.kind.clone()))
+            .or_default();
+        namespaces
+            .entry(id.namespace.clone())
+            .or_default()
+            .insert(id);
+    }
+    let mut collections = Vec::new();
+    for namespaces in kinds.into_values() {
+        if namespaces.len() <= FEW_NAMESPACES {
+            collections.extend(namespaces);
+        } else {
+            collections.push((String::new(), namespaces.into_values().flatten().collect()));
+        }
+    }
+    collections
+}
+
+impl Cluster {
+    async fn page<T: DeserializeOwned>(
+        &self,
+        query: &Query,
+        after: &str,
+    ) -> Result<Page<T>, ApiError> {
+        let mut parameters = format!("limit={}", query.page);
+        if !after.is_empty() {
+            parameters += &format!("&continue={}", escaped(after));
+        }
+        self.call(&Request::get(
+            query.path(&parameters),
+            if query.whole { JSON } else { METADATA_LIST },
+        ))
+        .await
+    }
+
+    /// Shows `visit` every match, and returns the resource version to watch from.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        query: &Query,
+        mut visit: impl FnMut(T),
+    ) -> Result<String, ApiError> {
+        let mut after = String::new();
+        loop {
+            let page: Page<T> = self.page(query, &after).await?;
+            page.items.into_iter().for_each(&mut visit);
+            after = page.metadata.next;
+            if after.is_empty() {
+                return Ok(page.metadata.resource_version);
+            }
+        }
+    }
+
+    pub async fn list_metadata(
+        &self,
+        query: &Query,
+        mut visit: impl FnMut(Metadata),
+    ) -> Result<String, ApiError> {
+        self.list(query, |item: Partial| visit(item.metadata)).await
+    }
+
+    /// The metadata of those of `ids` that exist, and the resource version to watch from.
+    pub async fn find(
+        &self,
+        query: &Query,
+        ids: &BTreeSet<ObjectId>,
+    ) -> Result<(HashMap<ObjectId, Metadata>, String), ApiError> {
+        let mut found = HashMap::new();
+        let mut after = String::new();
+        loop {
+            let page: Page<Partial> = self.page(query, &after).await?;
+            let named = page.items.into_iter().map(|Partial { metadata }| {
+                (
+                    query.resource.id(&metadata.namespace, &metadata.name),
+                    metadata,
+                )
+            });
+            found.extend(named.filter(|(id, _)| ids.contains(id)));
+            after = page.metadata.next;
+            if !after.is_empty() && ids.len() - found.len() > FEW_OBJECTS {
+                continue;
+            }
+            let rest: Vec<&ObjectId> = ids
+                .iter()
+                .filter(|id| !after.is_empty() && !found.contains_key(id))
+                .collect();
+            for (id, metadata) in self
+                .each(rest, async |id| {
+                    (id, self.metadata(&query.resource, id).await)
+                })
+                .await
+            {
+                found.extend(metadata?.map(|metadata| (id.clone(), metadata)));
+            }
+            return Ok((found, page.metadata.resource_version));
+        }
+    }
+
+    /// The resource at which to read a kind; `None` if it is confirmed not to be served.
+    pub async fn locate(
+        &self,
+        catalog: &Catalog,
+        id: &ObjectId,
+        lookup: &Lookup,
+    ) -> Result<Option<Resource>, ApiError> {
+        let found = catalog
+            .find(&id.group, &id.kind, &lookup.version)
+            .map_err(|unavailable| ApiError::Unanswered(unavailable.to_string()))?;
+        if found.is_some() || lookup.resource.is_empty() {
+            return Ok(found.cloned());
+        }
+        // A server that has just started lists its CRDs' kinds only after a moment.
+        let crd = Resource::crds().id("", &format!("{}.{}", lookup.resource, id.group));
+        match self.metadata(&Resource::crds(), &crd).await? {
+            Some(_) => Err(ApiError::Unanswered(format!(
+                "{crd} exists, but the API server does not serve its kind at the moment"
+            ))),
+            None => Ok(None),
+        }
+    }
+
+    /// What the cluster has of each object.
+    pub async fn observe(
+        &self,
+        catalog: &Catalog,
+        lookups: &Lookups,
+    ) -> HashMap<ObjectId, Result<Observed, ApiError>> {
+        let observed = self.each(
+            collections(lookups.keys().cloned()),
+            async |(namespace, ids)| {
+                let Some((first, lookup)) = ids.first().and_then(|id| lookups.get_key_value(id))
+                else {
+                    return Vec::new();
+                };
+                match self.locate(catalog, first, lookup).await {
+                    Ok(Some(resource)) => self.observe_collection(&resource, &namespace, ids).await,
+                    unserved => ids
+                        .into_iter()
+                        .map(|id| (id, unserved.clone().map(|_| Observed::KindNotServed)))
+                        .collect(),
+                }
+            },
+        );
+        observed.await.into_iter().flatten().collect()
+    }
+
+    async fn observe_collection(
+        &self,
+        resource: &Resource,
+        namespace: &str,
+        ids: BTreeSet<ObjectId>,
+    ) -> Vec<(ObjectId, Result<Observed, ApiError>)> {
+        if ids.len() > 1 {
+            match self.find(&Query::new(resource, namespace), &ids).await {
+                Ok((mut found, _)) => {
+                    return ids
+                        .iter()
+                        .map(|id| (id.clone(), Ok(found.remove(id).into())))
+                        .collect();
+                }
+                // The right to these objects need not come with the right to list.
+                Err(error) if error.rejection() == Rejection::Forbidden => {}
+                Err(error) => return ids.into_iter().map(|id| (id, Err(error.clone()))).collect(),
+            }
+        }
+        self.each(ids, async |id| {
+            let found = self.metadata(resource, &id).await;
+            (id, found.map(Observed::from))
+        })
+        .await
+    }
+}

@@ -1,0 +1,240 @@
+//! Reads and writes of single objects.
+
+use std::time::Duration;
+
+use http::Method;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use super::Cluster;
+use super::request::{APPLY, JSON, MERGE_PATCH, METADATA, Request, decode};
+use crate::catalog::Resource;
+use crate::metadata::{ADDON_MANAGER, Metadata, Partial};
+use crate::object::{Object, ObjectId};
+use crate::ownership;
+use crate::rejection::{ApiError, Rejection};
+
+/// The field manager of everything that is ours and no addon's.
+pub const OWN_MANAGER: &str = "channels";
+/// How often a conditional write is tried against an object that keeps changing.
+pub const CONFLICT_ATTEMPTS: usize = 6;
+
+pub fn unless_absent<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    match result {
+        Ok(found) => Ok(Some(found)),
+        Err(error) if error.is_absence() => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+pub fn apply_request(resource: &Resource, object: &Object, query: &str) -> Request {
+    Request::write(
+        Method::PATCH,
+        format!("{}?{query}", resource.path(&object.id)),
+        APPLY,
+        object.json().clone(),
+    )
+}
+
+impl Cluster {
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        resource: &Resource,
+        id: &ObjectId,
+    ) -> Result<Option<T>, ApiError> {
+        unless_absent(self.call(&Request::get(resource.path(id), JSON)).await)
+    }
+
+    pub async fn metadata(
+        &self,
+        resource: &Resource,
+        id: &ObjectId,
+    ) -> Result<Option<Metadata>, ApiError> {
+        let found: Option<Partial> =
+            unless_absent(self.call(&Request::get(resource.path(id), METADATA)).await)?;
+        Ok(found.map(|found| found.metadata))
+    }
+
+    /// Applies an addon's object. The whole reply is asked for only if `with_status`.
+    pub async fn apply(
+        &self,
+        resource: &Resource,
+        object: &Object,
+        with_status: bool,
+    ) -> Result<(Metadata, Option<Value>), ApiError> {
+        let request = apply_request(
+            resource,
+            object,
+            &format!("fieldManager={ADDON_MANAGER}&force=true"),
+        );
+        let read = |reply: bytes::Bytes| {
+            Ok((
+                decode::<Partial>(&reply)?.metadata,
+                with_status.then(|| decode(&reply)).transpose()?,
+            ))
+        };
+        self.call_with(
+            &request.accepting(if with_status { JSON } else { METADATA }),
+            read,
+        )
+        .await
+    }
+
+    /// The object as an apply would leave it, or just its metadata.
+    pub async fn rehearse_apply(
+        &self,
+        resource: &Resource,
+        object: &Object,
+        whole: bool,
+    ) -> Result<Value, ApiError> {
+        let request = apply_request(
+            resource,
+            object,
+            &format!("fieldManager={ADDON_MANAGER}&force=true&dryRun=All"),
+        );
+        self.call(&request.accepting(if whole { JSON } else { METADATA }))
+            .await
+    }
+
+    /// Whether the object would be accepted if none had its name. The server validates and admits
+    /// before it looks at the name, so "already exists" means yes.
+    pub async fn rehearse_create(
+        &self,
+        resource: &Resource,
+        object: &Object,
+    ) -> Result<(), ApiError> {
+        match self
+            .post(resource, object, "&dryRun=All&fieldValidation=Strict")
+            .await
+        {
+            Err(error) if error.rejection() != Rejection::Conflict => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Creates one of our own objects, unless it is there.
+    pub(super) async fn create_if_absent(
+        &self,
+        resource: &Resource,
+        object: &Object,
+    ) -> Result<(), ApiError> {
+        match self.post(resource, object, "").await {
+            Err(error)
+                if error
+                    .status()
+                    .is_none_or(|status| status.reason != "AlreadyExists") =>
+            {
+                Err(error)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn post(
+        &self,
+        resource: &Resource,
+        object: &Object,
+        query: &str,
+    ) -> Result<IgnoredAny, ApiError> {
+        let path = format!(
+            "{}?fieldManager={OWN_MANAGER}{query}",
+            resource.collection_path(&object.id.namespace)
+        );
+        self.call(&Request::write(
+            Method::POST,
+            path,
+            JSON,
+            object.json().clone(),
+        ))
+        .await
+    }
+
+    /// Changes an object's metadata, and never creates one.
+    pub(super) async fn patch_metadata(
+        &self,
+        resource: &Resource,
+        id: &ObjectId,
+        manager: &str,
+        metadata: Value,
+    ) -> Result<(), ApiError> {
+        let path = format!("{}?fieldManager={manager}", resource.path(id));
+        let body = json!({"metadata": metadata}).to_string();
+        self.call::<IgnoredAny>(&Request::write(Method::PATCH, path, MERGE_PATCH, body))
+            .await
+            .map(drop)
+    }
+
+    /// Makes ours the fields that client-side writers hold, so that an apply can drop them.
+    pub async fn take_over(
+        &self,
+        resource: &Resource,
+        id: &ObjectId,
+        live: &Metadata,
+    ) -> Result<(), ApiError> {
+        let mut fresh;
+        let mut live = live;
+        for attempts_left in (0..CONFLICT_ATTEMPTS).rev() {
+            let Some(entries) = ownership::takeover(live) else {
+                break;
+            };
+            let metadata =
+                json!({"resourceVersion": live.resource_version, "managedFields": entries});
+            match unless_absent(
+                self.patch_metadata(resource, id, ADDON_MANAGER, metadata)
+                    .await,
+            ) {
+                Err(error) if error.rejection() == Rejection::Conflict && attempts_left > 0 => {}
+                done => return done.map(drop),
+            }
+            fresh = self.metadata(resource, id).await?.unwrap_or_default();
+            live = &fresh;
+        }
+        Ok(())
+    }
+
+    /// Deletes the object if it still is the one with this UID and, if one is given, this version.
+    pub async fn delete(
+        &self,
+        resource: &Resource,
+        id: &ObjectId,
+        uid: &str,
+        version: Option<&str>,
+    ) -> Result<(), ApiError> {
+        let preconditions = json!({"uid": uid, "resourceVersion": version});
+        // By default a Job's pods would be left behind.
+        let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "propagationPolicy": "Background", "preconditions": preconditions});
+        let request = Request::write(Method::DELETE, resource.path(id), JSON, options.to_string());
+        unless_absent(self.call::<IgnoredAny>(&request.accepting(JSON)).await).map(drop)
+    }
+
+    /// Waits for finalizers to let a deleted object go, and says whether they did.
+    pub async fn await_gone(&self, resource: &Resource, id: &ObjectId) -> bool {
+        let has_gone = async || {
+            self.metadata(resource, id)
+                .await
+                .ok()?
+                .is_none_or(|live| !live.is_terminating())
+                .then_some(())
+        };
+        self.poll(self.timeout(), has_gone).await.is_some()
+    }
+
+    /// Asks until `check` gives an answer, quickly at first. `None` if `patience` runs out.
+    pub async fn poll<T>(
+        &self,
+        patience: Duration,
+        mut check: impl AsyncFnMut() -> Option<T>,
+    ) -> Option<T> {
+        let start = tokio::time::Instant::now();
+        loop {
+            let answer = check().await;
+            if answer.is_some() || start.elapsed() >= patience {
+                return answer;
+            }
+            tokio::time::sleep(
+                (start.elapsed() / 4).clamp(Duration::from_millis(15), Duration::from_secs(1)),
+            )
+            .await;
+        }
+    }
+}

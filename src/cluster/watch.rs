@@ -1,0 +1,138 @@
+//! Changes to a collection, as they happen.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use http_body_util::BodyExt;
+use kube::client::Body;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+
+use super::Cluster;
+use super::lists::Query;
+use super::request::{JSON, METADATA, Request, decode};
+use crate::catalog::escaped;
+use crate::metadata::Partial;
+use crate::rejection::{ApiError, Status};
+use crate::retry::jittered;
+use crate::text::with_causes;
+
+/// The server is asked to end a watch after about this long, so one that outlasts it is dead.
+const LIFETIME: Duration = Duration::from_secs(1200);
+const SHORTEST_LIFE: Duration = Duration::from_millis(500);
+const MAX_EVENT_BYTES: usize = 64 << 20;
+
+pub struct Event<T> {
+    pub object: T,
+    /// False if the event is its deletion.
+    pub exists: bool,
+}
+
+pub struct Watch {
+    cluster: Cluster,
+    query: Query,
+    version: String,
+    stream: Option<(Body, Instant)>,
+    opened: Option<Instant>,
+    buffer: BytesMut,
+}
+
+#[derive(Deserialize)]
+struct Line {
+    #[serde(rename = "type")]
+    kind: String,
+    object: Box<RawValue>,
+}
+
+impl Cluster {
+    /// Follows `query` from the resource version of a list.
+    pub fn watch(&self, query: &Query, version: String) -> Watch {
+        Watch {
+            cluster: self.clone(),
+            query: query.clone(),
+            version,
+            stream: None,
+            opened: None,
+            buffer: BytesMut::new(),
+        }
+    }
+}
+
+impl Watch {
+    /// After an error, an expired resource version among them, changes may have been missed: the
+    /// caller lists again.
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Event<T>, ApiError> {
+        loop {
+            let line: Line = decode(&self.line().await?)?;
+            let object = line.object.get().as_bytes();
+            if line.kind == "ERROR" {
+                return Err(ApiError::Refused(Box::new(decode::<Status>(object)?)));
+            }
+            self.version = decode::<Partial>(object)?.metadata.resource_version;
+            if line.kind != "BOOKMARK" {
+                return Ok(Event {
+                    object: decode(object)?,
+                    exists: line.kind != "DELETED",
+                });
+            }
+        }
+    }
+
+    async fn line(&mut self) -> Result<BytesMut, ApiError> {
+        let broken = |why: &str| ApiError::Unanswered(format!("the watch broke off: {why}"));
+        let mut searched = 0;
+        loop {
+            if let Some(end) = self.buffer[searched..]
+                .iter()
+                .position(|byte| *byte == b'\n')
+            {
+                let line = self.buffer.split_to(searched + end + 1);
+                if self.buffer.is_empty() {
+                    // Or every watch would hold on to the room for its largest event.
+                    self.buffer = BytesMut::new();
+                }
+                return Ok(line);
+            }
+            searched = self.buffer.len();
+            if searched > MAX_EVENT_BYTES {
+                return Err(broken("an event has no end"));
+            }
+            let Some((body, deadline)) = &mut self.stream else {
+                self.open().await?;
+                continue;
+            };
+            match tokio::time::timeout_at(*deadline, body.frame()).await {
+                Ok(Some(Ok(frame))) => self
+                    .buffer
+                    .extend_from_slice(frame.data_ref().map_or(&[], |data| data)),
+                Ok(None) if self.buffer.is_empty() => self.stream = None,
+                Ok(None) => return Err(broken("an event was cut short")),
+                Ok(Some(Err(error))) => return Err(broken(&with_causes(&error))),
+                Err(_) => return Err(broken("the API server went silent")),
+            }
+        }
+    }
+
+    async fn open(&mut self) -> Result<(), ApiError> {
+        // A server that is shutting down ends every watch at once.
+        if let Some(opened) = self.opened {
+            tokio::time::sleep_until(opened + SHORTEST_LIFE).await;
+        }
+        let lifetime = jittered(LIFETIME);
+        let parameters = format!(
+            "watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
+            lifetime.as_secs(),
+            escaped(&self.version)
+        );
+        let request = Request::get(
+            self.query.path(&parameters),
+            if self.query.whole { JSON } else { METADATA },
+        );
+        let body = self.cluster.open(&request).await?;
+        self.opened = Some(Instant::now());
+        self.stream = Some((body, Instant::now() + lifetime + self.cluster.timeout()));
+        Ok(())
+    }
+}
