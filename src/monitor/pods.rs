@@ -1,0 +1,88 @@
+//! Finds what is wrong with the pods of one workload, for as long as it is not Ready.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use super::persevere;
+use crate::catalog::Resource;
+use crate::cluster::Cluster;
+use crate::cluster::lists::Query;
+use crate::health::{self, PodTrouble};
+use crate::object::text_at;
+use crate::rejection::ApiError;
+use crate::task::Task;
+
+/// Whole pods are large, and a DaemonSet has one on every node.
+const PAGE: usize = 50;
+
+/// By pod. `None` until the first list has ended, one way or the other.
+pub type Troubles = Rc<RefCell<Option<BTreeMap<String, PodTrouble>>>>;
+
+pub fn spawn(
+    cluster: Cluster,
+    namespace: &str,
+    selector: &str,
+    troubles: Troubles,
+    changed: Rc<dyn Fn(bool)>,
+    follows: bool,
+) -> Task {
+    let query = Query {
+        labels: selector.to_owned(),
+        whole: true,
+        page: PAGE,
+        ..Query::new(&Resource::core("Pod"), namespace)
+    };
+    Task::spawn(persevere(follows, async move || {
+        if let Err(error) = sync_and_follow(&cluster, &query, &troubles, &*changed, follows).await {
+            // The workload's own verdict stands without its pods' cause.
+            tracing::debug!(
+                "cannot read the pods {} in {}: {error}",
+                query.labels,
+                query.namespace
+            );
+            troubles.borrow_mut().get_or_insert_default();
+            changed(false);
+        }
+    }))
+}
+
+/// Returns whether anything changed.
+fn note(troubles: &mut BTreeMap<String, PodTrouble>, pod: &Value, exists: bool) -> bool {
+    let name = text_at(pod, "/metadata/name");
+    match health::pod_trouble(pod).filter(|_| exists) {
+        Some(trouble) => troubles.insert(name.to_owned(), trouble.clone()) != Some(trouble),
+        None => troubles.remove(name).is_some(),
+    }
+}
+
+async fn sync_and_follow(
+    cluster: &Cluster,
+    query: &Query,
+    troubles: &Troubles,
+    changed: &dyn Fn(bool),
+    follows: bool,
+) -> Result<(), ApiError> {
+    let mut listed = BTreeMap::new();
+    let version = cluster
+        .list(query, |pod: Value| _ = note(&mut listed, &pod, true))
+        .await?;
+    troubles.replace(Some(listed));
+    changed(false);
+    if !follows {
+        return Ok(());
+    }
+    let mut watch = cluster.watch(query, version);
+    loop {
+        let event = watch.next().await?;
+        if note(
+            troubles.borrow_mut().get_or_insert_default(),
+            &event.object,
+            event.exists,
+        ) {
+            changed(false);
+        }
+    }
+}

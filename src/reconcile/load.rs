@@ -1,0 +1,181 @@
+//! Fetches channels and manifests, and checks them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::Runner;
+use crate::channel::{self, Entry, Parsed, Problem};
+use crate::hash::{self, HashCheck};
+use crate::manifest::{self, MAX_OBJECTS};
+use crate::object::Object;
+use crate::plan::candidate::{Candidate, Manifest};
+use crate::plan::resolve::Declaration;
+use crate::plan::select::Loaded;
+use crate::source::Location;
+
+/// The manifests of one pass, so that planning again fetches and parses as little as it can.
+#[derive(Default)]
+pub struct Manifests {
+    /// By digest.
+    parsed: RefCell<HashMap<String, Rc<[Object]>>>,
+    /// The digest of each manifest that a declared hash has vouched for.
+    vouched: RefCell<HashMap<String, String>>,
+    /// Those that came with no hash, as last fetched.
+    unhashed: RefCell<HashMap<Location, Bytes>>,
+    objects: Cell<usize>,
+}
+
+impl Manifests {
+    fn parse(&self, bytes: &[u8]) -> Result<Rc<[Object]>, Vec<Problem>> {
+        let digest = hash::digest(bytes);
+        if let Some(objects) = self.parsed.borrow().get(&digest) {
+            return Ok(objects.clone());
+        }
+        let objects: Rc<[Object]> = manifest::parse(bytes)?.into();
+        self.objects.update(|count| count + objects.len());
+        self.parsed.borrow_mut().insert(digest, objects.clone());
+        Ok(objects)
+    }
+
+    pub fn are_too_many(&self) -> bool {
+        self.objects.get() > MAX_OBJECTS
+    }
+}
+
+impl Runner {
+    async fn fetch(&self, at: &Location) -> Result<Bytes, String> {
+        let fetched = self.sources.fetch(at).await;
+        self.cluster.beat();
+        fetched.map_err(|error| error.to_string())
+    }
+
+    pub(super) async fn load_channel(&self, at: &Location, manifests: &Manifests) -> Loaded {
+        let mut loaded = Loaded {
+            url: at.recorded(),
+            file: at.to_string(),
+            ..Loaded::default()
+        };
+        let bytes = match self.fetch(at).await {
+            Ok(bytes) => bytes,
+            Err(why) => {
+                return Loaded {
+                    errors: vec![why],
+                    ..loaded
+                };
+            }
+        };
+        let read = channel::parse(&bytes).and_then(|parsed| match parsed {
+            Parsed::Channel(channel) => {
+                loaded.warnings = channel
+                    .warnings
+                    .iter()
+                    .map(|problem| loaded.describe(problem))
+                    .collect();
+                Ok(channel.entries)
+            }
+            // It may as well be a sign-in page in a channel's place, so it is parsed at once.
+            Parsed::Manifest => {
+                manifests.parse(&bytes)?;
+                let entry = Entry::for_manifest(&loaded.url, &bytes);
+                manifests
+                    .vouched
+                    .borrow_mut()
+                    .insert(entry.manifest_hash.clone(), hash::digest(&bytes));
+                loaded.is_manifest = true;
+                Ok(vec![entry])
+            }
+        });
+        match read {
+            Ok(entries) => loaded.entries = entries,
+            Err(problems) => problems.iter().for_each(|problem| loaded.fail(problem)),
+        }
+        loaded
+    }
+
+    fn manifest_location(&self, candidate: &Candidate) -> Result<Location, String> {
+        let channel = &self.channels[candidate.source];
+        channel
+            .join(&candidate.entry.manifest)
+            .map_err(|error| format!("{channel}:{}: {error}", candidate.entry.line))
+    }
+
+    /// The digest of a manifest for which the channel gives no hash.
+    pub(super) async fn content_digest(
+        &self,
+        candidate: &Candidate,
+        manifests: &Manifests,
+    ) -> Result<String, String> {
+        let at = self.manifest_location(candidate)?;
+        let bytes = self.fetch(&at).await?;
+        let digest = hash::digest(&bytes);
+        manifests.unhashed.borrow_mut().insert(at, bytes);
+        Ok(digest)
+    }
+
+    pub(super) async fn load_manifest(
+        &self,
+        candidate: &Candidate,
+        manifests: &Manifests,
+    ) -> Result<Manifest, Vec<String>> {
+        let at = self.manifest_location(candidate).map_err(|why| vec![why])?;
+        let (file, declared) = (at.to_string(), &candidate.entry.manifest_hash);
+        let manifest = |objects: Rc<[Object]>, vouched_for| Manifest {
+            file: file.clone(),
+            vouched_for,
+            declarations: objects
+                .iter()
+                .cloned()
+                .map(Declaration::unresolved)
+                .collect(),
+        };
+        let known = manifests
+            .vouched
+            .borrow()
+            .get(declared)
+            .and_then(|digest| manifests.parsed.borrow().get(digest).cloned());
+        if let Some(objects) = known {
+            return Ok(manifest(objects, true));
+        }
+        if manifests.are_too_many() {
+            return Err(Vec::new());
+        }
+        // What is applied must be the very bytes whose digest is stored.
+        let digested = manifests
+            .unhashed
+            .borrow()
+            .get(&at)
+            .filter(|_| declared.is_empty())
+            .cloned();
+        let bytes = match digested {
+            Some(bytes) => bytes,
+            None => self.fetch(&at).await.map_err(|why| vec![why])?,
+        };
+        let check = hash::check_hash(declared, &bytes);
+        if let HashCheck::Mismatch { actual } = &check
+            && !self.skip_hash_check
+        {
+            return Err(vec![format!(
+                "{file} ({} bytes) has the hash {actual}, but {}:{} declares manifestHash {declared}; it was changed or cut short. If the change is meant, `channels pin channel` updates the hash",
+                bytes.len(),
+                self.channels[candidate.source],
+                candidate.entry.line
+            )]);
+        }
+        let objects = manifests.parse(&bytes).map_err(|problems| {
+            problems
+                .iter()
+                .map(|problem| problem.located(&file))
+                .collect::<Vec<_>>()
+        })?;
+        if check == HashCheck::Matches {
+            manifests
+                .vouched
+                .borrow_mut()
+                .insert(declared.clone(), hash::digest(&bytes));
+        }
+        Ok(manifest(objects, check == HashCheck::Matches))
+    }
+}

@@ -1,0 +1,296 @@
+//! Applies objects concurrently. Each waits only for its own Namespace and its own CRD.
+
+use std::cell::Cell;
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::sync::{OnceCell, SetOnce};
+
+use super::conflicts;
+use super::work::{Trouble, Work};
+use crate::catalog::Resource;
+use crate::cluster::Cluster;
+use crate::drift;
+use crate::health::{self, Context, Health};
+use crate::metadata::Metadata;
+use crate::object::ObjectId;
+use crate::order::Stage;
+use crate::plan::{AddonPlan, Change, Plan, Step};
+use crate::rejection::{ApiError, Rejection};
+use crate::state::Item;
+
+/// The API server learns of a changed CRD or webhook through a watch of its own, a moment late.
+const PROPAGATION: Duration = Duration::from_secs(2);
+
+/// By position in the plan: the addon, then its step or its missing PKI object.
+#[derive(Clone, Copy)]
+pub enum Job {
+    Step(usize, usize),
+    Pki(usize, usize),
+}
+
+pub struct Sender<'a> {
+    cluster: &'a Cluster,
+    plan: &'a Plan,
+    works: &'a [Work],
+    admission_changed: bool,
+    /// Namespaces and CRDs among the jobs, each set to whether it was applied.
+    gates: HashMap<&'a ObjectId, SetOnce<bool>>,
+    /// Kinds that are not served yet.
+    awaited: HashMap<&'a Resource, OnceCell<Result<(), String>>>,
+    spare_deletes: Cell<usize>,
+}
+
+impl<'a> Sender<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        plan: &'a Plan,
+        works: &'a [Work],
+        admission_changed: bool,
+    ) -> Self {
+        Self {
+            cluster,
+            plan,
+            works,
+            admission_changed,
+            gates: HashMap::new(),
+            awaited: HashMap::new(),
+            spare_deletes: Cell::new(plan.spare_deletes),
+        }
+    }
+
+    /// The object, its resource, and whether that is known to be served.
+    fn subject(&self, job: Job) -> (&'a ObjectId, &'a Resource, bool) {
+        match job {
+            Job::Step(a, s) => {
+                let step = &self.plan.addons[a].steps[s];
+                (&step.object.id, &step.resource, step.served)
+            }
+            Job::Pki(a, index) => {
+                let (id, resource) = &self.plan.addons[a].missing_pki[index];
+                (id, resource, id.is_secret())
+            }
+        }
+    }
+
+    /// Returns each job's entry for the inventory, and how many more deletes are allowed.
+    pub async fn send(mut self, mut jobs: Vec<Job>) -> (Vec<(Job, Result<Item, Trouble>)>, usize) {
+        // Jobs start in this order, so none waits for one that has yet to start.
+        jobs.sort_by_key(|job| (Stage::of(self.subject(*job).0), !self.subject(*job).2));
+        for (id, resource, served) in jobs
+            .iter()
+            .map(|job| self.subject(*job))
+            .collect::<HashSet<_>>()
+        {
+            if Stage::of(id) <= Stage::Definition {
+                self.gates.insert(id, SetOnce::new());
+            }
+            if !served {
+                self.awaited.entry(resource).or_default();
+            }
+        }
+        let results = self.cluster.each(jobs, async |job| {
+            let result = self.run(job).await;
+            if let Some(gate) = self.gates.get(self.subject(job).0) {
+                let _ = gate.set(result.is_ok());
+            }
+            (job, result)
+        });
+        (results.await, self.spare_deletes.get())
+    }
+
+    async fn run(&self, job: Job) -> Result<Item, Trouble> {
+        let (id, resource, _) = self.subject(job);
+        self.passed(&ObjectId::new("", "Namespace", "", &id.namespace))
+            .await;
+        let crd_applied = self.passed(&resource.crd_id()).await;
+        if let Some(served) = self.awaited.get(resource) {
+            served
+                .get_or_init(|| self.await_kind(resource, crd_applied))
+                .await
+                .clone()
+                .map_err(Trouble::Other)?;
+        }
+        match job {
+            Job::Step(a, s) => {
+                return self
+                    .apply(a, &self.plan.addons[a].steps[s], crd_applied.is_some())
+                    .await;
+            }
+            Job::Pki(a, _) if id.is_secret() => {
+                self.cluster
+                    .create_ca(resource, &self.plan.addons[a].key.name)
+                    .await?
+            }
+            Job::Pki(a, _) => {
+                self.cluster
+                    .create_issuer(resource, &self.plan.addons[a].key.name)
+                    .await?
+            }
+        }
+        Ok(Item::default())
+    }
+
+    /// Waits for an object among the jobs, and says whether it was applied.
+    async fn passed(&self, id: &ObjectId) -> Option<bool> {
+        Some(*self.gates.get(id)?.wait().await)
+    }
+
+    async fn await_kind(
+        &self,
+        resource: &Resource,
+        crd_applied: Option<bool>,
+    ) -> Result<(), String> {
+        let crd = resource.crd_id();
+        let patience = match crd_applied {
+            Some(true) => self.cluster.timeout(),
+            Some(false) => Duration::ZERO,
+            None => PROPAGATION,
+        };
+        let is_served = async |patience| {
+            self.cluster
+                .poll(patience, async || {
+                    self.cluster.serves(resource).await.ok()?.then_some(())
+                })
+                .await
+                .is_some()
+        };
+        if is_served(patience.min(PROPAGATION)).await {
+            return Ok(());
+        }
+        let live = self
+            .cluster
+            .get::<Value>(&Resource::crds(), &crd)
+            .await
+            .map_err(|error| format!("its {crd} cannot be read: {error}"))?;
+        match live.map(|live| {
+            health::judge(
+                &live,
+                &Context {
+                    rules: &[],
+                    declares_conditions: false,
+                },
+            )
+        }) {
+            None if crd_applied.is_some() => Err(format!("its {crd} was not applied")),
+            None => Err(format!(
+                "the cluster has no {crd}; add the addon that has it to the channel"
+            )),
+            Some(Health::Unhealthy(cause)) => {
+                Err(format!("its {crd} is not Established: {}", cause.message))
+            }
+            Some(_) if is_served(patience).await => Ok(()),
+            Some(_) => Err(format!("its {crd} does not serve {} yet", resource.version)),
+        }
+    }
+
+    async fn apply(&self, a: usize, step: &Step, crd_changed: bool) -> Result<Item, Trouble> {
+        let (addon, id) = (&self.plan.addons[a], &step.object.id);
+        if let Some(live) = &step.live {
+            self.cluster.take_over(&step.resource, id, live).await?;
+        }
+        // A new workload or CRD has no status yet, and the reply to a CRD can be a megabyte.
+        let is_blank = step.change == Change::Create
+            && matches!(Stage::of(id), Stage::Definition | Stage::Workload);
+        let send = async || {
+            self.cluster
+                .apply(
+                    &step.resource,
+                    &step.object,
+                    !is_blank && health::needs_content(id, &addon.entry.health),
+                )
+                .await
+        };
+        let may_pass_soon = |error: &ApiError| match error.rejection() {
+            Rejection::Invalid | Rejection::NotFound => crd_changed,
+            Rejection::WebhookDown | Rejection::Denied => self.admission_changed,
+            _ => false,
+        };
+        let settled = self
+            .cluster
+            .poll(PROPAGATION, async || {
+                Some(send().await).filter(|reply| !reply.as_ref().is_err_and(may_pass_soon))
+            })
+            .await;
+        let reply = match settled {
+            Some(reply) => reply,
+            None => send().await,
+        };
+        let (metadata, whole) = match reply {
+            Err(error) if error.rejection() == Rejection::Immutable && addon.may_recreate(step) => {
+                self.delete_for_recreation(&self.works[a], step, &error)
+                    .await?;
+                send().await?
+            }
+            reply => reply?,
+        };
+        tracing::debug!("addon {:?}: applied {id}", addon.key.name);
+        check_reply(addon, &metadata, whole.as_ref())?;
+        Ok(Item {
+            fields: drift::baseline(&metadata, &step.object.value()),
+            uid: Some(metadata.uid),
+            ..step.item.clone()
+        })
+    }
+
+    async fn delete_for_recreation(
+        &self,
+        work: &Work,
+        step: &Step,
+        error: &ApiError,
+    ) -> Result<(), Trouble> {
+        let id = &step.object.id;
+        let not = |why: &str| Trouble::Other(format!("{error}; it is not recreated, as {why}"));
+        if !work.booked {
+            return Err(not("the addon's state could not be written"));
+        }
+        if step.change != Change::Recreate {
+            self.spare_deletes.set(
+                self.spare_deletes
+                    .get()
+                    .checked_sub(1)
+                    .ok_or_else(|| not("that would exceed --max-deletes"))?,
+            );
+        }
+        let uid = conflicts::check_recreate(self.cluster, step, error)
+            .await
+            .map_err(Trouble::Other)?;
+        self.cluster.delete(&step.resource, id, &uid, None).await?;
+        tracing::info!("deleted {id} to make it again");
+        let has_gone = self.cluster.await_gone(&step.resource, id).await;
+        has_gone.then_some(()).ok_or_else(|| {
+            Trouble::Other(
+                "it was deleted to be made again, and a finalizer still holds it".to_owned(),
+            )
+        })
+    }
+}
+
+/// kOps's gate on the record. A correction of drift has no record to hold back.
+fn check_reply(
+    addon: &AddonPlan,
+    metadata: &Metadata,
+    whole: Option<&Value>,
+) -> Result<(), Trouble> {
+    let cause = match whole {
+        Some(whole) => health::fails_apply(
+            whole,
+            &Context {
+                rules: &addon.entry.health,
+                declares_conditions: false,
+            },
+        ),
+        None => metadata
+            .is_terminating()
+            .then(health::terminating)
+            .and_then(|health| health.cause().cloned()),
+    };
+    match cause.filter(|_| addon.applies()) {
+        Some(cause) => Err(Trouble::Unhealthy(format!(
+            "applied, but unhealthy: {}: {}",
+            cause.reason, cause.message
+        ))),
+        None => Ok(()),
+    }
+}
