@@ -1,3 +1,5 @@
 //! The `channels` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    channels::run(std::env::args_os())
+}

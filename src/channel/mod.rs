@@ -17,5 +17,5 @@ pub use entry::{DriftMode, Entry, RollingUpdate};
 pub use fields::nearest;
 pub use file::{Parsed, parse};
 pub use problem::Problem;
-pub use prune::{Prune, PruneKind};
+pub use prune::PruneKind;
 pub use schema::schema;

@@ -1,6 +1,7 @@
 //! How a command ends.
 
-use crate::text::with_causes;
+use crate::fault::Fault;
+use crate::text::{printable, with_causes};
 
 /// A command that ran to its end: what it has left to print, and its exit code.
 pub struct Finished {
@@ -13,6 +14,26 @@ pub struct Failure(pub String);
 
 impl<E: std::error::Error> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self(with_causes(&error))
+        Self(printable(&with_causes(&error)).into_owned())
+    }
+}
+
+impl Finished {
+    pub fn quiet(code: u8) -> Self {
+        Self {
+            stdout: String::new(),
+            code,
+        }
+    }
+
+    /// Logs the faults, and exits with `code` if there are any.
+    pub fn unless(self, faults: &[Fault], code: u8) -> Self {
+        Fault::summarised(faults)
+            .iter()
+            .for_each(|line| tracing::error!("{line}"));
+        Self {
+            code: if faults.is_empty() { self.code } else { code },
+            ..self
+        }
     }
 }

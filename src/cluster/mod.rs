@@ -1,3 +1,101 @@
-//! The Kubernetes API server.
+//! The Kubernetes API server. `Cluster` is concrete: the tests run against a real server.
 
 pub mod connect;
+mod discovery;
+pub mod events;
+mod lease;
+pub mod lists;
+mod nodes;
+pub mod objects;
+mod pki;
+mod request;
+mod state;
+mod throttle;
+pub mod watch;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use self::connect::{ConnectError, Target};
+use self::lease::{Fence, Turn};
+use self::throttle::Throttle;
+use crate::pulse::Pulse;
+
+/// A handle that is cheap to clone. Clones share connections and the limit on requests.
+#[derive(Clone)]
+pub struct Cluster {
+    shared: Rc<Shared>,
+    /// Set on the handle that a Lease's holder writes through.
+    fence: Option<Rc<Fence>>,
+    /// Set on the handle whose requests count as the loop's progress.
+    pulse: Option<Pulse>,
+}
+
+struct Shared {
+    target: Target,
+    timeout: Duration,
+    client: RefCell<Option<kube::Client>>,
+    throttle: Throttle,
+    turn: RefCell<Option<Turn>>,
+}
+
+impl Cluster {
+    /// Reads nothing yet: the pod may start before its kubeconfig is written.
+    pub fn new(target: Target, timeout: Duration, concurrency: usize) -> Self {
+        let shared = Shared {
+            target,
+            timeout,
+            client: RefCell::default(),
+            throttle: Throttle::new(concurrency),
+            turn: RefCell::default(),
+        };
+        Self {
+            shared: Rc::new(shared),
+            fence: None,
+            pulse: None,
+        }
+    }
+
+    /// Reads the kubeconfig, or reads it again, for every clone.
+    pub async fn connect(&self) -> Result<(), ConnectError> {
+        let client = connect::connect(&self.shared.target, self.shared.timeout).await?;
+        self.shared.client.replace(Some(client));
+        Ok(())
+    }
+
+    pub fn with_pulse(&self, pulse: Pulse) -> Self {
+        Self {
+            pulse: Some(pulse),
+            ..self.clone()
+        }
+    }
+
+    /// Notes progress that the API server had no part in.
+    pub fn beat(&self) {
+        self.pulse.iter().for_each(Pulse::progressed);
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.shared.timeout
+    }
+
+    /// Runs `work` on each item, a bounded number at a time and started in order. A few more are
+    /// started than may be in flight, so that one that is waiting leaves no connection idle.
+    pub async fn each<T, R>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        work: impl AsyncFn(T) -> R,
+    ) -> Vec<R> {
+        use futures::StreamExt;
+        let work = &work;
+        let numbered = futures::stream::iter(items.into_iter().enumerate())
+            .map(|(index, item)| async move { (index, work(item).await) });
+        let mut results: Vec<(usize, R)> = numbered
+            .buffer_unordered(2 * self.shared.throttle.ceiling())
+            .collect()
+            .await;
+        results.sort_by_key(|(index, _)| *index);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+}

@@ -111,8 +111,16 @@ pub fn terminating() -> Health {
 }
 
 /// False for the built-in kinds whose verdict needs only metadata, unless a channel has a rule.
-pub fn reads_status(id: &ObjectId) -> bool {
+fn reads_status(id: &ObjectId) -> bool {
     is_custom(id) || BUILT_IN_KINDS_WITH_HEALTH.contains(&id.kind.as_str())
+}
+
+/// Whether a verdict needs the whole object. A Secret's content is never read for one.
+pub fn needs_content(id: &ObjectId, rules: &[Rule]) -> bool {
+    let has_rule = rules
+        .iter()
+        .any(|rule| (rule.group.as_str(), rule.kind.as_str()) == id.group_kind());
+    reads_status(id) || (has_rule && !id.is_secret())
 }
 
 /// Whether this is a custom resource with no status, whose verdict therefore depends on its CRD.

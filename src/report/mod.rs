@@ -1,7 +1,13 @@
 //! Turns results into text. Nothing here does I/O.
 
+pub mod addons;
+pub mod changes;
+mod diff;
 pub mod format;
 pub mod objects;
+pub mod plan;
+pub mod status;
+pub mod style;
 pub mod table;
 mod template;
 pub mod validation;

@@ -1,0 +1,148 @@
+//! `get addons`, `delete addon`, `pause addon` and `resume addon`.
+
+use clap::Args;
+
+use super::flags::{Confirmation, Context, DeleteLimit, Output};
+use super::outcome::{Failure, Finished};
+use super::screen;
+use crate::fault::Fault;
+use crate::installed::Installation;
+use crate::record::Note;
+use crate::report::addons::AddonsReport;
+use crate::report::changes::Changes;
+use crate::report::plan::render_outcome;
+use crate::report::style::lines;
+
+impl Context {
+    pub async fn installation(&self) -> Result<Installation, Failure> {
+        self.cluster.connect().await?;
+        Ok(self
+            .cluster
+            .installation()
+            .await
+            .map_err(Fault::reading_records)?)
+    }
+}
+
+/// List the addons that kOps's records say are installed
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  channels get addons\n  channels get addons -o jsonpath='{.addons[*].name}'"
+)]
+pub struct GetArgs {
+    #[command(flatten)]
+    output: Output,
+}
+
+impl GetArgs {
+    pub async fn run(self, context: &Context) -> Result<Finished, Failure> {
+        context.cluster.connect().await?;
+        let installation = context
+            .cluster
+            .records()
+            .await
+            .map_err(Fault::reading_records)?;
+        for (key, _) in installation
+            .addons
+            .iter()
+            .filter(|(_, installed)| installed.record_is_corrupt)
+        {
+            tracing::warn!(
+                "addon {:?}: its record on Namespace {} cannot be read; the next apply mends it",
+                key.name,
+                key.namespace
+            );
+        }
+        let report = AddonsReport::new(&installation);
+        Ok(Finished {
+            stdout: self.output.render(&report, |style| report.render(style)),
+            code: 0,
+        })
+    }
+}
+
+/// Remove addons: their objects, then their state and their record
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  channels delete addon cert-manager\n  channels delete addon cert-manager --yes"
+)]
+pub struct DeleteArgs {
+    /// NAME, or NAMESPACE/NAME where several addons have the name
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<String>,
+    #[command(flatten)]
+    confirmation: Confirmation,
+    #[command(flatten)]
+    limit: DeleteLimit,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl DeleteArgs {
+    pub async fn run(self, context: &Context) -> Result<Finished, Failure> {
+        let (mut changes, yes) = (Changes::default(), self.confirmation.yes);
+        let announce = |plan: &_| {
+            changes = Changes::new(plan);
+            changes
+                .addons
+                .retain(|addon| self.names.iter().any(|name| addon.key.answers_to(name)));
+            changes
+                .warnings
+                .iter()
+                .for_each(|warning| tracing::warn!("{warning}"));
+            if self.output.is_text() {
+                screen::print(
+                    &changes.render_plan(self.output.style(), (!yes).then_some("delete")),
+                );
+            }
+        };
+        let outcome = self
+            .limit
+            .runner(context)
+            .delete_addons(&self.names, yes, announce)
+            .await?;
+        changes.conclude(&outcome);
+        Ok(Finished {
+            stdout: self.output.render(&changes, |_| render_outcome(&outcome)),
+            code: 0,
+        }
+        .unless(&changes.errors, 1))
+    }
+}
+
+#[derive(Args)]
+pub struct PauseArgs {
+    /// NAME, or NAMESPACE/NAME where several addons have the name
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<String>,
+}
+
+impl PauseArgs {
+    /// It takes no Lease, as in an incident there is no time to wait for one.
+    pub async fn run(self, context: &Context, paused: bool) -> Result<Finished, Failure> {
+        let keys = context.installation().await?.named(&self.names)?;
+        let results = context
+            .cluster
+            .write_notes(keys.iter().map(|key| Note::paused(key, paused)).collect())
+            .await;
+        let (mut done, mut faults) = (Vec::new(), Vec::new());
+        for key in &keys {
+            match results.get(&key.namespace) {
+                Some(Err(error)) => faults.push(Fault::of_addon(
+                    key,
+                    format!("cannot annotate Namespace {}: {error}", key.namespace),
+                )),
+                _ => done.push(format!(
+                    "{} {:?}",
+                    if paused { "Paused" } else { "Resumed" },
+                    key.name
+                )),
+            }
+        }
+        Ok(Finished {
+            stdout: lines(done),
+            code: 0,
+        }
+        .unless(&faults, 1))
+    }
+}

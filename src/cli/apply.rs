@@ -1,0 +1,225 @@
+//! `apply channel`, once or as the loop.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::net::TcpListener;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::flags::{Confirmation, Context, Output, Planning, duration, positive_duration};
+use super::logging::LogFormat;
+use super::outcome::{Failure, Finished};
+use super::{screen, wait};
+use crate::daemon::{self, Readiness};
+use crate::fault::Fault;
+use crate::outcome::Outcome;
+use crate::plan::Plan;
+use crate::plan::needs::Hints;
+use crate::reconcile::{Depth, Runner};
+use crate::report::changes::Changes;
+use crate::report::plan::render_outcome;
+use crate::roles;
+
+/// Install and upgrade the addons of one or more channels
+///
+/// Exits 1 if any addon fails; the others are applied all the same.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  channels apply channel channels/stable.yaml
+  channels apply channel channels/stable.yaml --yes --wait
+  channels apply channel s3://bucket/cluster/addons/bootstrap-channel.yaml --yes --interval 1m")]
+pub struct ApplyArgs {
+    #[command(flatten)]
+    confirmation: Confirmation,
+    #[command(flatten)]
+    planning: Planning,
+    /// Wait until the addons are Ready
+    #[arg(long, requires = "yes", conflicts_with = "interval")]
+    wait: bool,
+    /// How long --wait waits
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = positive_duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    output: Output,
+    /// Apply again at this interval, for ever, and serve the probes
+    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "The loop")]
+    interval: Option<Duration>,
+    /// Where to serve /readyz, /livez and /metrics
+    #[arg(
+        long,
+        value_name = "ADDRESS",
+        default_value = "127.0.0.1:3986",
+        help_heading = "The loop"
+    )]
+    listen: String,
+    /// What /readyz needs
+    #[arg(
+        long,
+        value_name = "MODE",
+        default_value = "applied",
+        help_heading = "The loop"
+    )]
+    readiness: Readiness,
+    /// The node to label, before the addons
+    #[arg(long, value_name = "NAME", help_heading = "This node")]
+    node_name: Option<String>,
+    /// Its labels, as KEY or KEY=VALUE, beside the three that kOps gives every control-plane node
+    #[arg(
+        long,
+        value_name = "LABELS",
+        value_delimiter = ',',
+        help_heading = "This node"
+    )]
+    node_labels: Vec<String>,
+    /// Leave those three out, for a control plane that is split by role
+    #[arg(long, help_heading = "This node")]
+    node_labels_only: bool,
+}
+
+impl ApplyArgs {
+    pub fn is_loop(&self) -> bool {
+        self.interval.is_some_and(|interval| !interval.is_zero())
+    }
+
+    fn node(&self) -> Option<(String, BTreeMap<String, String>)> {
+        let pairs = self
+            .node_labels
+            .iter()
+            .map(|label| label.trim())
+            .filter(|label| !label.is_empty());
+        let given = pairs
+            .map(|label| label.split_once('=').unwrap_or((label, "")))
+            .map(|(key, value)| (key.to_owned(), value.to_owned()));
+        let name = self.node_name.clone().filter(|name| !name.is_empty())?;
+        Some((
+            name,
+            roles::node_labels(&given.collect(), self.node_labels_only),
+        ))
+    }
+
+    pub async fn run(self, context: &Context) -> Result<Finished, Failure> {
+        let runner = Runner {
+            node: self.node(),
+            ..self.planning.runner(context)?
+        };
+        if let Some(interval) = self.interval.filter(|_| self.is_loop()) {
+            return self.run_loop(context, runner, interval).await;
+        }
+        let (mut changes, outcome) = self.pass(&runner, None, self.output.is_text()).await;
+        changes
+            .remarks(true)
+            .iter()
+            .for_each(|remark| tracing::warn!("{remark}"));
+        if self.wait && self.confirmation.yes && changes.errors.is_empty() {
+            wait::until_ready(
+                &runner,
+                outcome,
+                self.timeout,
+                self.output.is_text(),
+                &mut changes,
+            )
+            .await;
+        }
+        Ok(Finished {
+            stdout: self.output.render(&changes, |_| String::new()),
+            code: 0,
+        }
+        .unless(&changes.errors, 1))
+    }
+
+    async fn pass(
+        &self,
+        runner: &Runner,
+        hints: Option<&Hints>,
+        prints: bool,
+    ) -> (Changes, Outcome) {
+        let mut changes = Changes::default();
+        let mut announce = |plan: &Plan| {
+            changes = Changes::new(plan);
+            if prints {
+                screen::print(&changes.render_plan(
+                    self.output.style(),
+                    (!self.confirmation.yes).then_some("update"),
+                ));
+            }
+        };
+        let outcome = match self.confirmation.yes {
+            true => runner.pass(hints, announce).await,
+            false => match runner.preview(Depth::Outline).await.inspect(&mut announce) {
+                Ok(plan) => Outcome {
+                    faults: plan.all_faults(),
+                    scope: Some(plan.addons.iter().map(|addon| addon.key.clone()).collect()),
+                    ..Outcome::default()
+                },
+                Err(fault) => Outcome {
+                    faults: vec![fault],
+                    ..Outcome::default()
+                },
+            },
+        };
+        if prints {
+            screen::print(&render_outcome(&outcome));
+        }
+        changes.conclude(&outcome);
+        (changes, outcome)
+    }
+
+    async fn run_loop(
+        &self,
+        context: &Context,
+        runner: Runner,
+        interval: Duration,
+    ) -> Result<Finished, Failure> {
+        // Go's way to say every address.
+        let address = if self.listen.starts_with(':') {
+            format!("0.0.0.0{}", self.listen)
+        } else {
+            self.listen.clone()
+        };
+        let listener = TcpListener::bind(&address).map_err(|error| {
+            Failure(format!(
+                "cannot listen on {address}: {error}; --listen takes another address"
+            ))
+        })?;
+        tracing::info!(
+            "channels {} serves its probes on {}",
+            env!("CARGO_PKG_VERSION"),
+            listener.local_addr()?
+        );
+        // A container's two streams end up in one log, where a table would break the JSON lines.
+        let prints = self.output.is_text() && context.log_format == LogFormat::Text;
+        let remarked = RefCell::new(Vec::new());
+        let pass = async |runner: &Runner, hints: Option<&Hints>| {
+            let (changes, outcome) = self.pass(runner, hints, prints).await;
+            screen::print(&self.output.render(&changes, |_| String::new()));
+            // The watches tell of drift, and everything else is said once.
+            let before = remarked.replace(changes.remarks(false));
+            remarked
+                .borrow()
+                .iter()
+                .filter(|remark| !before.contains(remark))
+                .for_each(|remark| tracing::warn!("{remark}"));
+            outcome
+                .deleted
+                .iter()
+                .for_each(|(addon, id)| tracing::info!(addon = addon.name, "deleted {id}"));
+            Fault::summarised(&changes.errors)
+                .iter()
+                .for_each(|line| tracing::error!("{line}"));
+            outcome
+        };
+        daemon::run(
+            runner,
+            listener,
+            daemon::Options {
+                interval,
+                readiness: self.readiness,
+                writes: self.confirmation.yes,
+            },
+            pass,
+        )
+        .await?;
+        Ok(Finished::quiet(0))
+    }
+}

@@ -1,0 +1,216 @@
+//! The tree of commands.
+
+use std::path::PathBuf;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use super::addons::{DeleteArgs, GetArgs, PauseArgs};
+use super::apply::ApplyArgs;
+use super::authoring::{self, AddArgs, LintArgs, PinArgs};
+use super::diff::DiffArgs;
+use super::flags::{Context, Global};
+use super::outcome::{Failure, Finished};
+use super::status::StatusArgs;
+use super::validate::ValidateArgs;
+
+/// Keep a Kubernetes cluster's addons at the versions that a channel file declares
+#[derive(Parser)]
+#[command(name = "channels", version, args_override_self = true)]
+#[command(after_help = "Examples:
+  channels diff channel channels/stable.yaml
+  channels apply channel channels/stable.yaml --yes --wait
+  channels status")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+/// A verb, and the noun that must follow it.
+macro_rules! noun {
+    ($name:ident, $noun:ident $(or $alias:literal)?, $args:ty) => {
+        #[derive(Subcommand)]
+        pub enum $name {
+            $(#[command(alias = $alias)])?
+            $noun($args),
+        }
+    };
+}
+
+noun!(Apply, Channel, ApplyArgs);
+noun!(Diff, Channel, DiffArgs);
+noun!(Get, Addons or "addon", GetArgs);
+noun!(Delete, Addon or "addons", DeleteArgs);
+noun!(Validate, Cluster, ValidateArgs);
+noun!(Lint, Channel, LintArgs);
+noun!(Pin, Channel, PinArgs);
+noun!(Add, Addon, AddArgs);
+
+#[derive(Subcommand)]
+pub enum Pause {
+    /// Have every runner leave addons alone: no upgrade, no correction of drift, no failed probe
+    #[command(
+        alias = "addons",
+        after_help = "Example:\n  channels pause addon cert-manager"
+    )]
+    Addon(PauseArgs),
+}
+
+#[derive(Subcommand)]
+pub enum Resume {
+    /// End a pause; the next pass applies whatever is due
+    #[command(
+        alias = "addons",
+        after_help = "Example:\n  channels resume addon cert-manager"
+    )]
+    Addon(PauseArgs),
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Install and upgrade a channel's addons
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels apply channel channels/stable.yaml --yes"
+    )]
+    Apply(Apply),
+    /// Show what an apply would change
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels diff channel channels/stable.yaml"
+    )]
+    Diff(Diff),
+    Status(StatusArgs),
+    /// List the installed addons
+    #[command(subcommand, after_help = "Example:\n  channels get addons")]
+    Get(Get),
+    /// Remove addons and their objects
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels delete addon cert-manager --yes"
+    )]
+    Delete(Delete),
+    /// Have every runner leave addons alone
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels pause addon cert-manager"
+    )]
+    Pause(Pause),
+    /// End a pause
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels resume addon cert-manager"
+    )]
+    Resume(Resume),
+    /// Check nodes, critical pods and addons
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels validate cluster --wait 10m"
+    )]
+    Validate(Validate),
+    /// Check a channel, with no cluster
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels lint channel channels/stable.yaml"
+    )]
+    Lint(Lint),
+    /// Update the hashes in a channel file
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels pin channel channels/stable.yaml"
+    )]
+    Pin(Pin),
+    /// Add an addon to a channel file
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels add addon web --to channel.yaml --manifest web.yaml"
+    )]
+    Add(Add),
+    /// Print the JSON Schema of a channel file
+    #[command(after_help = "Example:\n  channels schema > channel.schema.json")]
+    Schema,
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(channels completion bash)")]
+    Completion {
+        shell: clap_complete::Shell,
+        /// Accepted for kOps's sake
+        #[arg(long, hide = true)]
+        no_descriptions: bool,
+    },
+    /// Print the man page, or write one for each command
+    #[command(
+        after_help = "Examples:\n  channels man | man -l -\n  channels man /usr/local/share/man/man1"
+    )]
+    Man {
+        /// Where to write the pages
+        directory: Option<PathBuf>,
+    },
+}
+
+impl Command {
+    pub fn is_loop(&self) -> bool {
+        matches!(self, Self::Apply(Apply::Channel(apply)) if apply.is_loop())
+    }
+
+    /// Whether a signal is the normal way for it to end.
+    pub fn is_endless(&self) -> bool {
+        self.is_loop() || matches!(self, Self::Status(status) if status.watch)
+    }
+
+    pub async fn run(self, context: &Context) -> Result<Finished, Failure> {
+        let mut generated = Vec::new();
+        match self {
+            Self::Apply(Apply::Channel(args)) => return args.run(context).await,
+            Self::Diff(Diff::Channel(args)) => return args.run(context).await,
+            Self::Status(args) => return args.run(context).await,
+            Self::Get(Get::Addons(args)) => return args.run(context).await,
+            Self::Delete(Delete::Addon(args)) => return args.run(context).await,
+            Self::Pause(Pause::Addon(args)) => return args.run(context, true).await,
+            Self::Resume(Resume::Addon(args)) => return args.run(context, false).await,
+            Self::Validate(Validate::Cluster(args)) => return args.run(context).await,
+            Self::Lint(Lint::Channel(args)) => return args.run(&context.sources).await,
+            Self::Pin(Pin::Channel(args)) => return args.run(&context.sources).await,
+            Self::Add(Add::Addon(args)) => return args.run(&context.sources).await,
+            Self::Schema => generated = authoring::schema().into_bytes(),
+            Self::Completion { shell, .. } => {
+                clap_complete::generate(shell, &mut Cli::command(), "channels", &mut generated)
+            }
+            Self::Man { directory: None } => {
+                clap_mangen::Man::new(Cli::command()).render(&mut generated)?
+            }
+            Self::Man {
+                directory: Some(directory),
+            } => {
+                let written = std::fs::create_dir_all(&directory)
+                    .and_then(|()| clap_mangen::generate_to(Cli::command(), &directory));
+                written.map_err(|error| {
+                    Failure(format!("cannot write to {}: {error}", directory.display()))
+                })?;
+            }
+        }
+        Ok(Finished {
+            stdout: String::from_utf8_lossy(&generated).into_owned(),
+            code: 0,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example() {
+        let mut pending = vec![Cli::command()];
+        pending[0].clone().debug_assert();
+        while let Some(command) = pending.pop() {
+            let example = command
+                .get_after_help()
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            assert!(example.contains("channels "), "{}", command.get_name());
+            pending.extend(command.get_subcommands().cloned());
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! `diff channel`.
+
+use clap::Args;
+
+use super::flags::{Context, Output, Planning};
+use super::outcome::{Failure, Finished};
+use crate::reconcile::Depth;
+use crate::report::changes::Changes;
+
+/// Show what an apply would create, change, recreate, prune and mark, and what has drifted
+///
+/// Writes nothing. Exits 0 if there is no difference, 1 if there is, and 2 on any error.
+#[derive(Args)]
+#[command(after_help = "Example:\n  channels diff channel channels/stable.yaml")]
+pub struct DiffArgs {
+    #[command(flatten)]
+    planning: Planning,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl DiffArgs {
+    pub async fn run(self, context: &Context) -> Result<Finished, Failure> {
+        let plan = self.planning.runner(context)?.preview(Depth::Diff).await?;
+        let mut changes = Changes::new(&plan);
+        plan.warnings
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
+        // "No difference" must not rest on objects that could not be read.
+        changes.errors.extend(plan.unjudged);
+        let stdout = self
+            .output
+            .render(&changes, |style| changes.render_diff(style));
+        Ok(Finished {
+            stdout,
+            code: changes.has_differences().into(),
+        }
+        .unless(&changes.errors, 2))
+    }
+}

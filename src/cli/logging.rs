@@ -1,0 +1,76 @@
+//! Log lines, on standard error.
+
+use std::fmt;
+
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
+
+use super::flags::Global;
+use crate::text::printable;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+pub fn start(flags: &Global, with_time: bool) {
+    let level = match flags.verbosity {
+        0..=3 => Level::INFO,
+        4..=5 => Level::DEBUG,
+        _ => Level::TRACE,
+    };
+    // Libraries log headers and bodies, so they are never heard, at any verbosity.
+    let only_ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let output = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false);
+    let output = match flags.log_format {
+        LogFormat::Text => output.event_format(Line { with_time }).boxed(),
+        LogFormat::Json => output.json().flatten_event(true).with_target(false).boxed(),
+    };
+    // A program that embeds this one may have a subscriber already.
+    let _ = tracing_subscriber::registry()
+        .with(only_ours)
+        .with(output)
+        .try_init();
+}
+
+/// One event on one line, whatever its text holds.
+struct Line {
+    with_time: bool,
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static>
+    FormatEvent<S, N> for Line
+{
+    fn format_event(
+        &self,
+        _: &FmtContext<'_, S, N>,
+        mut writer: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let (mut message, mut fields) = (String::new(), String::new());
+        event.record(
+            &mut |field: &Field, value: &dyn fmt::Debug| match field.name() {
+                "message" => message = format!("{value:?}"),
+                name => fields += &format!(" {name}={value:?}"),
+            },
+        );
+        if self.with_time {
+            write!(writer, "{:.3} ", jiff::Timestamp::now())?;
+        }
+        let level = match *event.metadata().level() {
+            Level::ERROR => "Error",
+            Level::WARN => "Warning",
+            Level::INFO => "Info",
+            _ => "Debug",
+        };
+        writeln!(writer, "{level}: {}", printable(&(message + &fields)))
+    }
+}

@@ -1,0 +1,100 @@
+//! The command line.
+
+mod addons;
+mod apply;
+mod authoring;
+mod commands;
+mod diff;
+mod flags;
+mod klog;
+mod logging;
+mod outcome;
+mod screen;
+mod signals;
+mod status;
+mod validate;
+mod wait;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches};
+
+use self::commands::Cli;
+use self::outcome::{Failure, Finished};
+
+/// Runs the program with `arguments`, the first of which is its name, and returns its exit code.
+///
+/// This is the whole of the `channels` binary, for those who ship it inside another. It writes to
+/// standard output and standard error, handles SIGTERM and SIGINT, and starts a runtime of its own,
+/// so call it once, from `main`.
+///
+/// ```
+/// use std::process::ExitCode;
+///
+/// assert_eq!(channels::run(["channels", "--version"]), ExitCode::SUCCESS);
+/// ```
+pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+    let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+    let mut command = Cli::command();
+    if arguments
+        .first()
+        .is_some_and(|name| std::path::Path::new(name).ends_with("kubectl-channels"))
+    {
+        command = command.bin_name("kubectl channels");
+    }
+    // As with `kubectl diff`, 1 means a difference, so every error is 2.
+    let verb = arguments
+        .iter()
+        .skip(1)
+        .find_map(|argument| command.find_subcommand(argument));
+    let error_code = if verb.is_some_and(|verb| verb.get_name() == "diff") {
+        2
+    } else {
+        1
+    };
+    let cli = match command
+        .try_get_matches_from(arguments)
+        .and_then(|matches| Cli::from_arg_matches(&matches))
+    {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(if error.use_stderr() { error_code } else { 0 });
+        }
+    };
+    crate::memory::use_one_arena();
+    logging::start(&cli.global, cli.command.is_loop());
+    let printed = execute(cli, error_code).and_then(|finished| {
+        screen::print(&finished.stdout);
+        screen::check()?;
+        Ok(finished.code)
+    });
+    ExitCode::from(printed.unwrap_or_else(|Failure(why)| {
+        why.lines().for_each(|line| tracing::error!("{line}"));
+        error_code
+    }))
+}
+
+fn execute(cli: Cli, error_code: u8) -> Result<Finished, Failure> {
+    let is_endless = cli.command.is_endless();
+    let stop = signals::listen(if is_endless { 0 } else { error_code })?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let context = cli.global.context();
+    let result = tokio::task::LocalSet::new().block_on(&runtime, async {
+        let result = tokio::select! {
+            result = cli.command.run(&context) => result,
+            _ = stop => match is_endless {
+                true => Ok(Finished::quiet(0)),
+                false => Err(Failure("interrupted; whatever was left undone is done by the next run".to_owned())),
+            },
+        };
+        context.cluster.end_turn().await;
+        result
+    });
+    // A name lookup that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,174 @@
+//! `status`, of the cluster's addons or of objects in a file.
+
+use std::io::Read;
+
+use clap::Args;
+use serde_json::Value;
+use tokio::sync::watch;
+
+use super::flags::{Context, Output};
+use super::outcome::{Failure, Finished};
+use super::screen;
+use crate::channel::DriftMode;
+use crate::fault::Fault;
+use crate::monitor::{Monitor, Scope};
+use crate::picture::Picture;
+use crate::report::format::Format;
+use crate::report::objects::ObjectsReport;
+use crate::report::status::{self, StatusReport};
+use crate::source::Location;
+use crate::yaml::{self, MAX_FILE_BYTES};
+
+const NOT_READY: u8 = 2;
+
+/// Show each addon's health, and why it is not Ready
+///
+/// Exits 0 if all are Ready, 2 if not, and 1 on an error.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  channels status
+  channels status cert-manager --watch
+  kubectl get deployments,pods -A -o json | channels status -f -")]
+pub struct StatusArgs {
+    /// Only these: NAME, or NAMESPACE/NAME where several addons have the name
+    #[arg(value_name = "ADDON")]
+    addons: Vec<String>,
+    /// Keep it current
+    #[arg(short, long)]
+    pub watch: bool,
+    /// Judge the objects in a file, or in standard input with `-`, with no cluster
+    #[arg(short = 'f', long = "filename", value_name = "FILE", conflicts_with_all = ["addons", "watch"])]
+    files: Vec<String>,
+    /// With `ignore`, show no drift for addons whose entry does not say
+    #[arg(long, value_name = "MODE", default_value = "report")]
+    drift: DriftMode,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl StatusArgs {
+    pub async fn run(self, context: &Context) -> Result<Finished, Failure> {
+        if !self.files.is_empty() {
+            return self.judge_files(context).await;
+        }
+        let scope: Scope = if self.addons.is_empty() {
+            context.cluster.connect().await?;
+            None
+        } else {
+            Some(
+                context
+                    .installation()
+                    .await?
+                    .named(&self.addons)?
+                    .into_iter()
+                    .collect(),
+            )
+        };
+        if self.watch {
+            return self.follow(context, scope).await;
+        }
+        let picture = Monitor::snapshot(&context.cluster, scope, self.drift).await;
+        let errors: Vec<Fault> = picture.errors.iter().map(Fault::of_pass).collect();
+        Ok(if picture.is_blind {
+            Finished::quiet(1)
+        } else {
+            self.show(&picture)
+        }
+        .unless(&errors, 1))
+    }
+
+    fn show(&self, picture: &Picture) -> Finished {
+        let report = StatusReport::new(&picture.addons);
+        Finished {
+            stdout: self
+                .output
+                .render(&report, |style| status::render(&picture.addons, style)),
+            code: if report.ready { 0 } else { NOT_READY },
+        }
+    }
+
+    async fn follow(&self, context: &Context, scope: Scope) -> Result<Finished, Failure> {
+        let mut monitor = Monitor::follow(&context.cluster, watch::channel(scope).1, self.drift);
+        let mut shown = (String::new(), Vec::new());
+        while !screen::is_closed() {
+            let picture = monitor.next().await;
+            let now = (
+                if picture.is_blind {
+                    shown.0.clone()
+                } else {
+                    self.show(&picture).stdout
+                },
+                picture.errors.clone(),
+            );
+            if !picture.settled || now == shown {
+                continue;
+            }
+            let separator = match self.output.format {
+                Format::Text | Format::Wide if screen::clear() => "",
+                Format::Json => "",
+                _ if shown.0.is_empty() => "",
+                Format::Yaml => "---\n",
+                _ => "\n",
+            };
+            screen::print(&format!("{separator}{}", now.0));
+            now.1
+                .iter()
+                .for_each(|error| tracing::warn!("this may be out of date: {error}"));
+            shown = now;
+        }
+        Ok(Finished::quiet(0))
+    }
+
+    async fn judge_files(&self, context: &Context) -> Result<Finished, Failure> {
+        let mut objects: Vec<Value> = Vec::new();
+        for file in &self.files {
+            let (name, bytes) = match file.as_str() {
+                "-" => ("standard input".to_owned(), standard_input().await?.into()),
+                _ => {
+                    let at = Location::parse(file)?;
+                    (at.to_string(), context.sources.fetch(&at).await?)
+                }
+            };
+            let known = objects.len();
+            for document in yaml::documents(&bytes) {
+                let document = document.map_err(|error| {
+                    Fault::of_pass(format!("{name}:{}: {}", error.line, error.message))
+                })?;
+                match document.value {
+                    Value::Null => {}
+                    object @ Value::Object(_) => objects.push(object),
+                    _ => {
+                        return Err(Fault::of_pass(format!(
+                            "{name}:{}: this is not a Kubernetes object",
+                            document.line
+                        ))
+                        .into());
+                    }
+                }
+            }
+            // What a `kubectl` that failed leaves in a pipe must not pass for Ready.
+            if objects.len() == known {
+                return Err(Fault::of_pass(format!("{name} is empty")).into());
+            }
+        }
+        let report = ObjectsReport::judge(&objects);
+        let stdout = self
+            .output
+            .render(&report, |style| report.render(style.wide, style.width));
+        Ok(Finished {
+            stdout,
+            code: if report.ready { 0 } else { NOT_READY },
+        })
+    }
+}
+
+async fn standard_input() -> Result<Vec<u8>, Failure> {
+    let read = || {
+        let mut bytes = Vec::new();
+        std::io::stdin()
+            .take(MAX_FILE_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)
+            .map(|_| bytes)
+    };
+    Ok(tokio::task::spawn_blocking(read).await??)
+}

@@ -1,0 +1,169 @@
+//! `apply channel --wait`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::screen::{self, Live};
+use crate::channel::DriftMode;
+use crate::fault::Fault;
+use crate::monitor::Monitor;
+use crate::outcome::Outcome;
+use crate::picture::Picture;
+use crate::reconcile::Runner;
+use crate::record::AddonKey;
+use crate::report::changes::Changes;
+use crate::report::plan::render_outcome;
+use crate::report::style::lines;
+use crate::text::counted;
+
+/// Each addon that is not Ready, and why.
+type Awaited = BTreeMap<AddonKey, String>;
+
+struct Progress {
+    awaited: Awaited,
+    live: Option<Live>,
+    prints: bool,
+}
+
+/// Whatever goes wrong, the timeout included, is added to the errors of `changes`.
+pub async fn until_ready(
+    runner: &Runner,
+    mut outcome: Outcome,
+    timeout: Duration,
+    prints: bool,
+    changes: &mut Changes,
+) {
+    let mut progress = Progress {
+        awaited: Awaited::new(),
+        live: Live::new().filter(|_| prints),
+        prints,
+    };
+    let deadline = tokio::time::Instant::now() + timeout;
+    // A pass that has begun is never cut short by the timeout.
+    while changes.errors.is_empty() {
+        let Ok(is_done) =
+            tokio::time::timeout_at(deadline, progress.follow(runner, &outcome)).await
+        else {
+            progress.say(String::new());
+            changes.errors.extend(
+                progress
+                    .awaited
+                    .iter()
+                    .map(|(addon, why)| Fault::of_addon(addon, why)),
+            );
+            let names: Vec<&str> = progress
+                .awaited
+                .keys()
+                .map(|addon| addon.name.as_str())
+                .collect();
+            let whom = if names.is_empty() {
+                "the addons to be read".to_owned()
+            } else {
+                names.join(", ")
+            };
+            return changes.errors.push(Fault::of_pass(format!(
+                "timed out after {timeout:?} waiting for {whom}"
+            )));
+        };
+        if is_done {
+            let count = outcome.scope.map_or(0, |scope| scope.len());
+            return progress.say(format!("Ready: {}\n", counted(count, "addon")));
+        }
+        outcome = runner.pass(None, |_| {}).await;
+        progress.say(render_outcome(&outcome));
+        changes.conclude(&outcome);
+    }
+}
+
+fn awaited(picture: &Picture, outcome: &Outcome) -> Awaited {
+    let mut awaited = Awaited::new();
+    for addon in picture.addons.iter().filter(|addon| !addon.paused) {
+        let causes = addon.causes();
+        let Some(first) = causes.first() else {
+            continue;
+        };
+        let more = if causes.len() > 1 {
+            format!(" (and {} more)", causes.len() - 1)
+        } else {
+            String::new()
+        };
+        awaited.insert(
+            addon.key.clone(),
+            format!("{}: {first}{more}", addon.health().name()),
+        );
+    }
+    awaited.extend(
+        outcome
+            .waiting
+            .iter()
+            .map(|(addon, names)| (addon.clone(), format!("it depends on {}", names.join(", ")))),
+    );
+    awaited
+}
+
+impl Progress {
+    /// Returns true when all are Ready, and false when one that was held can be applied.
+    async fn follow(&mut self, runner: &Runner, outcome: &Outcome) -> bool {
+        let mut monitor = Monitor::follow(
+            &runner.cluster,
+            watch::channel(outcome.scope.clone()).1,
+            DriftMode::Ignore,
+        );
+        let mut errors = Vec::new();
+        loop {
+            let picture = monitor.next().await;
+            picture
+                .errors
+                .iter()
+                .filter(|error| !errors.contains(*error))
+                .for_each(|error| tracing::warn!("{error}"));
+            errors.clone_from(&picture.errors);
+            if !picture.settled || picture.is_blind {
+                continue;
+            }
+            self.show(awaited(&picture, outcome));
+            if self.awaited.is_empty()
+                || outcome
+                    .waiting
+                    .iter()
+                    .any(|(_, names)| picture.are_ready(names))
+            {
+                return self.awaited.is_empty();
+            }
+        }
+    }
+
+    fn show(&mut self, now: Awaited) {
+        let line =
+            |(addon, why): (&AddonKey, &String)| format!("Waiting for {:?}: {why}", addon.name);
+        if let Some(live) = &mut self.live {
+            live.draw(&now.iter().map(line).collect::<Vec<_>>());
+        } else {
+            let ready = self
+                .awaited
+                .keys()
+                .filter(|addon| !now.contains_key(addon))
+                .map(|addon| format!("{:?} is Ready", addon.name));
+            let changed = now
+                .iter()
+                .filter(|(addon, why)| self.awaited.get(addon) != Some(why))
+                .map(line);
+            self.say(lines(ready.chain(changed).collect::<Vec<_>>()));
+        }
+        self.awaited = now;
+    }
+
+    /// Structured output has standard output to itself.
+    fn say(&mut self, text: String) {
+        if let Some(live) = &mut self.live {
+            live.draw(&[]);
+        }
+        if self.prints {
+            screen::print(&text);
+        } else {
+            text.lines().for_each(|line| tracing::info!("{line}"));
+        }
+    }
+}

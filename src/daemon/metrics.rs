@@ -1,0 +1,156 @@
+//! What `/metrics` serves. Names and labels are promised, like flags.
+
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+use crate::outcome::Outcome;
+use crate::picture::Picture;
+use crate::record::AddonKey;
+use crate::text::printable;
+
+type Labels = Vec<(&'static str, String)>;
+
+/// A scrape has a `namespace` label of its own.
+fn labels(key: &AddonKey) -> Labels {
+    vec![
+        ("addon", printable(&key.name).into_owned()),
+        ("addon_namespace", printable(&key.namespace).into_owned()),
+    ]
+}
+
+pub struct Metrics {
+    registry: Registry,
+    passes: Counter,
+    errors: Counter,
+    duration: Histogram,
+    last_success: Gauge<f64, AtomicU64>,
+    warnings: Gauge,
+    deletes: Counter,
+    corrections: Counter,
+    watch_errors: Gauge,
+    apply_failed: Family<Labels, Gauge>,
+    health: Family<Labels, Gauge>,
+    drifted: Family<Labels, Gauge>,
+    paused: Family<Labels, Gauge>,
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn gauge(count: usize) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::with_prefix("channels");
+        let duration = Histogram::new(exponential_buckets(0.025, 2.0, 13));
+        registry.register(
+            "pass_duration_seconds",
+            "How long passes took",
+            duration.clone(),
+        );
+        let all = &mut registry;
+        Self {
+            passes: add(all, "passes", "Passes that have ended"),
+            errors: add(all, "pass_errors", "Passes that failed"),
+            last_success: add(
+                all,
+                "last_success_timestamp_seconds",
+                "When a pass last succeeded",
+            ),
+            warnings: add(
+                all,
+                "pass_warnings",
+                "Warnings and refused corrections in the last pass",
+            ),
+            deletes: add(all, "deleted_objects", "Objects pruned or removed"),
+            corrections: add(all, "drift_corrections", "Drifted objects put back"),
+            watch_errors: add(
+                all,
+                "watch_errors",
+                "Things that live health cannot read at the moment",
+            ),
+            apply_failed: add(
+                all,
+                "addon_apply_failed",
+                "1 if the addon failed in the last pass",
+            ),
+            health: add(
+                all,
+                "addon_health",
+                "1 for the addon's verdict and 0 for the others",
+            ),
+            drifted: add(
+                all,
+                "addon_drifted_objects",
+                "Objects that were edited or deleted",
+            ),
+            paused: add(all, "addon_paused", "1 if the addon is paused"),
+            duration,
+            registry,
+        }
+    }
+
+    pub fn note_pass(&self, outcome: &Outcome, took: Duration) {
+        self.passes.inc();
+        self.duration.observe(took.as_secs_f64());
+        if outcome.faults.is_empty() {
+            self.last_success
+                .set(jiff::Timestamp::now().as_duration().as_secs_f64());
+        } else {
+            self.errors.inc();
+        }
+        self.warnings.set(gauge(
+            outcome.warnings.len() + outcome.failed_corrections.len(),
+        ));
+        self.deletes.inc_by(outcome.deleted.len() as u64);
+        self.corrections.inc_by(outcome.corrected.len() as u64);
+        let Some(scope) = &outcome.scope else { return };
+        self.apply_failed.clear();
+        for key in scope {
+            let has_failed = outcome
+                .faults
+                .iter()
+                .any(|fault| fault.addon.as_ref() == Some(&key.name));
+            self.apply_failed
+                .get_or_create(&labels(key))
+                .set(has_failed.into());
+        }
+    }
+
+    pub fn note_picture(&self, picture: &Picture) {
+        self.watch_errors.set(gauge(picture.errors.len()));
+        self.health.clear();
+        self.drifted.clear();
+        self.paused.clear();
+        for view in &picture.addons {
+            let (addon, verdict) = (labels(&view.key), view.health().name());
+            for health in ["Ready", "Progressing", "Unhealthy"] {
+                self.health
+                    .get_or_create(&[addon.clone(), vec![("health", health.to_owned())]].concat())
+                    .set((health == verdict).into());
+            }
+            self.drifted
+                .get_or_create(&addon)
+                .set(gauge(view.drifted().count()));
+            self.paused.get_or_create(&addon).set(view.paused.into());
+        }
+    }
+
+    pub fn encode(&self) -> String {
+        let mut text = String::new();
+        // Writing to a `String` cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+}

@@ -1,0 +1,207 @@
+//! What `/readyz`, `/readyz/addons`, `/livez` and `/metrics` answer.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use http::StatusCode;
+
+use super::metrics::Metrics;
+use crate::fault::Fault;
+use crate::outcome::Outcome;
+use crate::picture::Picture;
+use crate::pulse::Pulse;
+use crate::record::AddonKey;
+use crate::report::style::lines;
+
+pub const HEARTBEAT: Duration = Duration::from_secs(5);
+/// kOps's words, which scripts may look for.
+const PASSES_FAIL: &str = "apply iterations are failing";
+const ADDONS_FAIL: &str = "addons are unhealthy";
+const CAUSES_SHOWN: usize = 50;
+
+/// What `/readyz` needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Readiness {
+    /// The last pass succeeded, as with kOps
+    Applied,
+    /// That, and no addon is Unhealthy
+    Live,
+}
+
+pub struct Probes {
+    readiness: Readiness,
+    pulse: Pulse,
+    request_timeout: Duration,
+    facts: Mutex<Facts>,
+}
+
+struct Facts {
+    heartbeat: Instant,
+    in_pass: bool,
+    /// Why the last pass failed.
+    pass_faults: Vec<String>,
+    /// Each addon with the causes that fail it. `None` until they have been read.
+    addons: Option<Vec<(AddonKey, Vec<String>)>>,
+    metrics: Metrics,
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    pub body: String,
+}
+
+fn answer(headline: &str, mut causes: Vec<String>) -> Answer {
+    if causes.is_empty() {
+        return Answer {
+            status: StatusCode::OK,
+            body: "ok\n".to_owned(),
+        };
+    }
+    if causes.len() > CAUSES_SHOWN {
+        let more = causes.split_off(CAUSES_SHOWN).len();
+        causes.push(format!("and {more} more"));
+    }
+    Answer {
+        status: StatusCode::SERVICE_UNAVAILABLE,
+        body: format!("{headline}\n{}", lines(causes)),
+    }
+}
+
+impl Probes {
+    pub fn new(readiness: Readiness, pulse: Pulse, request_timeout: Duration) -> Self {
+        let pass_faults = vec!["no pass has ended yet".to_owned()];
+        let facts = Facts {
+            heartbeat: Instant::now(),
+            in_pass: false,
+            pass_faults,
+            addons: None,
+            metrics: Metrics::new(),
+        };
+        Self {
+            readiness,
+            pulse,
+            request_timeout,
+            facts: Mutex::new(facts),
+        }
+    }
+
+    fn facts(&self) -> MutexGuard<'_, Facts> {
+        self.facts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn heartbeat(&self) {
+        self.facts().heartbeat = Instant::now();
+    }
+
+    pub fn pass_began(&self) {
+        self.pulse.progressed();
+        self.facts().in_pass = true;
+    }
+
+    pub fn pass_ended(&self, outcome: &Outcome, took: Duration) {
+        let mut facts = self.facts();
+        (facts.in_pass, facts.pass_faults) = (false, Fault::summarised(&outcome.faults));
+        facts.metrics.note_pass(outcome, took);
+    }
+
+    pub fn show(&self, picture: &Picture) {
+        let mut facts = self.facts();
+        if !picture.is_blind {
+            facts.addons = Some(
+                picture
+                    .addons
+                    .iter()
+                    .map(|addon| (addon.key.clone(), addon.binding_causes()))
+                    .collect(),
+            );
+        }
+        facts.metrics.note_picture(picture);
+    }
+
+    pub fn answer(&self, path: &str) -> Answer {
+        let facts = self.facts();
+        match path {
+            "/readyz" => {
+                let faults: Vec<String> = self
+                    .wedged(&facts)
+                    .or_else(|| self.stalled(&facts))
+                    .into_iter()
+                    .chain(facts.pass_faults.clone())
+                    .collect();
+                if faults.is_empty() && self.readiness == Readiness::Live {
+                    facts.health(None)
+                } else {
+                    answer(PASSES_FAIL, faults)
+                }
+            }
+            "/readyz/addons" => facts.health(None),
+            "/livez" => answer(
+                "the loop is wedged",
+                self.wedged(&facts).into_iter().collect(),
+            ),
+            "/metrics" => Answer {
+                status: StatusCode::OK,
+                body: facts.metrics.encode(),
+            },
+            _ => match path.strip_prefix("/readyz/addons/") {
+                Some(name) => facts.health(Some(name)),
+                None => Answer {
+                    status: StatusCode::NOT_FOUND,
+                    body: "not found\n".to_owned(),
+                },
+            },
+        }
+    }
+
+    /// One request that times out and is answered the second time is no stall.
+    fn stalled(&self, facts: &Facts) -> Option<String> {
+        let silence = self.pulse.since_progress();
+        let limit = self.request_timeout * 3 / 2 + Duration::from_secs(1);
+        (facts.in_pass && silence > limit).then(|| {
+            format!(
+                "the pass has stalled: nothing has answered it for {} s",
+                silence.as_secs()
+            )
+        })
+    }
+
+    /// Only what a restart would mend. An API server or a source that is down is not that.
+    fn wedged(&self, facts: &Facts) -> Option<String> {
+        let blocked = facts.heartbeat.elapsed();
+        if blocked > 2 * HEARTBEAT + self.request_timeout {
+            return Some(format!("the loop has not run for {} s", blocked.as_secs()));
+        }
+        // Longer than every attempt at one source and every pause between them.
+        let idle = self.pulse.since_activity();
+        let limit = 8 * (self.request_timeout + Duration::from_secs(30));
+        (facts.in_pass && idle > limit)
+            .then(|| format!("the pass has made no request for {} s", idle.as_secs()))
+    }
+}
+
+impl Facts {
+    fn health(&self, only: Option<&str>) -> Answer {
+        let Some(addons) = &self.addons else {
+            return answer(
+                "addon health is not known",
+                vec!["the addons have not been read yet".to_owned()],
+            );
+        };
+        let asked: Vec<_> = addons
+            .iter()
+            .filter(|(key, _)| only.is_none_or(|name| key.answers_to(name)))
+            .collect();
+        if asked.is_empty() && only.is_some() {
+            return Answer {
+                status: StatusCode::NOT_FOUND,
+                body: "this runner has installed no addon of that name\n".to_owned(),
+            };
+        }
+        let causes = asked.into_iter().flat_map(|(key, causes)| {
+            causes
+                .iter()
+                .map(move |cause| format!("addon {:?}: {cause}", key.name))
+        });
+        answer(ADDONS_FAIL, causes.collect())
+    }
+}

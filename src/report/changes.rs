@@ -1,0 +1,268 @@
+//! A plan as data: what `apply`, `diff` and `delete` print with `-o json`, and render otherwise.
+
+use serde::Serialize;
+
+use super::format::yaml;
+use crate::diff::MaskedDiff;
+use crate::fault::Fault;
+use crate::object::ObjectId;
+use crate::outcome::Outcome;
+use crate::plan::candidate::Hold;
+use crate::plan::{Action, AddonPlan, Change, Plan, Step};
+use crate::prune::Disposal;
+use crate::record::AddonKey;
+
+#[derive(Default, Serialize)]
+pub struct Changes {
+    /// Sorted by name.
+    pub addons: Vec<AddonChanges>,
+    pub orphans: Vec<AddonKey>,
+    pub errors: Vec<Fault>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct AddonChanges {
+    #[serde(flatten)]
+    pub key: AddonKey,
+    pub action: Verb,
+    /// Whether the channel's revision is not the recorded one.
+    pub due: bool,
+    pub current: String,
+    pub update: String,
+    pub version: String,
+    pub pki: bool,
+    /// Why it is held or waits.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    pub objects: Vec<ObjectChange>,
+    /// To be marked for rolling.
+    pub nodes: Vec<String>,
+    /// Whether this run installed, upgraded or removed it.
+    pub done: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Verb {
+    Install,
+    Upgrade,
+    Adopt,
+    Remove,
+    Wait,
+    Hold,
+    Fail,
+    None,
+}
+
+#[derive(Serialize)]
+pub struct ObjectChange {
+    #[serde(flatten)]
+    pub id: ObjectId,
+    pub change: Fate,
+    /// Why it is kept, or how it has drifted.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unchecked: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Fate {
+    Create,
+    Update,
+    Recreate,
+    Prune,
+    Keep,
+    /// Drift that is left alone.
+    Drift,
+    /// Nothing shows that it differs, and the server could not be asked.
+    Unknown,
+}
+
+impl ObjectChange {
+    fn new(id: &ObjectId, change: Fate, reason: String) -> Self {
+        Self {
+            id: id.clone(),
+            change,
+            reason,
+            unchecked: None,
+            diff: None,
+        }
+    }
+
+    /// `None` if a dry run has shown that nothing would change.
+    fn of_step(step: &Step) -> Option<Self> {
+        let looks_same = step.diff.as_ref().is_some_and(MaskedDiff::is_empty);
+        let change = match step.change {
+            Change::Create => Fate::Create,
+            Change::Recreate => Fate::Recreate,
+            Change::Update if looks_same && step.unchecked.is_none() => return None,
+            Change::Update if looks_same && !step.known_to_differ => Fate::Unknown,
+            Change::Update => Fate::Update,
+        };
+        Some(Self {
+            unchecked: step.unchecked.clone(),
+            diff: unified(step),
+            ..Self::new(&step.object.id, change, String::new())
+        })
+    }
+
+    pub fn is_difference(&self) -> bool {
+        !matches!(self.change, Fate::Keep | Fate::Unknown)
+    }
+}
+
+fn unified(step: &Step) -> Option<String> {
+    let (before, after) = step.diff.as_ref().filter(|diff| !diff.is_empty())?.sides();
+    let (before, after) = (
+        if before.is_null() {
+            String::new()
+        } else {
+            yaml(before)
+        },
+        yaml(after),
+    );
+    // Past the deadline the diff is still right, only longer.
+    let diff = similar::TextDiff::configure()
+        .timeout(std::time::Duration::from_secs(2))
+        .diff_lines(&before, &after);
+    Some(diff.unified_diff().context_radius(3).to_string())
+}
+
+fn held_because(hold: &Hold) -> String {
+    match hold {
+        Hold::Paused => "it is paused; `channels resume addon` ends that".to_owned(),
+        Hold::ChannelFailed(url) => {
+            format!("it was recorded from {url}, which could not be loaded")
+        }
+        Hold::NewerServer(version) => format!(
+            "Kubernetes {version} chose another entry; after a real downgrade, pass --allow-downgrade"
+        ),
+        Hold::Waiting(names) => format!("it waits for {} to be Ready", names.join(", ")),
+        Hold::NextPass => "it is left to the next pass".to_owned(),
+    }
+}
+
+impl AddonChanges {
+    fn new(addon: &AddonPlan) -> Self {
+        let (action, reason) = match &addon.action {
+            Action::Install => (Verb::Install, String::new()),
+            Action::Upgrade => (Verb::Upgrade, String::new()),
+            Action::Adopt => (Verb::Adopt, String::new()),
+            Action::Remove => (Verb::Remove, String::new()),
+            Action::Tend => (Verb::None, String::new()),
+            Action::Refuse => (Verb::Fail, String::new()),
+            Action::Hold(hold @ Hold::Waiting(_)) => (Verb::Wait, held_because(hold)),
+            Action::Hold(hold) => (Verb::Hold, held_because(hold)),
+        };
+        Self {
+            key: addon.key.clone(),
+            action,
+            due: addon.due,
+            current: addon
+                .installed
+                .record
+                .as_ref()
+                .map(|record| record.manifest_hash.clone())
+                .unwrap_or_default(),
+            update: if addon.due {
+                addon.revision.manifest_hash.clone()
+            } else {
+                String::new()
+            },
+            version: addon.entry.version.clone(),
+            pki: !addon.missing_pki.is_empty(),
+            reason,
+            objects: objects(addon),
+            nodes: addon.nodes.iter().map(|node| node.name.clone()).collect(),
+            done: false,
+        }
+    }
+}
+
+fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
+    let drift: std::collections::HashMap<_, _> = addon
+        .drift
+        .iter()
+        .map(|drifted| (&drifted.id, &drifted.drift))
+        .collect();
+    let mut objects: Vec<ObjectChange> = addon
+        .steps
+        .iter()
+        .filter_map(ObjectChange::of_step)
+        .collect();
+    for object in &mut objects {
+        object.reason = drift
+            .get(&object.id)
+            .map(|drift| format!("drift: {drift}"))
+            .unwrap_or_default();
+    }
+    objects.extend(
+        addon
+            .missing_pki
+            .iter()
+            .map(|(id, _)| ObjectChange::new(id, Fate::Create, "needsPKI".to_owned())),
+    );
+    for drifted in addon.drift.iter().filter(|drifted| !drifted.corrected) {
+        let diff = drifted.illustration.as_ref().and_then(unified);
+        objects.push(ObjectChange {
+            diff,
+            ..ObjectChange::new(&drifted.id, Fate::Drift, drifted.drift.to_string())
+        });
+    }
+    for pruning in &addon.prunings {
+        match &pruning.disposal {
+            Disposal::Delete { .. } => {
+                objects.push(ObjectChange::new(&pruning.id, Fate::Prune, String::new()))
+            }
+            Disposal::Keep(guard) => objects.push(ObjectChange::new(
+                &pruning.id,
+                Fate::Keep,
+                guard.to_string(),
+            )),
+            Disposal::Gone => {}
+        }
+    }
+    objects
+}
+
+impl Changes {
+    pub fn new(plan: &Plan) -> Self {
+        let mut addons: Vec<AddonChanges> = plan.addons.iter().map(AddonChanges::new).collect();
+        addons.sort_by(|a, b| a.key.cmp(&b.key));
+        let unjudged = plan.unjudged.iter().take(1).map(Fault::to_string);
+        Self {
+            addons,
+            orphans: plan.orphans.clone(),
+            errors: plan.all_faults(),
+            warnings: plan.warnings.iter().cloned().chain(unjudged).collect(),
+        }
+    }
+
+    /// Adds what came of the plan.
+    pub fn conclude(&mut self, outcome: &Outcome) {
+        for addon in &mut self.addons {
+            addon.done |=
+                outcome.updated.contains(&addon.key) || outcome.removed.contains(&addon.key);
+        }
+        self.errors = [outcome.faults.as_slice(), &outcome.failed_corrections].concat();
+        for warning in &outcome.warnings {
+            if !self.warnings.contains(warning) {
+                self.warnings.push(warning.clone());
+            }
+        }
+    }
+
+    /// Whether any object or node would be written, or has drifted.
+    pub fn has_differences(&self) -> bool {
+        self.addons.iter().any(|addon| {
+            matches!(addon.action, Verb::Wait | Verb::Remove)
+                || !addon.nodes.is_empty()
+                || addon.objects.iter().any(ObjectChange::is_difference)
+        })
+    }
+}

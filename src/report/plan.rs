@@ -1,0 +1,167 @@
+//! What `apply` and `delete` print. Scripts read kOps's table, so anything more goes below it.
+
+use super::changes::{AddonChanges, Changes, Fate, ObjectChange, Verb};
+use super::style::{Style, lines};
+use super::table::Table;
+use crate::outcome::Outcome;
+
+pub fn orphan_note(name: &str) -> String {
+    format!(
+        "addon {name:?} is an orphan: its channel no longer lists it; --remove-orphans or `channels delete addon` removes it"
+    )
+}
+
+impl AddonChanges {
+    fn is_in_table(&self) -> bool {
+        self.pki || (self.due && self.action != Verb::Hold)
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let name = &self.key.name;
+        let mut notes = Vec::new();
+        match self.action {
+            Verb::Wait => notes.push(format!("Hold {name:?}: {}", self.reason)),
+            Verb::Hold if self.due => notes.push(format!("Hold {name:?}: {}", self.reason)),
+            Verb::Remove => notes.push(format!("Remove {name:?}")),
+            _ => {}
+        }
+        let is_changing = matches!(self.action, Verb::Install | Verb::Upgrade | Verb::Remove);
+        for ObjectChange {
+            id, change, reason, ..
+        } in &self.objects
+        {
+            notes.push(match change {
+                Fate::Prune if self.action == Verb::Remove => format!("  delete {id}"),
+                Fate::Keep if self.action == Verb::Remove => format!("  keep {id}: {reason}"),
+                Fate::Prune => format!("Prune {id} from {name:?}"),
+                Fate::Keep if is_changing => format!("Keep {id} of {name:?}: {reason}"),
+                Fate::Recreate => format!("Recreate {id} of {name:?}"),
+                Fate::Create | Fate::Update if reason.starts_with("drift") => {
+                    format!("Restore {id} of {name:?} ({reason})")
+                }
+                _ => continue,
+            });
+        }
+        notes.extend(
+            self.nodes
+                .iter()
+                .map(|node| format!("Mark Node {node} for rolling, for {name:?}")),
+        );
+        notes
+    }
+
+    fn has_work(&self) -> bool {
+        let is_work = |object: &ObjectChange| !matches!(object.change, Fate::Keep | Fate::Drift);
+        self.is_in_table() || self.action == Verb::Remove || self.objects.iter().any(is_work)
+    }
+}
+
+impl Changes {
+    /// `unconfirmed` is the verb to use if `--yes` was not given.
+    pub fn render_plan(&self, style: Style, unconfirmed: Option<&str>) -> String {
+        let has_work = self.addons.iter().any(AddonChanges::has_work);
+        let idle = if has_work || !self.errors.is_empty() {
+            ""
+        } else {
+            "No update required\n"
+        };
+        let confirm = unconfirmed
+            .filter(|_| has_work)
+            .map(|verb| format!("Must specify --yes to {verb}\n"));
+        let notes = lines(self.addons.iter().flat_map(AddonChanges::notes));
+        let parts = [
+            idle.to_owned() + &self.table(style),
+            notes,
+            confirm.unwrap_or_default(),
+        ];
+        parts
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+
+    fn table(&self, style: Style) -> String {
+        let header = [
+            "NAME",
+            "CURRENT",
+            "UPDATE",
+            "PKI",
+            "NAMESPACE",
+            "VERSION",
+            "OBJECTS",
+        ];
+        let mut table = Table::new(&header[..if style.wide { 7 } else { 4 }]);
+        let rows: Vec<&AddonChanges> = self
+            .addons
+            .iter()
+            .filter(|addon| addon.is_in_table())
+            .collect();
+        for addon in &rows {
+            let sent = addon.objects.iter().filter(|object| {
+                matches!(object.change, Fate::Create | Fate::Update | Fate::Recreate)
+            });
+            let pki = if addon.pki { "yes" } else { "no" };
+            let cells = [
+                &addon.key.name,
+                &style.hash(&addon.current),
+                &style.hash(&addon.update),
+                pki,
+                &addon.key.namespace,
+                &addon.version,
+                &sent.count().to_string(),
+            ];
+            table.row(cells.map(str::to_owned).into());
+        }
+        if rows.is_empty() {
+            String::new()
+        } else {
+            table.render(style.width)
+        }
+    }
+
+    /// What is worth knowing and is no part of the work: for the log.
+    pub fn remarks(&self, with_drift: bool) -> Vec<String> {
+        let mut remarks = self.warnings.clone();
+        remarks.extend(self.orphans.iter().map(|orphan| orphan_note(&orphan.name)));
+        for addon in &self.addons {
+            for ObjectChange {
+                id, change, reason, ..
+            } in &addon.objects
+            {
+                match change {
+                    Fate::Drift if with_drift => remarks.push(format!(
+                        "addon {:?}: drift: {id}: {reason}; --drift correct puts it back",
+                        addon.key.name
+                    )),
+                    Fate::Keep if addon.action == Verb::None => remarks.push(format!(
+                        "addon {:?}: {id} is kept: {reason}",
+                        addon.key.name
+                    )),
+                    _ => {}
+                }
+            }
+        }
+        remarks
+    }
+}
+
+pub fn render_outcome(outcome: &Outcome) -> String {
+    let named = |verb: &str, keys: &[crate::record::AddonKey]| {
+        let mut lines: Vec<String> = keys
+            .iter()
+            .map(|key| format!("{verb} {:?}", key.name))
+            .collect();
+        lines.sort();
+        lines
+    };
+    let spared = outcome
+        .spared
+        .iter()
+        .map(|(id, guard)| format!("Kept {id} after all: {guard}"));
+    lines(
+        spared
+            .chain(named("Updated", &outcome.updated))
+            .chain(named("Removed", &outcome.removed)),
+    )
+}

@@ -1,0 +1,174 @@
+//! How the addons are doing, as `status` reports it.
+
+use serde::Serialize;
+
+use super::addons::NO_ADDONS;
+use super::objects::ObjectRow;
+use super::style::{Colour, Style, lines};
+use super::table::Table;
+use crate::drift::Drift;
+use crate::health::Health;
+use crate::object::ObjectId;
+use crate::picture::AddonView;
+
+/// Beyond this many lines for one addon, `-o wide` is needed.
+const SHOWN: usize = 10;
+
+#[derive(Serialize)]
+pub struct StatusReport {
+    pub ready: bool,
+    addons: Vec<AddonRow>,
+}
+
+#[derive(Serialize)]
+struct AddonRow {
+    name: String,
+    namespace: String,
+    health: &'static str,
+    reason: String,
+    message: String,
+    version: String,
+    hash: String,
+    channel: String,
+    paused: bool,
+    objects: Vec<DriftRow>,
+    leftovers: Vec<ObjectId>,
+}
+
+#[derive(Serialize)]
+struct DriftRow {
+    #[serde(flatten)]
+    object: ObjectRow,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drift: Option<Drift>,
+}
+
+impl StatusReport {
+    pub fn new(addons: &[AddonView]) -> Self {
+        let row = |addon: &AddonView| {
+            let health = addon.health();
+            let object = |object: &crate::picture::ObjectView| DriftRow {
+                object: ObjectRow::new(&object.id, &object.health),
+                drift: object.drift.clone(),
+            };
+            AddonRow {
+                name: addon.key.name.clone(),
+                namespace: addon.key.namespace.clone(),
+                health: health.name(),
+                reason: health
+                    .cause()
+                    .map(|cause| cause.reason.clone())
+                    .unwrap_or_default(),
+                message: health
+                    .cause()
+                    .map(|cause| cause.message.clone())
+                    .unwrap_or_default(),
+                version: addon.version.clone(),
+                hash: addon.hash.clone(),
+                channel: addon.channel.clone(),
+                paused: addon.paused,
+                objects: addon.objects.iter().map(object).collect(),
+                leftovers: addon.leftovers.clone(),
+            }
+        };
+        Self {
+            ready: addons.iter().all(|addon| addon.health().is_ready()),
+            addons: addons.iter().map(row).collect(),
+        }
+    }
+}
+
+pub fn render(addons: &[AddonView], style: Style) -> String {
+    if addons.is_empty() {
+        return NO_ADDONS.to_owned();
+    }
+    let header = [
+        "NAME",
+        "VERSION",
+        "HEALTH",
+        "READY",
+        "NOTES",
+        "NAMESPACE",
+        "HASH",
+        "CHANNEL",
+    ];
+    let mut table = Table::new(&header[..if style.wide { 8 } else { 5 }]);
+    for addon in addons {
+        let ready = addon
+            .objects
+            .iter()
+            .filter(|object| object.health.is_ready())
+            .count();
+        let notes = [
+            (addon.paused, "paused"),
+            (addon.drifted().next().is_some(), "drift"),
+            (!addon.leftovers.is_empty(), "leftovers"),
+        ];
+        let notes: Vec<&str> = notes
+            .into_iter()
+            .filter_map(|(applies, note)| applies.then_some(note))
+            .collect();
+        // kOps's channels give no version, and the hash is then what tells revisions apart.
+        let version = if addon.version.is_empty() {
+            addon.hash.chars().take(12).collect()
+        } else {
+            addon.version.clone()
+        };
+        let counts = format!("{ready}/{}", addon.objects.len());
+        let cells = [
+            &addon.key.name,
+            &version,
+            addon.health().name(),
+            &counts,
+            &notes.join(","),
+            &addon.key.namespace,
+            &addon.hash,
+            &addon.channel,
+        ];
+        table.row(cells.map(str::to_owned).into());
+    }
+    table.render(style.width)
+        + &addons
+            .iter()
+            .map(|addon| details(addon, style))
+            .collect::<String>()
+}
+
+fn details(addon: &AddonView, style: Style) -> String {
+    let mut details = addon.causes();
+    details.extend(
+        addon
+            .drifted()
+            .map(|(id, drift)| format!("{id}: drift: {drift}")),
+    );
+    details.extend(
+        addon
+            .objects
+            .iter()
+            .filter(|object| matches!(object.health, Health::Ready(Some(_))))
+            .map(|object| object.cause()),
+    );
+    details.extend(
+        addon
+            .leftovers
+            .iter()
+            .map(|id| format!("{id}: left over; the manifest no longer has it")),
+    );
+    if details.is_empty() {
+        return String::new();
+    }
+    if details.len() > SHOWN && !style.wide {
+        let hidden = details.split_off(SHOWN).len();
+        details.push(format!("and {hidden} more; -o wide shows all"));
+    }
+    let colour = match addon.health() {
+        Health::Ready(_) => Colour::Green,
+        Health::Progressing(_) => Colour::Yellow,
+        Health::Unhealthy(_) => Colour::Red,
+    };
+    format!(
+        "\n{}:\n{}",
+        style.paint(colour, &addon.key.name),
+        lines(details.into_iter().map(|detail| format!("  {detail}")))
+    )
+}
