@@ -1,4 +1,5 @@
 //! The binary against a real control plane.
 
+mod bundled;
 mod connection;
 mod deploy;
