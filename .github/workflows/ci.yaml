@@ -28,4 +28,5 @@ jobs:
             ~/.cargo/registry
             target
           key: ci-${{ hashFiles('Cargo.lock', '.ci/run', 'testkit/src/tools.rs') }}
-      - run: .ci/run
+      # The third-party data is not in the repository.
+      - run: .ci/run --without-shared
