@@ -61,12 +61,10 @@ pub fn baseline(reply: &Metadata, declared: &Value) -> Fingerprint {
 /// The same for an object that kOps applied. Declared fields that kubectl has taken since count as
 /// well, so that an edit from before the switch shows.
 pub fn adopted_baseline(live: &Metadata, declared: &Value) -> Fingerprint {
-    if live.our_entry().is_none() {
-        return Fingerprint::default();
-    }
-    let by_hand = live
-        .other_entries()
-        .filter(|entry| entry.manager.starts_with("kubectl"));
+    // With no apply of kOps's on it, it may be kubectl that made the object and not that edited it.
+    let by_hand = live.other_entries().filter(|entry| {
+        entry.is_edit() || (entry.manager.starts_with("kubectl") && live.our_entry().is_some())
+    });
     tracked(live.our_entry().into_iter().chain(by_hand), declared)
 }
 
@@ -105,8 +103,7 @@ pub fn detect(item: &Item, live: Option<&Metadata>) -> Option<Drift> {
     let lost = item
         .fields
         .without(&Fingerprint::of(accounted.iter().map(String::as_str)));
-    // Cleared `managedFields` say nothing about the fields themselves.
-    if lost.is_empty() || live.managed_fields.is_empty() {
+    if lost.is_empty() {
         return None;
     }
     let (mut managers, mut changed) = (BTreeSet::new(), BTreeSet::new());

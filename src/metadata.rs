@@ -12,6 +12,8 @@ use crate::object::parse_json;
 /// The field manager of every addon's objects. It is kOps's, so that either program can follow the
 /// other.
 pub const ADDON_MANAGER: &str = "kops";
+/// The field manager of everything that is ours and no addon's.
+pub const OWN_MANAGER: &str = "channels";
 
 /// A live object, or as much of one as has `metadata`.
 #[derive(Clone, Debug, Deserialize)]
@@ -68,6 +70,15 @@ impl Managed {
         self.manager == ADDON_MANAGER && self.operation == "Apply" && self.subresource.is_empty()
     }
 
+    /// Whether it comes from a command that changes objects and never makes one.
+    pub fn is_edit(&self) -> bool {
+        let command = self.manager.strip_prefix("kubectl-");
+        matches!(
+            command,
+            Some("edit" | "patch" | "label" | "annotate" | "set" | "rollout")
+        )
+    }
+
     pub fn fields(&self) -> Value {
         self.fields_v1
             .as_ref()
@@ -90,6 +101,19 @@ impl Metadata {
     /// The entry that our applies, and kOps's, have left.
     pub fn our_entry(&self) -> Option<&Managed> {
         self.managed_fields.iter().find(|entry| entry.is_ours())
+    }
+
+    /// Whether an apply of ours or kOps's may be what made the object. One that owns no field leaves
+    /// no entry, as with a bare Namespace, so it is enough that nobody else can have made it.
+    pub fn may_be_our_making(&self) -> bool {
+        let only_amends = |entry: &Managed| {
+            entry.is_edit()
+                || [OWN_MANAGER, "kube-controller-manager"].contains(&entry.manager.as_str())
+        };
+        self.managed_fields
+            .iter()
+            .any(|entry| entry.manager == ADDON_MANAGER)
+            || self.other_entries().all(only_amends)
     }
 
     /// Everyone else who has written to the object, status aside.

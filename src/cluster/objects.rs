@@ -9,13 +9,12 @@ use serde_json::{Value, json};
 use super::Cluster;
 use super::request::{APPLY, JSON, MERGE_PATCH, METADATA, Request, decode};
 use crate::catalog::Resource;
+pub use crate::metadata::OWN_MANAGER;
 use crate::metadata::{ADDON_MANAGER, Metadata, Partial};
 use crate::object::{Object, ObjectId};
 use crate::ownership;
 use crate::rejection::{ApiError, Rejection};
 
-/// The field manager of everything that is ours and no addon's.
-pub const OWN_MANAGER: &str = "channels";
 /// How often a conditional write is tried against an object that keeps changing.
 pub const CONFLICT_ATTEMPTS: usize = 6;
 

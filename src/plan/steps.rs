@@ -9,7 +9,7 @@ use super::{Action, AddonPlan, Change, Drifted, Plan, Step};
 use crate::channel::DriftMode;
 use crate::drift::{self, Drift};
 use crate::fault::Fault;
-use crate::metadata::{ADDON_MANAGER, Metadata};
+use crate::metadata::Metadata;
 use crate::rejection::Rejection;
 use crate::state::{Item, Role};
 use crate::{diff, ownership};
@@ -185,11 +185,7 @@ impl Inputs<'_> {
             // kOps may have failed part-way through another revision, so no digest is assumed,
             // except where that would run a finished Job again.
             item.digest = item.expires.then(|| diff::digest(object));
-            if let Some(live) = live.filter(|live| {
-                live.managed_fields
-                    .iter()
-                    .any(|entry| entry.manager == ADDON_MANAGER)
-            }) {
+            if let Some(live) = live.filter(|live| live.may_be_our_making()) {
                 item.uid = Some(live.uid.clone());
                 item.fields = drift::adopted_baseline(live, &object.value());
             }

@@ -12,6 +12,7 @@ use crate::plan::{Action, Plan};
 use crate::prune::contents::{self, Doomed, Occupant};
 use crate::prune::{Disposal, Guard};
 use crate::record::{AddonKey, RECORD_PREFIX};
+use crate::rejection::Rejection;
 
 pub fn is_container(id: &ObjectId) -> bool {
     id.is_namespace() || id.is_crd()
@@ -76,14 +77,39 @@ pub async fn inspect(
                 ))
             })
             .await;
-        listed
-            .map(|_| occupants)
-            .map_err(|error| format!("{}: {error}", query.resource.kind))
+        match listed {
+            Err(error)
+                if error.rejection() != Rejection::NotFound
+                    || !has_just_gone(cluster, &query.resource).await =>
+            {
+                Err(format!("{}: {error}", query.resource.kind))
+            }
+            _ => Ok(occupants),
+        }
     });
     match lists.await.into_iter().collect::<Result<Vec<_>, _>>() {
         Ok(lists) => contents::occupied(&lists.into_iter().flatten().collect::<Vec<_>>(), doomed),
         Err(why) => Some(blind(why)),
     }
+}
+
+/// Discovery lists the kind of a deleted CRD for a moment longer.
+async fn has_just_gone(cluster: &Cluster, resource: &Resource) -> bool {
+    let is_unserved = async || {
+        matches!(
+            cluster
+                .catalog()
+                .await
+                .ok()?
+                .find(&resource.group, &resource.kind, ""),
+            Ok(None)
+        )
+        .then_some(())
+    };
+    cluster
+        .poll(super::send::PROPAGATION, is_unserved)
+        .await
+        .is_some()
 }
 
 /// The lists that show what is inside, or a reason to stay that needs none.

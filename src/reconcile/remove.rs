@@ -21,6 +21,7 @@ fn found_item(resource: &Resource, object: ObjectId, uid: Option<String>) -> Ite
         object,
         version: resource.version.clone(),
         resource: resource.plural.clone(),
+        pending: uid.is_none(),
         uid,
         ..Item::default()
     }

@@ -21,7 +21,7 @@ use crate::rejection::{ApiError, Rejection};
 use crate::state::Item;
 
 /// The API server learns of a changed CRD or webhook through a watch of its own, a moment late.
-const PROPAGATION: Duration = Duration::from_secs(2);
+pub const PROPAGATION: Duration = Duration::from_secs(2);
 
 /// By position in the plan: the addon, then its step or its missing PKI object.
 #[derive(Clone, Copy)]

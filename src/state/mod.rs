@@ -115,8 +115,12 @@ impl Item {
     /// Whether `live` is the object that we made. Where no reply was stored, the server's note of
     /// who applied it stands in for the UID.
     pub fn is(&self, live: &Metadata) -> bool {
-        self.uid.as_ref() == Some(&live.uid)
-            || ((self.pending || self.uid.is_none()) && live.our_entry().is_some())
+        match &self.uid {
+            Some(uid) if *uid == live.uid => true,
+            _ if self.pending => live.may_be_our_making(),
+            Some(_) => false,
+            None => live.our_entry().is_some(),
+        }
     }
 }
 
