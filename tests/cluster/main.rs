@@ -1,5 +1,12 @@
 //! The binary against a real control plane.
 
+mod apply;
 mod bundled;
 mod connection;
 mod deploy;
+mod diff;
+mod pruning;
+mod removal;
+mod scene;
+mod switching;
+mod upgrades;

@@ -6,6 +6,8 @@ mod documents;
 mod health;
 
 mod pod;
+mod real_channels;
+
 // Pure modules of the library, which keeps them private.
 #[allow(dead_code)]
 #[path = "../../src/range.rs"]

@@ -1,0 +1,249 @@
+//! A channel and a namespace of a test's own, and the objects that many tests need.
+
+use serde_json::{Value, json};
+use testkit::{
+    Addon, Api, Audited, ChannelDir, ControlPlane, Mark, Outcome, config_map, namespace, unique,
+};
+
+pub struct Scene {
+    pub cluster: ControlPlane,
+    pub files: ChannelDir,
+    /// A namespace that exists. It also makes other names unique.
+    pub ns: String,
+}
+
+impl Scene {
+    pub fn new() -> Self {
+        Self::on(ControlPlane::shared())
+    }
+
+    pub fn on(cluster: ControlPlane) -> Self {
+        let ns = unique("scene");
+        cluster.api().apply(&namespace(&ns));
+        Self {
+            cluster,
+            files: ChannelDir::new(),
+            ns,
+        }
+    }
+
+    pub fn api(&self) -> &Api {
+        self.cluster.api()
+    }
+
+    pub fn name(&self, short: &str) -> String {
+        format!("{short}-{}", self.ns)
+    }
+
+    /// An addon recorded in the scene's namespace, where its objects go unless they say otherwise.
+    pub fn addon(&self, short: &str, objects: &[Value]) -> Addon {
+        Addon::of(&self.name(short), objects).with("namespace", &*self.ns)
+    }
+
+    pub fn run(&self, verb: &str, addons: &[Addon], flags: &[&str]) -> Outcome {
+        self.cluster
+            .channels(&[verb, "channel", &self.files.publish(addons)])
+            .args(flags)
+            .run()
+    }
+
+    pub fn apply(&self, addons: &[Addon]) -> Outcome {
+        self.run("apply", addons, &["--yes"])
+    }
+
+    pub fn diff(&self, addons: &[Addon]) -> Outcome {
+        self.run("diff", addons, &[])
+    }
+
+    pub fn get(&self, kind: &str, name: &str) -> Option<Value> {
+        self.api().get(kind, &self.ns, name)
+    }
+
+    /// Whether it is there and not being deleted.
+    pub fn has(&self, kind: &str, name: &str) -> bool {
+        self.get(kind, name)
+            .is_some_and(|object| object["metadata"]["deletionTimestamp"].is_null())
+    }
+
+    #[track_caller]
+    pub fn at(&self, kind: &str, name: &str, pointer: &str) -> Value {
+        let object = self
+            .get(kind, name)
+            .unwrap_or_else(|| panic!("there is no {kind} {name}"));
+        object.pointer(pointer).cloned().unwrap_or_default()
+    }
+
+    pub fn value(&self, config_map: &str) -> Value {
+        self.at("ConfigMap", config_map, "/data/value")
+    }
+
+    pub fn edit(&self, manager: &str, kind: &str, name: &str, patch: Value) {
+        self.api().patch_as(manager, kind, &self.ns, name, &patch);
+    }
+
+    pub fn record(&self, short: &str) -> Option<Value> {
+        let annotations = self.at("Namespace", &self.ns, "/metadata/annotations");
+        let text = annotations[format!("addons.k8s.io/{}", self.name(short))].as_str()?;
+        Some(serde_json::from_str(text).unwrap())
+    }
+
+    pub fn is_recorded(&self, short: &str, addon: &Addon) -> bool {
+        self.record(short)
+            .is_some_and(|record| record["manifestHash"] == addon.hash())
+    }
+
+    /// Does what kOps's program does for an addon, and nothing of ours.
+    pub fn apply_as_kops(&self, short: &str, objects: &[Value], record: Value) {
+        for object in objects {
+            self.api().apply_as("kops", object);
+        }
+        let key = format!("addons.k8s.io/{}", self.name(short));
+        self.edit(
+            "kops",
+            "Namespace",
+            &self.ns,
+            json!({"metadata": {"annotations": {key: record.to_string()}}}),
+        );
+    }
+
+    pub fn kops_record(&self, addon: &Addon) -> Value {
+        json!({"channel": format!("file://{}/channel.yaml", self.files.path().display()), "manifestHash": addon.hash(), "systemGeneration": 1})
+    }
+
+    /// The writes to anything but our own books.
+    pub fn object_writes(&self, since: Mark) -> Vec<String> {
+        let is_books = |write: &Audited| {
+            write.resource == "leases"
+                || write.name.starts_with("channels-")
+                || write.uri.contains("fieldManager=channels")
+        };
+        let writes = self
+            .cluster
+            .writes(since)
+            .into_iter()
+            .filter(|write| !is_books(write));
+        writes
+            .map(|write| format!("{} {}/{}", write.verb, write.resource, write.name))
+            .collect()
+    }
+
+    pub fn map(&self, name: &str, value: &str) -> Value {
+        config_map(&self.ns, name, value)
+    }
+
+    pub fn object(&self, api_version: &str, kind: &str, name: &str, rest: Value) -> Value {
+        let metadata = json!({"name": name, "namespace": self.ns});
+        merged(
+            json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}),
+            rest,
+        )
+    }
+
+    pub fn service(&self, name: &str, spec: Value) -> Value {
+        self.object(
+            "v1",
+            "Service",
+            name,
+            json!({"spec": merged(json!({"ports": [{"port": 80}]}), spec)}),
+        )
+    }
+
+    /// The server rejects it.
+    pub fn invalid(&self, name: &str) -> Value {
+        self.service(name, json!({"ports": [{"port": 70000}]}))
+    }
+
+    pub fn workload(&self, kind: &str, name: &str, app: &str, container: Value) -> Value {
+        let container = merged(
+            json!({"name": "main", "image": "example.com/app:1"}),
+            container,
+        );
+        let template =
+            json!({"metadata": {"labels": {"app": app}}, "spec": {"containers": [container]}});
+        self.object(
+            "apps/v1",
+            kind,
+            name,
+            json!({"spec": {"selector": {"matchLabels": {"app": app}}, "template": template}}),
+        )
+    }
+
+    fn group(&self) -> String {
+        format!("{}.example.com", self.ns)
+    }
+
+    pub fn widget_kind(&self) -> String {
+        format!("Widget.{}", self.group())
+    }
+
+    pub fn crd_name(&self) -> String {
+        format!("widgets.{}", self.group())
+    }
+
+    /// The first version is the stored one. With no status subresource, a manifest can set status.
+    pub fn crd(&self, versions: &[&str]) -> Value {
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let version = |name: &&str| json!({"name": name, "served": true, "storage": *name == versions[0], "schema": schema});
+        json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": self.crd_name()},
+            "spec": {"group": self.group(), "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
+                "versions": versions.iter().map(version).collect::<Value>()}})
+    }
+
+    pub fn widget(&self, name: &str, rest: Value) -> Value {
+        self.object(&format!("{}/v1", self.group()), "Widget", name, rest)
+    }
+
+    /// A fail-closed webhook on this namespace's `resource`, served by a Service `hook` with no pods.
+    pub fn webhook(&self, resource: &str, rest: Value) -> Value {
+        let hook = json!({"name": "guard.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "failurePolicy": "Fail",
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.ns}},
+            "clientConfig": {"service": {"name": "hook", "namespace": self.ns, "port": 80}},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": [resource]}]});
+        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+            "metadata": {"name": self.ns}, "webhooks": [merged(hook, rest)]})
+    }
+
+    /// Waits until the API server calls the webhook for `probe`.
+    pub fn await_webhook(&self, probe: &Value) {
+        let path = format!("{}?dryRun=All&fieldManager=test", self.api().path_of(probe));
+        testkit::wait_for("the webhook to be called", || {
+            self.api()
+                .send(
+                    reqwest::Method::PATCH,
+                    &path,
+                    Some(("application/apply-patch+yaml", probe)),
+                )
+                .0
+                == 500
+        });
+    }
+}
+
+/// A JSON merge patch, without its deletions.
+pub fn merged(mut base: Value, over: Value) -> Value {
+    match (base.as_object_mut(), over) {
+        (Some(fields), Value::Object(over)) => {
+            for (key, value) in over {
+                let old = fields.remove(&key).unwrap_or_default();
+                fields.insert(key, merged(old, value));
+            }
+            base
+        }
+        (_, over) => over,
+    }
+}
+
+pub fn labelled(object: Value) -> Value {
+    merged(object, json!({"metadata": {"labels": {"owner": "addon"}}}))
+}
+
+pub fn by_inventory(addon: Addon) -> Addon {
+    addon.with("prune", json!({"inventory": true}))
+}
+
+/// The words of each line, as a script would split them.
+pub fn words(text: &str) -> Vec<Vec<&str>> {
+    text.lines()
+        .map(|line| line.split_whitespace().collect())
+        .collect()
+}
