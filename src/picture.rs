@@ -7,6 +7,7 @@ use crate::drift::Drift;
 use crate::health::{Cause, Health};
 use crate::installed::Installed;
 use crate::object::ObjectId;
+use crate::outcome::Outcome;
 use crate::record::AddonKey;
 use crate::state::Role;
 use crate::state::storage::Stored;
@@ -53,13 +54,29 @@ pub struct Sight {
 }
 
 impl Picture {
-    /// Whether every one of these addons is installed and Ready.
-    pub fn are_ready(&self, names: &[String]) -> bool {
-        names.iter().all(|name| {
-            self.addons
+    /// Whether an addon that this pass held for its dependencies could now be applied.
+    pub fn releases_any(&self, pass: &Outcome) -> bool {
+        // An old revision that is Ready counts for nothing while the new one waits or fails.
+        let is_due = |name: &String| {
+            pass.waiting.iter().any(|(addon, _)| addon.name == *name)
+                || pass
+                    .faults
+                    .iter()
+                    .any(|fault| fault.addon.as_ref() == Some(name))
+        };
+        let is_ready = |name: &String| {
+            let mut named = self
+                .addons
                 .iter()
-                .any(|addon| addon.key.name == *name && addon.health().is_ready())
-        })
+                .filter(|addon| addon.key.name == *name)
+                .peekable();
+            !is_due(name) && named.peek().is_some() && named.all(|addon| addon.health().is_ready())
+        };
+        self.settled
+            && pass
+                .waiting
+                .iter()
+                .any(|(_, names)| names.iter().all(is_ready))
     }
 }
 

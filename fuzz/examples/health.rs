@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if health::fails_apply(&object, &context).is_some() {
         assert!(!verdict.is_ready());
     }
-    health::with_pods(verdict, &health::pod_trouble(&object));
+    health::with_pods(verdict, &health::pod_state(&object));
     health::declares_conditions(&object, "v1");
     health::lacks_status(&object);
     health::pod_selector(&object);

@@ -136,7 +136,7 @@ impl StatusArgs {
                 })?;
                 match document.value {
                     Value::Null => {}
-                    object @ Value::Object(_) => objects.push(object),
+                    object if is_object_or_list(&object) => objects.push(object),
                     _ => {
                         return Err(Fault::of_pass(format!(
                             "{name}:{}: this is not a Kubernetes object",
@@ -160,6 +160,12 @@ impl StatusArgs {
             code: if report.ready { 0 } else { NOT_READY },
         })
     }
+}
+
+/// An error that found its way into a pipe can be a mapping too, or the API server's `Status`.
+fn is_object_or_list(document: &Value) -> bool {
+    document["kind"].is_string()
+        && !(document["apiVersion"] == "v1" && document["kind"] == "Status")
 }
 
 async fn standard_input() -> Result<Vec<u8>, Failure> {

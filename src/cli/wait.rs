@@ -1,6 +1,7 @@
 //! `apply channel --wait`.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -17,6 +18,8 @@ use crate::report::changes::Changes;
 use crate::report::plan::render_outcome;
 use crate::report::style::lines;
 use crate::text::counted;
+
+const PAUSE_AFTER_FRUITLESS_PASS: Duration = Duration::from_secs(1);
 
 /// Each addon that is not Ready, and why.
 type Awaited = BTreeMap<AddonKey, String>;
@@ -43,8 +46,7 @@ pub async fn until_ready(
     let deadline = tokio::time::Instant::now() + timeout;
     // A pass that has begun is never cut short by the timeout.
     while changes.errors.is_empty() {
-        let Ok(is_done) =
-            tokio::time::timeout_at(deadline, progress.follow(runner, &outcome)).await
+        let Ok(done) = tokio::time::timeout_at(deadline, progress.follow(runner, &outcome)).await
         else {
             progress.say(String::new());
             changes.errors.extend(
@@ -67,13 +69,24 @@ pub async fn until_ready(
                 "timed out after {timeout:?} waiting for {whom}"
             )));
         };
-        if is_done {
-            let count = outcome.scope.map_or(0, |scope| scope.len());
-            return progress.say(format!("Ready: {}\n", counted(count, "addon")));
+        if let Some(picture) = done {
+            return progress.say(conclusion(&picture));
         }
         outcome = runner.pass(None, |_| {}).await;
         progress.say(render_outcome(&outcome));
         changes.conclude(&outcome);
+        if outcome.progress() == 0 {
+            tokio::time::sleep(PAUSE_AFTER_FRUITLESS_PASS).await;
+        }
+    }
+}
+
+fn conclusion(picture: &Picture) -> String {
+    let paused = picture.addons.iter().filter(|addon| addon.paused).count();
+    let ready = counted(picture.addons.len() - paused, "addon");
+    match paused {
+        0 => format!("Ready: {ready}\n"),
+        _ => format!("Ready: {ready}; {paused} paused, and not waited for\n"),
     }
 }
 
@@ -104,8 +117,8 @@ fn awaited(picture: &Picture, outcome: &Outcome) -> Awaited {
 }
 
 impl Progress {
-    /// Returns true when all are Ready, and false when one that was held can be applied.
-    async fn follow(&mut self, runner: &Runner, outcome: &Outcome) -> bool {
+    /// Returns the picture in which all are Ready, or `None` when one that was held can be applied.
+    async fn follow(&mut self, runner: &Runner, outcome: &Outcome) -> Option<Rc<Picture>> {
         let mut monitor = Monitor::follow(
             &runner.cluster,
             watch::channel(outcome.scope.clone()).1,
@@ -124,13 +137,11 @@ impl Progress {
                 continue;
             }
             self.show(awaited(&picture, outcome));
-            if self.awaited.is_empty()
-                || outcome
-                    .waiting
-                    .iter()
-                    .any(|(_, names)| picture.are_ready(names))
-            {
-                return self.awaited.is_empty();
+            if self.awaited.is_empty() {
+                return Some(picture);
+            }
+            if picture.releases_any(outcome) {
+                return None;
             }
         }
     }

@@ -36,6 +36,7 @@ pub struct Metrics {
     watch_errors: Gauge,
     apply_failed: Family<Labels, Gauge>,
     health: Family<Labels, Gauge>,
+    probe_failing: Family<Labels, Gauge>,
     drifted: Family<Labels, Gauge>,
     paused: Family<Labels, Gauge>,
 }
@@ -90,6 +91,11 @@ impl Metrics {
                 "addon_health",
                 "1 for the addon's verdict and 0 for the others",
             ),
+            probe_failing: add(
+                all,
+                "addon_probe_failing",
+                "1 if the addon fails /readyz/addons",
+            ),
             drifted: add(
                 all,
                 "addon_drifted_objects",
@@ -131,6 +137,7 @@ impl Metrics {
     pub fn note_picture(&self, picture: &Picture) {
         self.watch_errors.set(gauge(picture.errors.len()));
         self.health.clear();
+        self.probe_failing.clear();
         self.drifted.clear();
         self.paused.clear();
         for view in &picture.addons {
@@ -140,6 +147,9 @@ impl Metrics {
                     .get_or_create(&[addon.clone(), vec![("health", health.to_owned())]].concat())
                     .set((health == verdict).into());
             }
+            self.probe_failing
+                .get_or_create(&addon)
+                .set((!view.binding_causes().is_empty()).into());
             self.drifted
                 .get_or_create(&addon)
                 .set(gauge(view.drifted().count()));
@@ -147,10 +157,21 @@ impl Metrics {
         }
     }
 
+    /// Prometheus's own text format, which every scraper reads. The crate writes OpenMetrics, where
+    /// a counter is described without its `_total` and the end is marked.
     pub fn encode(&self) -> String {
         let mut text = String::new();
         // Writing to a `String` cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
-        text
+        let counters: Vec<String> = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"))
+            .map(str::to_owned)
+            .collect();
+        counters
+            .iter()
+            .fold(text.replace("# EOF\n", ""), |text, name| {
+                text.replace(&format!(" {name} "), &format!(" {name}_total "))
+            })
     }
 }

@@ -25,7 +25,6 @@ use crate::picture::Picture;
 use crate::plan::needs::Hints;
 use crate::pulse::Pulse;
 use crate::reconcile::Runner;
-use crate::record::AddonKey;
 
 /// Until a pass has succeeded, the next comes at least this soon.
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -107,31 +106,30 @@ impl Daemon {
             } else {
                 self.options.interval.min(FIRST_RETRY)
             };
-            let waiting = outcome.waiting;
             crate::memory::release_freed();
-            self.rest(Instant::now() + pause, &mut corrections, &waiting)
+            self.rest(Instant::now() + pause, &corrections, &outcome)
                 .await;
         }
     }
 
     /// Waits for the next pass, which comes early for drift to correct or a dependency that is Ready.
-    async fn rest(
-        &self,
-        until: Instant,
-        corrections: &mut Corrections,
-        waiting: &[(AddonKey, Vec<String>)],
-    ) {
-        // Only a picture from after the pass counts, or one that it disagreed with would start it again at once.
+    async fn rest(&self, until: Instant, corrections: &Corrections, last: &Outcome) {
+        // A picture that the pass disagreed with must not start the next one at once.
         let mut is_fresh = false;
         loop {
             let picture = self.picture.borrow().clone();
-            if is_fresh && waiting.iter().any(|(_, names)| picture.are_ready(names)) {
-                return;
-            }
-            let next = corrections
+            let release = match picture.releases_any(last) {
+                true if is_fresh => return,
+                true if last.faults.is_empty() => Some(Instant::now() + FIRST_RETRY),
+                _ => None,
+            };
+            let correction = corrections
                 .next_due(&picture)
-                .filter(|_| self.options.writes)
-                .map_or(until, |due| due.min(until));
+                .filter(|_| self.options.writes);
+            let next = release
+                .into_iter()
+                .chain(correction)
+                .fold(until, Instant::min);
             tokio::select! {
                 () = sleep_until(next) => return,
                 () = self.picture_changed.notified() => is_fresh = true,
@@ -144,11 +142,16 @@ impl Daemon {
         let mut scope = self.scope.subscribe();
         drop(scope.wait_for(Option::is_some).await);
         let mut monitor = Monitor::follow(cluster, scope, self.runner.policy.drift);
+        let mut told = Rc::<Picture>::default();
         loop {
             let picture = monitor.next().await;
             self.probes.show(&picture);
             let before = self.picture.replace(picture.clone());
-            self.herald.tell_of_change(&before, &picture);
+            // While a watcher starts afresh, old verdicts stand in and drift is not known.
+            if picture.settled {
+                self.herald.tell_of_change(&told, &picture);
+                told = picture.clone();
+            }
             if picture.settled && !before.settled {
                 crate::memory::release_freed();
             }

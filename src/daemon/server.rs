@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 
 use super::probes::{Answer, Probes};
 
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub fn spawn(listener: std::net::TcpListener, probes: Arc<Probes>) -> std::io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -62,7 +62,7 @@ fn respond<B>(probes: &Probes, request: &Request<B>) -> Response<Full<bytes::Byt
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
     let content_type = if path == "/metrics" && status.is_success() {
-        OPEN_METRICS
+        PROMETHEUS_TEXT
     } else {
         "text/plain; charset=utf-8"
     };

@@ -15,7 +15,7 @@ mod workloads;
 
 use serde_json::Value;
 
-pub use self::pods::{PodTrouble, pod_trouble, with_pods};
+pub use self::pods::{PodState, before_pods, pod_state, with_pods};
 pub use self::status::Condition;
 use self::verdict::reason;
 pub use self::verdict::{Cause, Health};
@@ -32,10 +32,12 @@ pub struct Context<'a> {
 }
 
 pub fn judge(object: &Value, context: &Context) -> Health {
-    if status::is_being_deleted(object) {
-        return terminating();
-    }
     let id = ObjectId::of(object);
+    if status::is_being_deleted(object) {
+        // A TTL deletes a Job in the foreground, so it lingers until its pods have gone.
+        let is_done = id.group_kind() == ("batch", "Job") && workloads::job(object).is_ready();
+        return if is_done { missing(&id) } else { terminating() };
+    }
     if let Some(how) = conditions::pause(object) {
         return Health::noted(reason::PAUSED, how);
     }

@@ -1,4 +1,4 @@
-//! What is wrong with a pod, and what that means for its workload.
+//! How a pod is doing, and what that means for its workload.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -24,6 +24,9 @@ enum Kind {
     Starting,
     /// It has ended. Evicted pods linger long after they were replaced.
     Failed,
+    /// It is being deleted, so its controller is about to replace it.
+    Leaving,
+    Ready,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,9 +36,9 @@ enum Place {
     Pod,
 }
 
-/// Why a pod is not ready. The least in order is the most telling.
+/// Whether a pod is ready, and why not. The least in order is the most telling.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PodTrouble {
+pub struct PodState {
     kind: Kind,
     place: Place,
     /// Starts with the pod's name, which therefore breaks ties.
@@ -43,15 +46,24 @@ pub struct PodTrouble {
     reason: &'static str,
 }
 
-/// `None` for a pod that is ready, has succeeded or is being deleted.
-pub fn pod_trouble(pod: &Value) -> Option<PodTrouble> {
+/// `None` for a pod that has succeeded.
+pub fn pod_state(pod: &Value) -> Option<PodState> {
     let phase = text_at(pod, "/status/phase");
     let ready = Condition::find(pod, "Ready");
-    if is_being_deleted(pod) || phase == "Succeeded" {
+    let untroubled = |kind| PodState {
+        kind,
+        place: Place::Pod,
+        message: String::new(),
+        reason: "",
+    };
+    if is_being_deleted(pod) {
+        return Some(untroubled(Kind::Leaving));
+    }
+    if phase == "Succeeded" {
         return None;
     }
     let name = text_at(pod, "/metadata/name");
-    let of_pod = |kind, reason, what: &str| PodTrouble {
+    let of_pod = |kind, reason, what: &str| PodState {
         kind,
         place: Place::Pod,
         message: format!("pod {name} {}", shortened(what, 400)),
@@ -65,7 +77,7 @@ pub fn pod_trouble(pod: &Value) -> Option<PodTrouble> {
         return Some(of_pod(Kind::Failed, reason::POD_FAILED, &what));
     }
     if ready.is_some_and(|ready| ready.is_true()) {
-        return None;
+        return Some(untroubled(Kind::Ready));
     }
     let of_containers = [
         (Place::InitContainer, "/status/initContainerStatuses"),
@@ -96,7 +108,7 @@ pub fn pod_trouble(pod: &Value) -> Option<PodTrouble> {
 }
 
 /// Quotes nothing that the container or its runtime wrote, since that may hold a secret.
-fn container_trouble(pod: &str, place: Place, container: &Value) -> Option<PodTrouble> {
+fn container_trouble(pod: &str, place: Place, container: &Value) -> Option<PodState> {
     let waiting = text_at(container, "/state/waiting/reason");
     let among = |reasons: &[&'static str]| reasons.iter().copied().find(|it| *it == waiting);
     let (kind, reason, detail) = if let Some(reason) = among(IMAGE_FAILURES) {
@@ -114,7 +126,7 @@ fn container_trouble(pod: &str, place: Place, container: &Value) -> Option<PodTr
         _ => "container",
     };
     let name = text_at(container, "/name");
-    Some(PodTrouble {
+    Some(PodState {
         kind,
         place,
         message: format!("pod {pod}, {noun} {name}: {reason}{detail}"),
@@ -168,32 +180,55 @@ fn unready_containers(pod: &Value) -> String {
 
 /// The verdict for a pod that is itself the object.
 pub fn judge(pod: &Value) -> Health {
-    let Some(trouble) = pod_trouble(pod) else {
+    let Some(state) = pod_state(pod) else {
         return Health::Ready(None);
     };
-    let cause = Cause::new(trouble.reason, trouble.message);
-    match trouble.kind {
+    let cause = Cause::new(state.reason, state.message);
+    match state.kind {
         Kind::Broken | Kind::Lapsed | Kind::Failed => Health::Unhealthy(cause),
         Kind::Blocked | Kind::Starting => Health::Progressing(cause),
+        Kind::Leaving => super::terminating(),
+        Kind::Ready => Health::Ready(None),
     }
 }
 
-/// Adds the most telling of the pods' troubles to a verdict that is not Ready, and may raise it.
-pub fn with_pods<'a>(
-    workload: Health,
-    troubles: impl IntoIterator<Item = &'a PodTrouble>,
-) -> Health {
+/// A workload's verdict while its pods, which may yet excuse it, are being read.
+pub fn before_pods(workload: Health) -> Health {
+    match workload {
+        Health::Unhealthy(own) if own.reason == reason::UNAVAILABLE => {
+            Health::progressing(reason::BELOW_MINIMUM, own.message)
+        }
+        other => other,
+    }
+}
+
+/// Adds the most telling of the pods' troubles to a verdict that is not Ready.
+///
+/// A broken pod raises the verdict. Pods that are merely on their way excuse a Deployment's
+/// unavailability, or every drain of a node and every scale-up from zero would raise an alarm.
+pub fn with_pods<'a>(workload: Health, pods: impl IntoIterator<Item = &'a PodState>) -> Health {
+    let pods: Vec<&PodState> = pods.into_iter().collect();
+    let worst_living = pods
+        .iter()
+        .map(|pod| pod.kind)
+        .filter(|kind| *kind != Kind::Failed)
+        .min();
+    let workload = match worst_living {
+        Some(Kind::Starting | Kind::Leaving | Kind::Ready) => before_pods(workload),
+        _ => workload,
+    };
     let (Health::Progressing(own) | Health::Unhealthy(own)) = &workload else {
         return workload;
     };
     let is_gone = [reason::MISSING, reason::TERMINATING].contains(&own.reason.as_str());
-    let Some(trouble) = troubles.into_iter().min().filter(|_| !is_gone) else {
+    let Some(trouble) = pods.into_iter().min().filter(|_| !is_gone) else {
         return workload;
     };
     let code = match trouble.kind {
         Kind::Broken | Kind::Blocked => trouble.reason,
         Kind::Lapsed if own.reason == reason::BELOW_MINIMUM => reason::UNAVAILABLE,
         Kind::Lapsed | Kind::Starting | Kind::Failed => &own.reason,
+        Kind::Leaving | Kind::Ready => return workload,
     };
     let cause = Cause::new(code, format!("{}; {}", trouble.message, own.message));
     if trouble.kind == Kind::Broken || code == reason::UNAVAILABLE {

@@ -25,6 +25,7 @@ pub mod reason {
     pub const AWAITING_NODE_ROLL: &str = "AwaitingNodeRoll";
     pub const BELOW_MINIMUM: &str = "BelowMinimum";
     pub const UNAVAILABLE: &str = "Unavailable";
+    pub const REPLICA_FAILURE: &str = "ReplicaFailure";
     pub const DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
     pub const JOB_FAILED: &str = "JobFailed";
     pub const VOLUME_LOST: &str = "VolumeLost";

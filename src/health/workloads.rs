@@ -41,7 +41,9 @@ pub fn deployment(object: &Value) -> Health {
     let serves_nothing = wanted > 0 && available == 0;
     if (below_minimum || serves_nothing) && says_finished && has_its_pods {
         let message = tally(available, "available");
-        return if !below_minimum || (refused.is_none() && may_be_changing(object, available)) {
+        return if below_minimum && refused.is_some() {
+            Health::unhealthy(reason::REPLICA_FAILURE, message)
+        } else if !below_minimum || may_be_changing(object, available) {
             Health::progressing(reason::BELOW_MINIMUM, message)
         } else {
             Health::unhealthy(reason::UNAVAILABLE, message)

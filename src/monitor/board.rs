@@ -40,7 +40,7 @@ struct Watched {
 
 struct PodWatch {
     selector: String,
-    troubles: pods::Troubles,
+    states: pods::States,
     follows: bool,
     _task: Task,
 }
@@ -84,8 +84,8 @@ impl Board {
         }
     }
 
-    /// New drift or a new absence may be another runner's upgrade, which it notes in the books
-    /// first. So the books are read again before either is believed.
+    /// New drift or a deletion may be another runner's upgrade, which it notes in the books first.
+    /// So the books are read again before either is believed.
     fn signal(&self) -> Rc<dyn Fn(bool)> {
         let (wake, stale) = (self.wake.clone(), self.books_are_stale.clone());
         Rc::new(move |read_books| {
@@ -219,10 +219,10 @@ impl Board {
             let Some(pods) = self.pods.get(id) else {
                 return Some(sight);
             };
-            let health = health::with_pods(
-                sight.health,
-                pods.troubles.borrow().iter().flat_map(BTreeMap::values),
-            );
+            let health = match &*pods.states.borrow() {
+                Some(states) => health::with_pods(sight.health, states.values()),
+                None => health::before_pods(sight.health),
+            };
             Some(Sight { health, ..sight })
         };
         let is_present = |id: &ObjectId| {
@@ -240,7 +240,7 @@ impl Board {
                 && self
                     .pods
                     .values()
-                    .all(|pods| pods.troubles.borrow().is_some()),
+                    .all(|pods| pods.states.borrow().is_some()),
             is_blind: self.books_error.is_some(),
             present_pki: self
                 .addons
@@ -274,16 +274,16 @@ impl Board {
                 continue;
             }
             room = room.saturating_sub(1);
-            let troubles = self
+            let states = self
                 .pods
                 .get(id)
-                .map(|pods| pods.troubles.clone())
+                .map(|pods| pods.states.clone())
                 .unwrap_or_default();
             let task = pods::spawn(
                 self.cluster.clone(),
                 &id.namespace,
                 selector,
-                troubles.clone(),
+                states.clone(),
                 self.signal(),
                 follows,
             );
@@ -291,7 +291,7 @@ impl Board {
                 id.clone(),
                 PodWatch {
                     selector: selector.clone(),
-                    troubles,
+                    states,
                     follows,
                     _task: task,
                 },

@@ -12,7 +12,7 @@ use super::persevere;
 use crate::catalog::{Catalog, Resource};
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
-use crate::drift;
+use crate::drift::{self, Drift};
 use crate::health::{self, Cause, Context, Health, Rule};
 use crate::metadata::{Metadata, Partial};
 use crate::object::ObjectId;
@@ -174,16 +174,14 @@ impl Watcher {
     fn note<'a>(&self, sightings: impl IntoIterator<Item = (&'a Brief, Sighting)>) {
         let mut is_suspect = false;
         for (brief, sighting) in sightings {
-            let Sight { exists, drift, .. } = sighting.sight.clone();
+            let now = signs_of_meddling(&sighting.sight);
             let before = self
                 .findings
                 .borrow_mut()
                 .sightings
                 .insert(brief.item.object.clone(), sighting);
-            is_suspect |= (!exists || drift.is_some())
-                && before.is_none_or(|before| {
-                    (before.sight.exists, before.sight.drift) != (exists, drift)
-                });
+            is_suspect |=
+                now.is_some() && now != before.and_then(|before| signs_of_meddling(&before.sight));
         }
         self.report(None, is_suspect);
     }
@@ -209,7 +207,9 @@ impl Watcher {
             pods: None,
             basis: None,
         };
-        if !brief.item.is_declared() {
+        // A pending object may be going so that it can be made again. If it stays, the pass fails.
+        if !brief.item.is_declared() || (brief.item.pending && live.is_terminating()) {
+            sighting.sight.health = not_applied();
             return Ok(sighting);
         }
         if !health::needs_content(id, &brief.rules) {
@@ -233,6 +233,10 @@ impl Watcher {
         let Some(object) = self.cluster.get::<Value>(resource, id).await? else {
             return Ok(absent(brief));
         };
+        if brief.item.pending && object["metadata"]["deletionTimestamp"].is_string() {
+            sighting.sight.health = not_applied();
+            return Ok(sighting);
+        }
         let declares_conditions = health::lacks_status(&object)
             && *declares_conditions
                 .get_or_try_init(|| self.declares_conditions(resource))
@@ -260,10 +264,25 @@ impl Watcher {
     }
 }
 
+/// Whether it exists, whether it is being deleted, and its drift, unless all is as it was applied.
+fn signs_of_meddling(sight: &Sight) -> Option<(bool, bool, Option<Drift>)> {
+    let signs = (
+        sight.exists,
+        sight.health == health::terminating(),
+        sight.drift.clone(),
+    );
+    Some(signs).filter(|signs| *signs != (true, false, None))
+}
+
+/// An undeclared object has this too, as its verdict stands for a moment once it is declared again.
+fn not_applied() -> Health {
+    Health::Progressing(Cause::new("NotApplied", "it has yet to be applied"))
+}
+
 fn absent(brief: &Brief) -> Sighting {
     let item = &brief.item;
-    let health = match item.pending {
-        true => Health::Progressing(Cause::new("NotApplied", "it has not been created yet")),
+    let health = match item.pending || !item.is_declared() {
+        true => not_applied(),
         false => health::missing(&item.object),
     };
     Sighting {

@@ -1,4 +1,4 @@
-//! Finds what is wrong with the pods of one workload, for as long as it is not Ready.
+//! Follows the pods of one workload, for as long as it is not Ready.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -10,7 +10,7 @@ use super::persevere;
 use crate::catalog::Resource;
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
-use crate::health::{self, PodTrouble};
+use crate::health::{self, PodState};
 use crate::object::text_at;
 use crate::rejection::ApiError;
 use crate::task::Task;
@@ -19,13 +19,13 @@ use crate::task::Task;
 const PAGE: usize = 50;
 
 /// By pod. `None` until the first list has ended, one way or the other.
-pub type Troubles = Rc<RefCell<Option<BTreeMap<String, PodTrouble>>>>;
+pub type States = Rc<RefCell<Option<BTreeMap<String, PodState>>>>;
 
 pub fn spawn(
     cluster: Cluster,
     namespace: &str,
     selector: &str,
-    troubles: Troubles,
+    states: States,
     changed: Rc<dyn Fn(bool)>,
     follows: bool,
 ) -> Task {
@@ -36,32 +36,32 @@ pub fn spawn(
         ..Query::new(&Resource::core("Pod"), namespace)
     };
     Task::spawn(persevere(follows, async move || {
-        if let Err(error) = sync_and_follow(&cluster, &query, &troubles, &*changed, follows).await {
+        if let Err(error) = sync_and_follow(&cluster, &query, &states, &*changed, follows).await {
             // The workload's own verdict stands without its pods' cause.
             tracing::debug!(
                 "cannot read the pods {} in {}: {error}",
                 query.labels,
                 query.namespace
             );
-            troubles.borrow_mut().get_or_insert_default();
+            states.borrow_mut().get_or_insert_default();
             changed(false);
         }
     }))
 }
 
 /// Returns whether anything changed.
-fn note(troubles: &mut BTreeMap<String, PodTrouble>, pod: &Value, exists: bool) -> bool {
+fn note(states: &mut BTreeMap<String, PodState>, pod: &Value, exists: bool) -> bool {
     let name = text_at(pod, "/metadata/name");
-    match health::pod_trouble(pod).filter(|_| exists) {
-        Some(trouble) => troubles.insert(name.to_owned(), trouble.clone()) != Some(trouble),
-        None => troubles.remove(name).is_some(),
+    match health::pod_state(pod).filter(|_| exists) {
+        Some(state) => states.insert(name.to_owned(), state.clone()) != Some(state),
+        None => states.remove(name).is_some(),
     }
 }
 
 async fn sync_and_follow(
     cluster: &Cluster,
     query: &Query,
-    troubles: &Troubles,
+    states: &States,
     changed: &dyn Fn(bool),
     follows: bool,
 ) -> Result<(), ApiError> {
@@ -69,7 +69,7 @@ async fn sync_and_follow(
     let version = cluster
         .list(query, |pod: Value| _ = note(&mut listed, &pod, true))
         .await?;
-    troubles.replace(Some(listed));
+    states.replace(Some(listed));
     changed(false);
     if !follows {
         return Ok(());
@@ -78,7 +78,7 @@ async fn sync_and_follow(
     loop {
         let event = watch.next().await?;
         if note(
-            troubles.borrow_mut().get_or_insert_default(),
+            states.borrow_mut().get_or_insert_default(),
             &event.object,
             event.exists,
         ) {

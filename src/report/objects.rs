@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::table::Table;
-use crate::health::{self, Context, Health, PodTrouble};
+use crate::health::{self, Context, Health, PodState};
 use crate::object::{ObjectId, split_api_version, text_at};
 use crate::selector::LabelSelector;
 use crate::text::counted;
@@ -120,7 +120,7 @@ type Labels = BTreeMap<String, String>;
 /// What other objects of the input add to a verdict.
 #[derive(Default)]
 struct Neighbours<'a> {
-    troubles_by_namespace: HashMap<String, Vec<(Labels, PodTrouble)>>,
+    pods_by_namespace: HashMap<String, Vec<(Labels, PodState)>>,
     crds_by_group_kind: HashMap<(&'a str, &'a str), &'a Value>,
 }
 
@@ -134,11 +134,11 @@ impl<'a> Neighbours<'a> {
                 let kind = text_at(object, "/spec/names/kind");
                 found.crds_by_group_kind.insert((group, kind), object);
             } else if id.group_kind() == ("", "Pod")
-                && let Some(trouble) = health::pod_trouble(object)
+                && let Some(state) = health::pod_state(object)
             {
                 let labels = serde_json::from_value(object["metadata"]["labels"].clone());
-                let troubles = found.troubles_by_namespace.entry(id.namespace).or_default();
-                troubles.push((labels.unwrap_or_default(), trouble));
+                let states = found.pods_by_namespace.entry(id.namespace).or_default();
+                states.push((labels.unwrap_or_default(), state));
             }
         }
         found
@@ -157,10 +157,10 @@ impl<'a> Neighbours<'a> {
         else {
             return verdict;
         };
-        let nearby = self.troubles_by_namespace.get(&id.namespace);
+        let nearby = self.pods_by_namespace.get(&id.namespace);
         let own = nearby.into_iter().flatten();
         let own = own.filter(|(labels, _)| selector.matches(labels));
-        health::with_pods(verdict, own.map(|(_, trouble)| trouble))
+        health::with_pods(verdict, own.map(|(_, state)| state))
     }
 }
 

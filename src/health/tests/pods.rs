@@ -38,8 +38,8 @@ fn unschedulable() -> Value {
 }
 
 fn with(workload: &Value, pods: &[Value]) -> Health {
-    let troubles: Vec<_> = pods.iter().filter_map(pod_trouble).collect();
-    with_pods(judge(workload, &Context::default()), &troubles)
+    let states: Vec<_> = pods.iter().filter_map(pod_state).collect();
+    with_pods(judge(workload, &Context::default()), &states)
 }
 
 fn rolling() -> Value {
@@ -118,9 +118,38 @@ fn pods_tell_a_scale_up_from_an_outage() {
 }
 
 #[test]
-fn pods_never_improve_a_verdict_or_spoil_a_ready_one() {
-    let lost = with(&deployment([2, 2, 0], LOST), &[unschedulable()]);
-    assert_eq!(summary(&lost), "Unhealthy Unschedulable");
+fn only_pods_that_are_on_their_way_excuse_a_lost_deployment() {
+    let with_status = |status| object("v1 Pod", json!({}), status);
+    let starting = || pod("p", 0, waiting("ContainerCreating"));
+    let ready = || with_status(json!({"phase": "Running", "conditions": conditions("Ready=True")}));
+    let evicted = || with_status(json!({"phase": "Failed", "reason": "Evicted"}));
+    let mut leaving = ready();
+    leaving["metadata"]["deletionTimestamp"] = json!(minute(5));
+    let (excused, lost) = ("Progressing BelowMinimum", "Unhealthy Unavailable");
+    #[rustfmt::skip]
+    let table = [
+        (vec![starting()], excused),
+        (vec![with_status(json!({"phase": "Pending"}))], excused),
+        (vec![evicted(), starting()], excused),
+        (vec![leaving.clone()], excused),
+        // Its status lags behind the pods, or `minReadySeconds` has yet to pass.
+        (vec![evicted(), ready()], excused),
+        (vec![], lost),
+        (vec![evicted()], lost),
+        (vec![starting(), pod("q", 5, running())], lost),
+        (vec![leaving, unschedulable()], "Unhealthy Unschedulable"),
+        (vec![ready(), pod("q", 0, waiting("CrashLoopBackOff"))], "Unhealthy CrashLoopBackOff"),
+    ];
+    for (pods, expected) in table {
+        let health = with(&deployment([2, 2, 0], LOST), &pods);
+        assert_eq!(summary(&health), expected, "{pods:?}");
+    }
+    let refused = deployment([1, 1, 0], &format!("{LOST} ReplicaFailure=True"));
+    assert!(with(&refused, &[starting()]).fails_probe());
+}
+
+#[test]
+fn pods_never_spoil_a_ready_verdict() {
     let crashing = pod("p", 0, waiting("CrashLoopBackOff"));
     assert!(with(&deployment([2, 2, 2], ""), &[crashing]).is_ready());
 }

@@ -28,7 +28,7 @@ fn a_deployment_is_unhealthy_only_outside_a_rollout() {
         ([0, 0, 0], LOST, "Progressing RollingOut"),
         ([2, 2, 0], LOST, "Unhealthy Unavailable"),
         ([2, 2, 1], LOST, "Unhealthy Unavailable"),
-        ([0, 0, 0], &format!("{LOST} ReplicaFailure=True"), "Unhealthy Unavailable"),
+        ([0, 0, 0], &format!("{LOST} ReplicaFailure=True"), "Unhealthy ReplicaFailure"),
         ([3, 1, 2], "Progressing=False/ProgressDeadlineExceeded Available=True", "Unhealthy ProgressDeadlineExceeded"),
     ];
     for (counts, text, expected) in table {
@@ -94,6 +94,19 @@ fn counts_alone_never_make_a_set_unhealthy() {
             let set = object(type_name, spec.clone(), status);
             assert_eq!(verdict(&set), expected, "{set}");
         }
+    }
+}
+
+#[test]
+fn a_job_may_be_deleted_once_it_has_completed() {
+    for (text, expected) in [
+        ("Complete=True", "Ready Removed"),
+        ("", "Unhealthy Terminating"),
+    ] {
+        let status = json!({"conditions": conditions(text)});
+        let mut job = object("batch/v1 Job", json!({}), status);
+        job["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
+        assert_eq!(verdict(&job), expected);
     }
 }
 
