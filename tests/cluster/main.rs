@@ -6,6 +6,7 @@ mod connection;
 mod deploy;
 mod diff;
 mod pruning;
+mod readiness;
 mod removal;
 mod scene;
 mod switching;

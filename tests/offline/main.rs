@@ -3,4 +3,5 @@
 mod authoring;
 mod limits;
 mod sources;
+mod status;
 mod stores;

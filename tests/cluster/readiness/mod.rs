@@ -1,0 +1,14 @@
+//! Live health and all that rests on it: the loop's probes, `status`, `--wait` and validation.
+
+mod dependencies;
+mod drift;
+mod fixtures;
+mod idle;
+mod probes;
+mod runners;
+mod status;
+mod story;
+mod telemetry;
+mod validate;
+mod wait;
+mod workloads;
