@@ -176,9 +176,11 @@ impl Status {
                 format!("failed calling {webhook}: {}", why.unwrap_or(WITHHELD))
             }
             Rejection::Denied => {
+                // Only the first is the server's. What follows is in the policy's own words.
                 let who = DENIED
                     .iter()
-                    .find_map(|lead| quoted_after(lead))
+                    .min_by_key(|lead| self.message.find(*lead).unwrap_or(usize::MAX))
+                    .and_then(|lead| quoted_after(lead))
                     .unwrap_or_default();
                 format!("{who} denied the request; {WITHHELD}")
             }
@@ -285,7 +287,7 @@ mod tests {
             (
                 fixture(
                     422,
-                    "ValidatingAdmissionPolicy 'a' with binding 'b' denied request: hunter2",
+                    "ValidatingAdmissionPolicy 'a' with binding 'b' denied request: admission webhook hunter2",
                     &[("", "hunter2")],
                 ),
                 Denied,

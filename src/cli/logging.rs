@@ -1,6 +1,6 @@
 //! Log lines, on standard error.
 
-use std::fmt;
+use std::{fmt, io};
 
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
@@ -11,6 +11,7 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
 use super::flags::Global;
+use crate::report::format::inert_json;
 use crate::text::printable;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -27,18 +28,40 @@ pub fn start(flags: &Global, with_time: bool) {
     };
     // Libraries log headers and bodies, so they are never heard, at any verbosity.
     let only_ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    let output = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .log_internal_errors(false);
+    let output = tracing_subscriber::fmt::layer().log_internal_errors(false);
     let output = match flags.log_format {
-        LogFormat::Text => output.event_format(Line { with_time }).boxed(),
-        LogFormat::Json => output.json().flatten_event(true).with_target(false).boxed(),
+        LogFormat::Text => output
+            .with_writer(io::stderr)
+            .event_format(Line { with_time })
+            .boxed(),
+        LogFormat::Json => output
+            .with_writer(|| InertJson)
+            .json()
+            .flatten_event(true)
+            .with_target(false)
+            .boxed(),
     };
     // A program that embeds this one may have a subscriber already.
     let _ = tracing_subscriber::registry()
         .with(only_ours)
         .with(output)
         .try_init();
+}
+
+/// Standard error, for JSON, which may hold characters that a terminal acts on. Each write is a
+/// whole event.
+struct InertJson;
+
+impl io::Write for InertJson {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        let inert = inert_json(&String::from_utf8_lossy(event));
+        io::stderr().write_all(inert.as_bytes())?;
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// One event on one line, whatever its text holds.

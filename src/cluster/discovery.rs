@@ -1,22 +1,36 @@
 //! Asks the API server for its version and its kinds.
 
+use std::collections::HashSet;
+
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::Cluster;
+use super::lists::Query;
 use super::request::{JSON, Request};
 use crate::catalog::{Catalog, Resource, group_version_path};
 use crate::metadata::or_default;
+use crate::object::{ObjectId, items_at};
 use crate::rejection::{ApiError, Rejection};
 
 /// Servers before 1.26 answer with the plain list of groups.
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
     application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
 
-/// `/api` or `/apis`, in either form. With no `kind` it is neither, and must not pass for empty.
+/// A reply of any other kind must not pass for an empty list.
+#[derive(Deserialize)]
+enum RootKind {
+    #[serde(rename = "APIGroupDiscoveryList")]
+    Aggregated,
+    #[serde(rename = "APIVersions", alias = "APIGroupList")]
+    Plain,
+}
+
+/// `/api` or `/apis`, in either form.
 #[derive(Deserialize)]
 struct Root {
     #[serde(rename = "kind")]
-    _kind: String,
+    _kind: RootKind,
     #[serde(default, deserialize_with = "or_default")]
     items: Vec<Group>,
     #[serde(default, deserialize_with = "or_default")]
@@ -135,6 +149,32 @@ impl Cluster {
             match served {
                 Ok(served) => served.add_to(&mut catalog, group, version),
                 Err(_) => catalog.add_unavailable(group),
+            }
+        }
+        Ok(catalog)
+    }
+
+    /// The catalog for a decision to delete. Discovery lags behind the CRDs, above all on a server
+    /// that has just started, so their kinds are added where it lacks them.
+    pub async fn full_catalog(&self) -> Result<Catalog, ApiError> {
+        let mut catalog = self.catalog().await?;
+        let listed = catalog.stored_kinds().unwrap_or_default();
+        let listed: HashSet<ObjectId> = listed.into_iter().map(Resource::crd_id).collect();
+        let (crds, mut unlisted) = (Resource::crds(), Vec::new());
+        self.list_metadata(&Query::new(&crds, ""), |crd| {
+            unlisted.extend(Some(crds.id("", &crd.name)).filter(|id| !listed.contains(id)))
+        })
+        .await?;
+        // One that was never Established, as when its names clash, holds nothing.
+        let is_established = |crd: &Value| {
+            items_at(crd, "/status/conditions").iter().any(|condition| {
+                condition["type"] == "Established" && condition["status"] == "True"
+            })
+        };
+        for id in unlisted {
+            let crd = self.get(&crds, &id).await?.filter(is_established);
+            for resource in crd.iter().flat_map(Resource::defined_by) {
+                catalog.add(resource, &["list".to_owned(), "delete".to_owned()]);
             }
         }
         Ok(catalog)

@@ -12,9 +12,10 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Cluster;
-use super::objects::{OWN_MANAGER, unless_absent};
+use super::objects::unless_absent;
 use super::request::{JSON, Request};
 use crate::catalog::Resource;
+use crate::metadata::OWN_MANAGER;
 use crate::object::{ObjectId, text_at};
 use crate::rejection::{ApiError, Rejection};
 use crate::retry::jittered;
@@ -57,6 +58,15 @@ fn holder_of(lease: &Value) -> &str {
     text_at(lease, "/spec/holderIdentity")
 }
 
+/// Whether the cluster will not let us have a Lease. An expired credential or a proxy's 404 may
+/// pass a moment later, and would leave us writing beside the holder.
+fn is_denial(error: &ApiError) -> bool {
+    match error.rejection() {
+        Rejection::Denied | Rejection::WebhookDown => true,
+        _ => error.status().is_some_and(|status| status.code == 403),
+    }
+}
+
 fn identity() -> String {
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname")
         .unwrap_or_else(|_| "channels".to_owned());
@@ -74,7 +84,7 @@ impl Cluster {
         let fence = match self.acquire(identity()).await {
             Ok(fence) => Rc::new(fence),
             // Our bookkeeping must not block the repair of whatever refuses it.
-            Err(error) if error.rejection() != Rejection::Transient => {
+            Err(error) if is_denial(&error) => {
                 tracing::warn!(
                     "going on without {}, so runners may not take turns: {error}",
                     lease_id()

@@ -7,9 +7,9 @@ mod lease;
 pub mod lists;
 mod nodes;
 pub mod objects;
-mod pki;
 mod request;
 mod state;
+mod supplies;
 mod throttle;
 pub mod watch;
 

@@ -7,9 +7,10 @@ use serde_json::{Map, Value, json};
 
 use super::Cluster;
 use super::lists::Query;
-use super::objects::{OWN_MANAGER, apply_request};
+use super::objects::apply_request;
 use crate::catalog::Resource;
 use crate::installed::Installation;
+use crate::metadata::OWN_MANAGER;
 use crate::object::Object;
 use crate::record::{AddonKey, Note};
 use crate::rejection::ApiError;

@@ -65,7 +65,7 @@ impl Inputs<'_> {
                 self.plan_nodes(candidate, &mut addon);
                 let blocked = self.plan_steps(candidate, &mut addon);
                 self.plan_prunings(candidate, &mut addon, plan);
-                if blocked || self.refuses_empty_manifest(candidate, &mut addon) {
+                if blocked {
                     addon.refuse();
                 }
             }
@@ -76,7 +76,7 @@ impl Inputs<'_> {
                     plan.warnings
                         .push(format!("{why}; the addon is not adopted yet"));
                     addon.action = Action::Hold(Hold::NextPass);
-                    addon.missing_pki.clear();
+                    addon.supplies.clear();
                 }
             }
             Standing::Current => {
@@ -179,28 +179,6 @@ impl Inputs<'_> {
         }
     }
 
-    /// A download that came back empty looks just like an addon that wants nothing any more.
-    fn refuses_empty_manifest(&self, candidate: &Candidate, addon: &mut AddonPlan) -> bool {
-        let unvouched = candidate
-            .manifest
-            .as_ref()
-            .is_some_and(|manifest| manifest.declarations.is_empty() && !manifest.vouched_for);
-        let had_objects = !addon.prunings.is_empty()
-            || candidate
-                .installed
-                .inventory()
-                .iter()
-                .any(Item::is_declared);
-        if unvouched && had_objects {
-            let why = format!(
-                "{} has no objects, and no manifestHash vouches for that; if it is meant to be empty, pin its hash",
-                addon.manifest_file
-            );
-            addon.faults.push(Fault::of_addon(&addon.key, why));
-        }
-        unvouched && had_objects
-    }
-
     fn plan_pki(&self, candidate: &Candidate, addon: &mut AddonPlan, plan: &mut Plan) {
         let is_in_manifest = |id: &_| {
             candidate
@@ -218,7 +196,7 @@ impl Inputs<'_> {
                         group: id.group.clone(),
                         ..Resource::core(&id.kind)
                     };
-                    addon.missing_pki.push((id, resource));
+                    addon.supplies.push((id, resource));
                 }
                 Some(Err(error)) => plan.faults.push(Fault::of_object(
                     &addon.key,

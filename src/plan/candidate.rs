@@ -27,8 +27,6 @@ pub struct Candidate {
 
 pub struct Manifest {
     pub file: String,
-    /// Whether it matches a hash that the channel declares.
-    pub vouched_for: bool,
     pub declarations: Vec<Declaration>,
 }
 

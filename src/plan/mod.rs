@@ -116,7 +116,9 @@ pub struct AddonPlan {
     pub steps: Vec<Step>,
     pub prunings: Vec<Pruning>,
     pub drift: Vec<Drifted>,
-    pub missing_pki: Vec<(ObjectId, Resource)>,
+    /// What it needs that no manifest has: its PKI, and the Namespace for its record. These are
+    /// made when missing, and never changed or deleted.
+    pub supplies: Vec<(ObjectId, Resource)>,
     pub nodes: Vec<Metadata>,
     /// With any of these the addon is not recorded, and nothing of it is deleted.
     pub faults: Vec<Fault>,
@@ -167,6 +169,15 @@ pub struct Drifted {
     pub illustration: Option<Step>,
 }
 
+/// Why an object is among an addon's `supplies`.
+pub fn supply_purpose(id: &ObjectId) -> &'static str {
+    if id.is_namespace() {
+        "the entry's `namespace`"
+    } else {
+        "needsPKI"
+    }
+}
+
 impl Pruning {
     pub fn deletes(&self) -> bool {
         matches!(self.disposal, Disposal::Delete { .. })
@@ -189,7 +200,7 @@ impl AddonPlan {
             Action::Install | Action::Upgrade | Action::Adopt | Action::Remove => true,
             Action::Tend => {
                 !self.steps.is_empty()
-                    || !self.missing_pki.is_empty()
+                    || !self.supplies.is_empty()
                     || self.installed.state() != Some(&self.state)
             }
             Action::Hold(_) | Action::Refuse => false,
@@ -210,7 +221,7 @@ impl AddonPlan {
         self.steps.clear();
         self.prunings.clear();
         self.nodes.clear();
-        self.missing_pki.clear();
+        self.supplies.clear();
     }
 
     /// A fault of one object of the manifest, with where it stands there.
@@ -270,11 +281,29 @@ impl Plan {
             let addon = inputs.plan_removal(key, items, &mut plan);
             plan.addons.push(addon);
         }
+        plan.supply_namespaces();
         if let Some(unknown) = claims.unknown {
             plan.defer_deletes(&format!("{unknown} could not be loaded, and may declare what would be pruned; mend that first"));
         }
         plan.declared = claims.declared;
         plan
+    }
+
+    /// A chart's output, for one, leaves its Namespace to whoever installs it.
+    fn supply_namespaces(&mut self) {
+        let steps = self.addons.iter().flat_map(|addon| &addon.steps);
+        let coming: HashSet<ObjectId> = steps
+            .map(|step| &step.object.id)
+            .filter(|id| id.is_namespace())
+            .cloned()
+            .collect();
+        let namespaces = Resource::core("Namespace");
+        for addon in self.addons.iter_mut().filter(|addon| addon.applies()) {
+            let id = namespaces.id("", &addon.key.namespace);
+            if !self.namespaces.contains(&id.name) && !coming.contains(&id) {
+                addon.supplies.push((id, namespaces.clone()));
+            }
+        }
     }
 
     pub fn writes(&self) -> bool {

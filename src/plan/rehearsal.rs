@@ -30,7 +30,13 @@ impl Changes {
             admission: updated
                 .iter()
                 .any(|id| id.group == "admissionregistration.k8s.io"),
-            created: ids(true),
+            created: plan
+                .addons
+                .iter()
+                .flat_map(|addon| &addon.supplies)
+                .map(|(id, _)| id.clone())
+                .chain(ids(true))
+                .collect(),
             updated,
         }
     }

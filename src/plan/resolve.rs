@@ -1,6 +1,6 @@
 //! Gives each object of a manifest its resource and its true namespace.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::Survey;
 use super::candidate::Candidate;
@@ -43,12 +43,8 @@ impl Declaration {
 /// Resolves every loaded manifest, and fails the addons that cannot be applied as they stand.
 pub fn resolve(survey: &mut Survey) {
     let (mut coming, mut mentioned) = (Catalog::default(), Catalog::default());
-    let mut namespaces: HashSet<String> = survey.installation.namespaces.iter().cloned().collect();
     for candidate in &survey.candidates {
         for Declaration { object, .. } in candidate.declarations() {
-            if object.id.is_namespace() && candidate.applies() {
-                namespaces.insert(object.id.name.clone());
-            }
             for resource in object
                 .id
                 .is_crd()
@@ -67,13 +63,6 @@ pub fn resolve(survey: &mut Survey) {
     }
     for candidate in &mut survey.candidates {
         resolve_one(candidate, &survey.catalog, &coming, &mentioned);
-        let namespace = &candidate.key.namespace;
-        if candidate.applies() && !namespaces.contains(namespace) {
-            let why = format!(
-                "its record belongs in the namespace {namespace:?}, which does not exist; add that Namespace to a manifest, or change the entry's `namespace`"
-            );
-            candidate.faults.push(Fault::of_addon(&candidate.key, why));
-        }
     }
 }
 

@@ -82,7 +82,6 @@ impl Model {
             let declarations = channel[&candidate.key.name].iter().map(declare).collect();
             candidate.manifest = Some(Manifest {
                 file: String::new(),
-                vouched_for: true,
                 declarations,
             });
         }

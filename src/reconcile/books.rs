@@ -41,7 +41,14 @@ impl Execution<'_> {
     /// addon from being recorded and from deleting anything.
     pub async fn open_books(&mut self) {
         let cluster = self.cluster;
-        let early = self.attempt_marks(|addon, _| addon.applies());
+        // A first install has no books to overrule, and a mark with no state would name no channel.
+        let early = self.attempt_marks(|addon, _| {
+            let installed = &addon.installed;
+            addon.applies()
+                && (installed.record.is_some()
+                    || installed.state().is_some()
+                    || installed.corruption().is_some())
+        });
         let changing = self
             .plan
             .addons
@@ -140,7 +147,7 @@ impl Execution<'_> {
                     _ => Ok(()),
                 }
             });
-            let has_new_pki = !addon.missing_pki.is_empty() && work.pki_faults.is_empty();
+            let has_new_pki = !addon.supplies.is_empty() && work.supply_faults.is_empty();
             match (noted, &addon.action) {
                 // kOps would find nothing due here, so the pass must not fail.
                 (Err(fault), Action::Adopt | Action::Tend) => {
@@ -149,7 +156,9 @@ impl Execution<'_> {
                 (Err(fault), _) => addon.faults.push(fault),
                 (Ok(()), _) if !work.is_sound(addon) => {}
                 (Ok(()), Action::Remove) => self.outcome.removed.push(key),
-                (Ok(()), _) if has_new_pki || (addon.applies() && work.pki_faults.is_empty()) => {
+                (Ok(()), _)
+                    if has_new_pki || (addon.applies() && work.supply_faults.is_empty()) =>
+                {
                     self.outcome.updated.push(key)
                 }
                 (Ok(()), Action::Adopt) => self.outcome.adopted.push(key),

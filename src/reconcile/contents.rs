@@ -163,7 +163,10 @@ async fn queries(
         return Ok(Err(guard));
     }
     // Afresh: this pass may have added kinds or deleted them.
-    let catalog = cluster.catalog().await.map_err(|error| error.to_string())?;
+    let catalog = cluster
+        .full_catalog()
+        .await
+        .map_err(|error| error.to_string())?;
     let kinds = catalog.stored_kinds().map_err(|error| error.to_string())?;
     Ok(Ok(kinds
         .into_iter()

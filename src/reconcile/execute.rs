@@ -4,10 +4,11 @@ use super::conflicts;
 use super::send::{Job, Sender};
 use super::work::{Trouble, Work};
 use crate::cluster::Cluster;
+use crate::fault::Fault;
 use crate::order::Stage;
 use crate::outcome::Outcome;
 use crate::plan::candidate::Hold;
-use crate::plan::{Action, Change, Plan, Pruning, Step};
+use crate::plan::{Action, Change, Plan, Pruning, Step, supply_purpose};
 use crate::record::AddonKey;
 use crate::rejection::Rejection;
 use crate::state::Item;
@@ -41,13 +42,13 @@ fn is_interceptor(step: &Step) -> bool {
 impl Execution<'_> {
     async fn run(&mut self) {
         self.open_books().await;
-        let pki = self.plan.addons.iter().enumerate().flat_map(|(a, addon)| {
-            (0..addon.missing_pki.len()).map(move |index| Job::Pki(a, index))
+        let supplies = self.plan.addons.iter().enumerate().flat_map(|(a, addon)| {
+            (0..addon.supplies.len()).map(move |index| Job::Supply(a, index))
         });
         let jobs = self
             .steps(|_, _, step| !is_interceptor(step))
             .into_iter()
-            .chain(pki)
+            .chain(supplies)
             .collect();
         self.send(jobs, false).await;
         // What was refused for want of another object of the pass has that by now.
@@ -140,16 +141,16 @@ impl Execution<'_> {
         for (job, result) in results {
             match job {
                 Job::Step(a, s) => self.note_step(a, s, result),
-                Job::Pki(a, index) => {
+                Job::Supply(a, index) => {
                     let (addon, Err(trouble)) = (&self.plan.addons[a], result) else {
                         continue;
                     };
-                    let fault = crate::fault::Fault::of_object(
+                    let fault = Fault::of_object(
                         &addon.key,
-                        &addon.missing_pki[index].0,
-                        format!("needsPKI: {trouble}"),
+                        &addon.supplies[index].0,
+                        format!("{}: {trouble}", supply_purpose(&addon.supplies[index].0)),
                     );
-                    self.works[a].pki_faults.push(fault);
+                    self.works[a].supply_faults.push(fault);
                 }
             }
         }
@@ -220,7 +221,7 @@ impl Execution<'_> {
             }
         }
         for (addon, work) in plan.addons.into_iter().zip(works) {
-            if !work.is_sound(&addon) || !work.pki_faults.is_empty() {
+            if !work.is_sound(&addon) || !work.supply_faults.is_empty() {
                 failed.push(addon.key.clone());
             }
             match &addon.action {
@@ -230,7 +231,7 @@ impl Execution<'_> {
                 }
                 _ => outcome.add_faults(work.step_faults(&addon)),
             }
-            outcome.add_faults(addon.faults.into_iter().chain(work.pki_faults));
+            outcome.add_faults(addon.faults.into_iter().chain(work.supply_faults));
         }
         failed
     }

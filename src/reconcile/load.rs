@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::Runner;
 use crate::channel::{self, Entry, Parsed, Problem};
+use crate::fault::Fault;
 use crate::hash::{self, HashCheck};
 use crate::manifest::{self, MAX_OBJECTS};
 use crate::object::Object;
@@ -115,6 +116,34 @@ impl Runner {
         Ok(digest)
     }
 
+    fn mismatch(&self, candidate: &Candidate, at: &Location, check: &HashCheck) -> Option<String> {
+        let (HashCheck::Mismatch { actual }, false) = (check, self.skip_hash_check) else {
+            return None;
+        };
+        let (
+            channel,
+            Entry {
+                line,
+                manifest_hash,
+                ..
+            },
+        ) = (&self.channels[candidate.source], &candidate.entry);
+        Some(format!(
+            "{at} has the hash {actual}, but {channel}:{line} declares manifestHash {manifest_hash}; it was changed or cut short. If the change is meant, `channels pin channel` updates the hash"
+        ))
+    }
+
+    /// An author who edits a manifest and forgets its hash would be told only that nothing is due.
+    /// A local file costs nothing to look at.
+    pub(super) async fn unpinned_edit(&self, candidate: &Candidate) -> Option<String> {
+        let at = self
+            .manifest_location(candidate)
+            .ok()
+            .filter(|at| at.path().is_some_and(|path| path.is_file()))?;
+        let check = hash::check_hash(&candidate.entry.manifest_hash, &self.fetch(&at).await.ok()?);
+        Some(Fault::of_addon(&candidate.key, self.mismatch(candidate, &at, &check)?).to_string())
+    }
+
     pub(super) async fn load_manifest(
         &self,
         candidate: &Candidate,
@@ -122,9 +151,8 @@ impl Runner {
     ) -> Result<Manifest, Vec<String>> {
         let at = self.manifest_location(candidate).map_err(|why| vec![why])?;
         let (file, declared) = (at.to_string(), &candidate.entry.manifest_hash);
-        let manifest = |objects: Rc<[Object]>, vouched_for| Manifest {
+        let manifest = |objects: Rc<[Object]>| Manifest {
             file: file.clone(),
-            vouched_for,
             declarations: objects
                 .iter()
                 .cloned()
@@ -137,7 +165,7 @@ impl Runner {
             .get(declared)
             .and_then(|digest| manifests.parsed.borrow().get(digest).cloned());
         if let Some(objects) = known {
-            return Ok(manifest(objects, true));
+            return Ok(manifest(objects));
         }
         if manifests.are_too_many() {
             return Err(Vec::new());
@@ -154,15 +182,8 @@ impl Runner {
             None => self.fetch(&at).await.map_err(|why| vec![why])?,
         };
         let check = hash::check_hash(declared, &bytes);
-        if let HashCheck::Mismatch { actual } = &check
-            && !self.skip_hash_check
-        {
-            return Err(vec![format!(
-                "{file} ({} bytes) has the hash {actual}, but {}:{} declares manifestHash {declared}; it was changed or cut short. If the change is meant, `channels pin channel` updates the hash",
-                bytes.len(),
-                self.channels[candidate.source],
-                candidate.entry.line
-            )]);
+        if let Some(why) = self.mismatch(candidate, &at, &check) {
+            return Err(vec![why]);
         }
         let objects = manifests.parse(&bytes).map_err(|problems| {
             problems
@@ -175,7 +196,12 @@ impl Runner {
                 .vouched
                 .borrow_mut()
                 .insert(declared.clone(), hash::digest(&bytes));
+        } else if objects.is_empty() {
+            // A download that came back empty looks just like an addon that wants nothing any more.
+            return Err(vec![format!(
+                "{file} has no objects, and no manifestHash vouches for that; if it is meant to be empty, pin its hash"
+            )]);
         }
-        Ok(manifest(objects, check == HashCheck::Matches))
+        Ok(manifest(objects))
     }
 }

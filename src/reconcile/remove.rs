@@ -188,7 +188,7 @@ impl Runner {
         {
             survey.warnings.push(format!(
                 "addon {:?} is still listed in {}; a loop on that channel will bring it back",
-                candidate.key.name, candidate.channel
+                candidate.key.name, self.channels[candidate.source]
             ));
             if candidate.entry.needs_pki {
                 let [secret, issuer] = pki_ids(&candidate.key.name);

@@ -23,11 +23,11 @@ use crate::state::Item;
 /// The API server learns of a changed CRD or webhook through a watch of its own, a moment late.
 pub const PROPAGATION: Duration = Duration::from_secs(2);
 
-/// By position in the plan: the addon, then its step or its missing PKI object.
+/// By position in the plan: the addon, then its step or its supply.
 #[derive(Clone, Copy)]
 pub enum Job {
     Step(usize, usize),
-    Pki(usize, usize),
+    Supply(usize, usize),
 }
 
 pub struct Sender<'a> {
@@ -67,9 +67,9 @@ impl<'a> Sender<'a> {
                 let step = &self.plan.addons[a].steps[s];
                 (&step.object.id, &step.resource, step.served)
             }
-            Job::Pki(a, index) => {
-                let (id, resource) = &self.plan.addons[a].missing_pki[index];
-                (id, resource, id.is_secret())
+            Job::Supply(a, index) => {
+                let (id, resource) = &self.plan.addons[a].supplies[index];
+                (id, resource, id.group.is_empty())
             }
         }
     }
@@ -118,12 +118,15 @@ impl<'a> Sender<'a> {
                     .apply(a, &self.plan.addons[a].steps[s], crd_applied.is_some())
                     .await;
             }
-            Job::Pki(a, _) if id.is_secret() => {
+            Job::Supply(..) if id.is_namespace() => {
+                self.cluster.create_namespace(resource, &id.name).await?
+            }
+            Job::Supply(a, _) if id.is_secret() => {
                 self.cluster
                     .create_ca(resource, &self.plan.addons[a].key.name)
                     .await?
             }
-            Job::Pki(a, _) => {
+            Job::Supply(a, _) => {
                 self.cluster
                     .create_issuer(resource, &self.plan.addons[a].key.name)
                     .await?

@@ -60,6 +60,17 @@ impl Runner {
             candidate.standing() != Standing::Current && (candidate.is_free() || may_prune)
         })
         .await?;
+        let current = survey
+            .candidates
+            .iter()
+            .filter(|candidate| candidate.is_free() && candidate.standing() == Standing::Current);
+        let edits = cluster
+            .each(
+                current.filter(|_| memo.hints.is_none()),
+                async |candidate| self.unpinned_edit(candidate).await,
+            )
+            .await;
+        survey.warnings.extend(edits.into_iter().flatten());
         self.hold_dependents(&mut survey).await;
         self.resolve(&mut survey).await?;
         self.check_unhashed_adoptions(&mut survey).await;

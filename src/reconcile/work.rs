@@ -19,7 +19,7 @@ pub struct Work {
     pub stored: Option<State>,
     /// By step.
     pub troubles: BTreeMap<usize, Trouble>,
-    pub pki_faults: Vec<Fault>,
+    pub supply_faults: Vec<Fault>,
 }
 
 #[derive(Debug, thiserror::Error)]

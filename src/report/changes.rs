@@ -6,9 +6,10 @@ use super::format::yaml;
 use crate::diff::MaskedDiff;
 use crate::fault::Fault;
 use crate::object::ObjectId;
+use crate::order::Stage;
 use crate::outcome::Outcome;
 use crate::plan::candidate::Hold;
-use crate::plan::{Action, AddonPlan, Change, Plan, Step};
+use crate::plan::{Action, AddonPlan, Change, Plan, Step, supply_purpose};
 use crate::prune::Disposal;
 use crate::record::AddonKey;
 
@@ -175,7 +176,7 @@ impl AddonChanges {
                 String::new()
             },
             version: addon.entry.version.clone(),
-            pki: !addon.missing_pki.is_empty(),
+            pki: addon.supplies.iter().any(|(id, _)| !id.is_namespace()),
             reason,
             objects: objects(addon),
             nodes: addon.nodes.iter().map(|node| node.name.clone()).collect(),
@@ -203,9 +204,9 @@ fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
     }
     objects.extend(
         addon
-            .missing_pki
+            .supplies
             .iter()
-            .map(|(id, _)| ObjectChange::new(id, Fate::Create, "needsPKI".to_owned())),
+            .map(|(id, _)| ObjectChange::new(id, Fate::Create, supply_purpose(id).to_owned())),
     );
     for drifted in addon.drift.iter().filter(|drifted| !drifted.corrected) {
         let diff = drifted.illustration.as_ref().and_then(unified);
@@ -214,7 +215,9 @@ fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
             ..ObjectChange::new(&drifted.id, Fate::Drift, drifted.drift.to_string())
         });
     }
-    for pruning in &addon.prunings {
+    let mut prunings: Vec<_> = addon.prunings.iter().collect();
+    prunings.sort_by_key(|pruning| std::cmp::Reverse(Stage::of(&pruning.id)));
+    for pruning in prunings {
         match &pruning.disposal {
             Disposal::Delete { .. } => {
                 objects.push(ObjectChange::new(&pruning.id, Fate::Prune, String::new()))

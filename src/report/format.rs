@@ -69,7 +69,7 @@ pub fn yaml(value: &Value) -> String {
 }
 
 /// Escapes what JSON allows in a string but a terminal would act on. The value stays the same.
-pub(super) fn inert_json(json: &str) -> String {
+pub fn inert_json(json: &str) -> String {
     let mut inert = String::with_capacity(json.len());
     for c in json.chars() {
         let mut buffer = [0; 4];

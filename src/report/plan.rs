@@ -4,6 +4,7 @@ use super::changes::{AddonChanges, Changes, Fate, ObjectChange, Verb};
 use super::style::{Style, lines};
 use super::table::Table;
 use crate::outcome::Outcome;
+use crate::text::counted;
 
 pub fn orphan_note(name: &str) -> String {
     format!(
@@ -159,8 +160,11 @@ pub fn render_outcome(outcome: &Outcome) -> String {
         .spared
         .iter()
         .map(|(id, guard)| format!("Kept {id} after all: {guard}"));
+    let restored = (!outcome.corrected.is_empty())
+        .then(|| format!("Restored {}", counted(outcome.corrected.len(), "object")));
     lines(
         spared
+            .chain(restored)
             .chain(named("Updated", &outcome.updated))
             .chain(named("Removed", &outcome.removed)),
     )

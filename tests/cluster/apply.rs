@@ -307,9 +307,8 @@ fn row_05_an_invalid_addon_stops_no_other() {
         scene
             .addon("ranged", &[scene.map("ranged", "1")])
             .with("kubernetesVersion", "^1.30"),
-        scene
-            .addon("homeless", &[scene.map("homeless", "1")])
-            .with("namespace", "nowhere"),
+        scene.addon("homeless", &[config_map("nowhere", "a", "1")]),
+        scene.addon("empty", &[]).without_hash(),
         good.clone(),
     ];
     let mark = scene.cluster.mark();
@@ -322,11 +321,12 @@ fn row_05_an_invalid_addon_stops_no_other() {
         .logs("add the CRD")
         .logs("channels pin")
         .logs("^1.30")
-        .logs("nowhere");
+        .logs("Add that Namespace")
+        .logs("has no objects");
     assert_eq!(outcome.stdout.matches("Updated").count(), 1);
     assert!(scene.is_recorded("good", &good) && scene.record("rejected").is_none());
     assert!(
-        ["tampered", "ranged", "homeless"]
+        ["tampered", "ranged"]
             .iter()
             .all(|name| !scene.has("ConfigMap", name))
     );
@@ -508,4 +508,43 @@ fn several_urls_are_planned_together() {
         (scene.value("a"), scene.value("bare")),
         (json!("second"), json!("1"))
     );
+}
+
+#[test]
+fn the_namespace_of_an_entry_is_made_if_nothing_else_makes_it() {
+    let scene = Scene::new();
+    let home = scene.name("home");
+    let addon = |short| {
+        scene
+            .addon(short, &[config_map(&home, short, "1")])
+            .with("namespace", &*home)
+    };
+    let addons = [addon("a"), addon("b")];
+    scene
+        .diff(&addons)
+        .exits(1)
+        .prints(&format!("create Namespace {home}"));
+    assert_eq!(words(&scene.apply(&addons).succeeds().stdout)[1][3], "no");
+    scene.apply(&addons).succeeds().prints("No update required");
+}
+
+#[test]
+fn an_edit_that_was_not_pinned_gets_a_warning() {
+    let scene = Scene::new();
+    let addon = scene.addon("a", &[scene.map("a", "1")]);
+    let channel = scene.files.publish(std::slice::from_ref(&addon));
+    let apply = || {
+        scene
+            .cluster
+            .channels(&["apply", "channel", &channel, "--yes"])
+            .run()
+            .succeeds()
+    };
+    apply();
+    scene
+        .files
+        .write(addon.file(), scene.map("a", "2").to_string());
+    apply()
+        .prints("No update required")
+        .logs("channels pin channel");
 }

@@ -5,6 +5,7 @@ mod bundled;
 mod connection;
 mod deploy;
 mod diff;
+mod faults;
 mod pruning;
 mod readiness;
 mod removal;

@@ -1,14 +1,28 @@
-//! Makes an addon's CA and Issuer, and never overwrites either.
+//! Makes what an addon needs beside its manifest, and never overwrites any of it.
 
 use serde::de::IgnoredAny;
+use serde_json::json;
 
 use super::Cluster;
-use super::objects::{OWN_MANAGER, apply_request};
+use super::objects::apply_request;
 use crate::catalog::Resource;
+use crate::metadata::OWN_MANAGER;
+use crate::object::Object;
 use crate::pki;
 use crate::rejection::{ApiError, Rejection};
 
 impl Cluster {
+    pub async fn create_namespace(
+        &self,
+        namespaces: &Resource,
+        name: &str,
+    ) -> Result<(), ApiError> {
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        self.create_if_absent(namespaces, &Object::new(&namespace, 0))
+            .await
+    }
+
     pub async fn create_ca(&self, secrets: &Resource, addon: &str) -> Result<(), ApiError> {
         let secret = pki::ca_secret(addon, jiff::Timestamp::now())
             .map_err(|error| ApiError::Unanswered(format!("cannot make a CA: {error}")))?;

@@ -1,0 +1,112 @@
+//! SIGKILL at every write.
+
+use std::sync::{Arc, Mutex};
+
+use testkit::{Action, Proxy, wait_for};
+
+use super::world::{Edition, World};
+use super::{is_lease, seed};
+
+#[derive(Default)]
+struct Tally {
+    arrived: usize,
+    unanswered: usize,
+    fatal: Option<String>,
+}
+
+/// Kills a run at its write number `at`, which the server never sees. Of the writes that were sent
+/// beside that one, chance decides which it does. `None` if the run ended first.
+fn kill_at(
+    world: &World,
+    proxy: &Proxy,
+    to: Edition,
+    at: usize,
+    mut rng: fastrand::Rng,
+) -> Option<String> {
+    let tally = Arc::new(Mutex::new(Tally::default()));
+    let shared = tally.clone();
+    proxy.on_request(move |request| {
+        if !request.is_write() {
+            return Action::Pass;
+        }
+        let mut tally = shared.lock().unwrap();
+        tally.arrived += usize::from(!is_lease(request));
+        if tally.fatal.is_some() && (tally.unanswered == 0 || rng.bool()) {
+            return Action::Hang;
+        }
+        if tally.fatal.is_none() && tally.arrived > at {
+            tally.fatal = Some(format!("{} {}", request.method, request.path));
+            return Action::Hang;
+        }
+        tally.unanswered += 1;
+        let shared = shared.clone();
+        Action::After(Box::new(move || shared.lock().unwrap().unanswered -= 1))
+    });
+    let mut run = world
+        .apply(to)
+        .env("KUBECONFIG", proxy.kubeconfig())
+        .spawn();
+    // No write may still be on its way when the next run starts.
+    wait_for("the fatal write", || {
+        let tally = tally.lock().unwrap();
+        (tally.fatal.is_some() && tally.unanswered == 0) || !run.is_running()
+    });
+    let fatal = tally.lock().unwrap().fatal.clone();
+    match fatal {
+        Some(_) => drop(run.kill()),
+        None => drop(run.wait().succeeds()),
+    }
+    fatal
+}
+
+fn survives_every_kill(world: &World, from: Edition, to: Edition, least_writes: usize) {
+    let mut rng = fastrand::Rng::with_seed(seed());
+    let proxy = world.cluster.proxy();
+    world.reset_to(from);
+    let before = world.snapshot();
+    world.apply(to).run().succeeds();
+    let after = world.snapshot();
+    assert_ne!(before, after);
+    for at in 0.. {
+        for (next, expected) in [(to, &after), (from, &before)] {
+            world.reset_to(from);
+            let lasting = ["same", "changed"].map(|name| world.uid(name));
+            let Some(write) = kill_at(world, &proxy, to, at, rng.fork()) else {
+                return assert!(at >= least_writes, "only {at} writes");
+            };
+            let context =
+                format!("{from:?} to {to:?}, killed at write {at} ({write}), then {next:?}");
+            println!("{context}");
+            world.settle();
+            let marked = world.marked_nodes();
+            world.apply(next).run().succeeds();
+            let end = world.snapshot();
+            end.assert_same_objects(expected, &context);
+            // A mark cannot be taken back, as a roll may have begun.
+            assert_eq!(
+                end.marked_nodes,
+                expected.marked_nodes.max(marked),
+                "{context}"
+            );
+            if ![from, to].contains(&Edition::Without) {
+                assert_eq!(
+                    ["same", "changed"].map(|name| world.uid(name)),
+                    lasting,
+                    "{context}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_kill_at_any_write_of_an_install_or_a_removal_leaves_no_trace() {
+    let world = World::new();
+    survives_every_kill(&world, Edition::Without, Edition::One, 10);
+    survives_every_kill(&world, Edition::One, Edition::Without, 11);
+}
+
+#[test]
+fn a_kill_at_any_write_of_an_upgrade_leaves_no_trace() {
+    survives_every_kill(&World::new(), Edition::One, Edition::Two, 14);
+}
