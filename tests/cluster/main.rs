@@ -6,6 +6,7 @@ mod connection;
 mod deploy;
 mod diff;
 mod faults;
+mod manual;
 mod pruning;
 mod readiness;
 mod removal;

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::{Value, json};
-use testkit::{Addon, ChannelDir, Outcome, Server, channels, config_map, digest};
+use testkit::{Addon, ChannelDir, Outcome, Server, blocks, channels, config_map, digest};
 
 fn run(files: &ChannelDir, line: &str) -> Outcome {
     let arguments = Vec::from_iter(line.split(' '));
@@ -282,14 +282,6 @@ fn the_committed_schema_is_current() {
     );
 }
 
-/// The text of each block of `language` in a page.
-fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
-    page.split("```")
-        .skip(1)
-        .step_by(2)
-        .filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
-}
-
 #[test]
 fn the_channel_in_the_format_page_is_sound() {
     let files = ChannelDir::new();
@@ -315,17 +307,5 @@ fn the_commands_in_the_authoring_page_print_what_it_shows() {
     let files = ChannelDir::new();
     let page = include_str!("../../docs/authoring.md");
     files.write("web.yaml", blocks(page, "yaml").next().unwrap());
-    let binary = testkit::binary();
-    let path = format!("{}:/usr/bin:/bin", binary.parent().unwrap().display());
-    let transcript = format!("\n{}", blocks(page, "console").collect::<String>());
-    let steps = Vec::from_iter(transcript.split("\n$ ").skip(1));
-    assert!(!steps.is_empty());
-    for step in steps {
-        let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
-        let outcome = testkit::Run::of("/bin/sh", &["-c", command])
-            .env("PATH", &path)
-            .in_directory(files.path())
-            .run();
-        assert_eq!(outcome.stdout.trim_end(), shown.trim_end(), "{outcome}");
-    }
+    testkit::replay(page, files.path(), None);
 }
