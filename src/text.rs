@@ -2,25 +2,48 @@
 
 use std::borrow::Cow;
 use std::error::Error;
+use std::fmt::Display;
 
 use sha2::{Digest, Sha256};
 
-/// Escapes whatever could move a terminal's cursor, reorder a line or start a new one.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(is_unsafe) {
+/// Whether it could move a terminal's cursor, reorder a line or start a new one, or has no place in
+/// YAML.
+fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+}
+
+fn escaped<E: Display>(
+    text: &str,
+    is_escaped: impl Fn(char) -> bool,
+    escape: impl Fn(char) -> E,
+) -> Cow<'_, str> {
+    if !text.contains(&is_escaped) {
         return Cow::Borrowed(text);
     }
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        if is_unsafe(c) {
-            escaped.extend(c.escape_default());
+        if is_escaped(c) {
+            escaped += &escape(c).to_string();
         } else {
             escaped.push(c);
         }
     }
     Cow::Owned(escaped)
+}
+
+/// One line that a terminal shows and does not act on.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    escaped(text, is_unsafe, char::escape_default)
+}
+
+/// The same JSON value, spelt so that neither a terminal nor a YAML parser takes it for more.
+pub fn inert_json(json: &str) -> Cow<'_, str> {
+    escaped(
+        json,
+        |c| c != '\n' && is_unsafe(c),
+        |c| format!("\\u{:04x}", u32::from(c)),
+    )
 }
 
 /// At most `limit` characters, with a mark where the rest was cut.

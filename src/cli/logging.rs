@@ -11,8 +11,7 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
 use super::flags::Global;
-use crate::report::format::inert_json;
-use crate::text::printable;
+use crate::text::{inert_json, printable};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogFormat {
@@ -54,8 +53,7 @@ struct InertJson;
 
 impl io::Write for InertJson {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
-        let inert = inert_json(&String::from_utf8_lossy(event));
-        io::stderr().write_all(inert.as_bytes())?;
+        io::stderr().write_all(inert_json(&String::from_utf8_lossy(event)).as_bytes())?;
         Ok(event.len())
     }
 

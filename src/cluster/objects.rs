@@ -1,5 +1,6 @@
 //! Reads and writes of single objects.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use http::Method;
@@ -13,6 +14,7 @@ use crate::metadata::{ADDON_MANAGER, Metadata, OWN_MANAGER, Partial};
 use crate::object::{Object, ObjectId};
 use crate::ownership;
 use crate::rejection::{ApiError, Rejection};
+use crate::text::inert_json;
 
 /// How often a conditional write is tried against an object that keeps changing.
 pub const CONFLICT_ATTEMPTS: usize = 6;
@@ -26,12 +28,14 @@ pub fn unless_absent<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiErr
 }
 
 pub fn apply_request(resource: &Resource, object: &Object, query: &str) -> Request {
-    Request::write(
-        Method::PATCH,
-        format!("{}?{query}", resource.path(&object.id)),
-        APPLY,
-        object.json().clone(),
-    )
+    // The server reads this body as YAML, which refuses some characters that JSON allows and folds
+    // others, such as U+0085, into a space.
+    let body = match inert_json(&String::from_utf8_lossy(object.json())) {
+        Cow::Borrowed(_) => object.json().clone(),
+        Cow::Owned(escaped) => escaped.into(),
+    };
+    let path = format!("{}?{query}", resource.path(&object.id));
+    Request::write(Method::PATCH, path, APPLY, body)
 }
 
 impl Cluster {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::template::{Template, TemplateError};
-use crate::text::printable;
+use crate::text::{inert_json, printable};
 
 #[derive(Clone, Debug, Default)]
 pub enum Format {
@@ -51,7 +51,7 @@ impl Format {
             Self::Text | Self::Wide => None,
             Self::Json => {
                 let json = serde_json::to_string_pretty(report).unwrap_or_default();
-                Some(inert_json(&json) + "\n")
+                Some(format!("{}\n", inert_json(&json)))
             }
             Self::Yaml => Some(yaml(&value())),
             Self::JsonPath(template) => Some(template.render(&value())),
@@ -65,22 +65,7 @@ pub fn yaml(value: &Value) -> String {
     serde_saphyr::to_string(value)
         .ok()
         .filter(|yaml| yaml.split('\n').all(|line| printable(line) == line))
-        .unwrap_or_else(|| inert_json(&format!("{value:#}\n")))
-}
-
-/// Escapes what JSON allows in a string but a terminal would act on. The value stays the same.
-pub fn inert_json(json: &str) -> String {
-    let mut inert = String::with_capacity(json.len());
-    for c in json.chars() {
-        let mut buffer = [0; 4];
-        let text = &*c.encode_utf8(&mut buffer);
-        if c == '\n' || printable(text) == text {
-            inert.push(c);
-        } else {
-            inert += &format!("\\u{:04x}", u32::from(c));
-        }
-    }
-    inert
+        .unwrap_or_else(|| inert_json(&format!("{value:#}\n")).into_owned())
 }
 
 #[cfg(test)]

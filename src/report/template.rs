@@ -172,7 +172,7 @@ fn render(pieces: &[Piece], current: &Value) -> String {
 fn shown(value: &Value) -> String {
     match value {
         Value::String(text) => printable(text).into_owned(),
-        other => super::format::inert_json(&other.to_string()),
+        other => crate::text::inert_json(&other.to_string()).into_owned(),
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 use testkit::{Action, Addon, Outcome, Reply, Run, Server, config_map};
 
-use super::Site;
+use super::{Site, crd, widget};
 
 const SIGN_IN: &str = "<!DOCTYPE html>\n<html><head><title>Sign in</title></head></html>\n";
 
@@ -193,4 +193,28 @@ fn a_name_cannot_change_a_path_and_a_remote_channel_cannot_read_a_file() {
     site.apply().run().succeeds();
     let roles = site.api().list("Role", &site.name);
     assert_eq!(roles[0]["metadata"]["name"], "a?dryRun=All#b");
+}
+
+#[test]
+fn every_character_and_number_reaches_the_cluster_unchanged() {
+    let site = Site::shared();
+    let group = format!("{}.example.com", site.name);
+    let odd = ('\0'..='\u{a0}').chain([
+        '\u{2028}', '\u{2029}', '\u{feff}', '\u{fffe}', '\u{ffff}', '😀',
+    ]);
+    let text: String = odd.flat_map(|c| [' ', c, ' ']).collect();
+    let mut object = widget(&group, &site.name, "w");
+    object["spec"] = json!({"text": text, "<<": {"a": "yes"}, "~": "0400", "k".repeat(1000): "long",
+        "numbers": [i64::MAX, i64::MIN, 0.1, 1e-7, 1.5e300]});
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": [crd(&group), object]});
+    let escape = |c: char| match c {
+        '\u{7f}'..='\u{ffff}' => format!("\\u{:04x}", u32::from(c)),
+        _ => c.to_string(),
+    };
+    let manifest: String = list.to_string().chars().map(escape).collect();
+    site.files
+        .publish(&[site.pruning(Addon::new(&site.name, manifest))]);
+    site.apply().run().succeeds();
+    let live = site.api().get(&format!("Widget.{group}"), &site.name, "w");
+    assert_eq!(live.unwrap()["spec"], object["spec"]);
 }
