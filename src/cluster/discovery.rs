@@ -185,9 +185,9 @@ impl Cluster {
             .await
     }
 
-    /// Whether a kind is served by now. The server lists a CRD's kind once it is Established, and
-    /// this reply is a thousandth the size of the CRD.
-    pub async fn serves(&self, resource: &Resource) -> Result<bool, ApiError> {
+    /// Whether discovery has a kind by now, as it does once its CRD is Established. This reply is a
+    /// thousandth the size of the CRD.
+    pub async fn lists(&self, resource: &Resource) -> Result<bool, ApiError> {
         match self.group_version(&resource.group, &resource.version).await {
             Ok(served) => Ok(served
                 .resources

@@ -147,7 +147,7 @@ impl Execution<'_> {
                     _ => Ok(()),
                 }
             });
-            let has_new_pki = !addon.supplies.is_empty() && work.supply_faults.is_empty();
+            let has_new_supplies = !addon.supplies.is_empty() && work.supply_faults.is_empty();
             match (noted, &addon.action) {
                 // kOps would find nothing due here, so the pass must not fail.
                 (Err(fault), Action::Adopt | Action::Tend) => {
@@ -157,7 +157,7 @@ impl Execution<'_> {
                 (Ok(()), _) if !work.is_sound(addon) => {}
                 (Ok(()), Action::Remove) => self.outcome.removed.push(key),
                 (Ok(()), _)
-                    if has_new_pki || (addon.applies() && work.supply_faults.is_empty()) =>
+                    if has_new_supplies || (addon.applies() && work.supply_faults.is_empty()) =>
                 {
                     self.outcome.updated.push(key)
                 }

@@ -1,8 +1,11 @@
 //! Carries a plan out, in an order that leaves the books true wherever it is cut short.
 
+use std::collections::HashSet;
+
 use super::conflicts;
 use super::send::{Job, Sender};
 use super::work::{Trouble, Work};
+use crate::catalog::Resource;
 use crate::cluster::Cluster;
 use crate::fault::Fault;
 use crate::order::Stage;
@@ -37,6 +40,18 @@ pub async fn execute(cluster: &Cluster, plan: Plan, outcome: &mut Outcome) -> Ve
 
 fn is_interceptor(step: &Step) -> bool {
     Stage::of(&step.object.id) == Stage::Interceptor
+}
+
+/// Whatever comes next, be it a further round or kubectl, looks for these kinds in discovery.
+async fn await_discovery(cluster: &Cluster, kinds: HashSet<Resource>) {
+    let is_listed = async |kind: &Resource| cluster.lists(kind).await.ok()?.then_some(());
+    cluster
+        .each(&kinds, async |kind| {
+            cluster
+                .poll(cluster.timeout(), async || is_listed(kind).await)
+                .await
+        })
+        .await;
 }
 
 impl Execution<'_> {
@@ -108,7 +123,32 @@ impl Execution<'_> {
         )
         .await;
         self.dispose().await;
-        self.close_books(|_, _| true).await;
+        let (cluster, new_kinds) = (self.cluster, self.new_kinds());
+        futures::join!(
+            self.close_books(|_, _| true),
+            await_discovery(cluster, new_kinds)
+        );
+    }
+
+    /// Kinds that were not served when the pass began, and of which it has applied an object.
+    fn new_kinds(&self) -> HashSet<Resource> {
+        let mut kinds = HashSet::new();
+        for (addon, work) in self.plan.addons.iter().zip(&self.works) {
+            let steps = addon
+                .steps
+                .iter()
+                .filter(|step| !step.served)
+                .map(|step| &step.resource);
+            let issuers = addon
+                .supplies
+                .iter()
+                .map(|(_, resource)| resource)
+                .filter(|resource| !resource.group.is_empty());
+            if work.is_sound(addon) && work.supply_faults.is_empty() {
+                kinds.extend(steps.chain(issuers).cloned());
+            }
+        }
+        kinds
     }
 
     fn steps(&self, is_wanted: impl Fn(usize, usize, &Step) -> bool) -> Vec<Job> {

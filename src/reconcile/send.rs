@@ -107,7 +107,7 @@ impl<'a> Sender<'a> {
         let crd_applied = self.passed(&resource.crd_id()).await;
         if let Some(served) = self.awaited.get(resource) {
             served
-                .get_or_init(|| self.await_kind(resource, crd_applied))
+                .get_or_init(|| self.await_kind(id, resource, crd_applied))
                 .await
                 .clone()
                 .map_err(Trouble::Other)?;
@@ -140,8 +140,11 @@ impl<'a> Sender<'a> {
         Some(*self.gates.get(id)?.wait().await)
     }
 
+    /// The server takes a kind as soon as it has accepted its names, which can be seconds before
+    /// discovery lists it. So this asks for the object, of which only a served kind can say "absent".
     async fn await_kind(
         &self,
+        id: &ObjectId,
         resource: &Resource,
         crd_applied: Option<bool>,
     ) -> Result<(), String> {
@@ -154,7 +157,11 @@ impl<'a> Sender<'a> {
         let is_served = async |patience| {
             self.cluster
                 .poll(patience, async || {
-                    self.cluster.serves(resource).await.ok()?.then_some(())
+                    match self.cluster.metadata(resource, id).await {
+                        Err(error) if error.rejection() == Rejection::NotFound => None,
+                        // Any other error is the apply's to meet and explain.
+                        _ => Some(()),
+                    }
                 })
                 .await
                 .is_some()
