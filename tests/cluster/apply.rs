@@ -1,8 +1,7 @@
-//! `apply channel` and `get addons`: output, order, records and failures.
+//! `apply channel` and `get addons`: output, records and failures.
 
-use base64::Engine;
 use serde_json::{Value, json};
-use testkit::{ControlPlane, Server, config_map, digest, namespace};
+use testkit::{ControlPlane, Server, config_map, digest};
 
 use crate::scene::{Scene, merged, words};
 
@@ -226,71 +225,6 @@ fn a_busy_port_and_a_usage_error_exit_1() {
 }
 
 #[test]
-fn row_03_order_within_and_between_addons_does_not_matter() {
-    let scene = Scene::new();
-    let (first, second) = (scene.name("first"), scene.name("second"));
-    let pod = json!({"spec": {"serviceAccountName": "late", "containers": [{"name": "a", "image": "a"}]}});
-    let early = [
-        scene.object("v1", "Pod", "pod", pod),
-        scene.widget("w", json!({})),
-        config_map(&second, "a", "1"),
-        config_map(&first, "a", "1"),
-        namespace(&first),
-    ];
-    let late = [
-        scene.crd(&["v1"]),
-        namespace(&second),
-        scene.object("v1", "ServiceAccount", "late", json!({})),
-    ];
-    // The second is recorded in a namespace that it makes itself.
-    let addons = [
-        scene.addon("early", &early),
-        scene.addon("late", &late).with("namespace", &*second),
-    ];
-    scene.apply(&addons).succeeds();
-    assert!(
-        scene.has(&scene.widget_kind(), "w")
-            && scene.has("Pod", "pod")
-            && scene.api().get("ConfigMap", &second, "a").is_some()
-    );
-    scene.apply(&addons).succeeds().prints("No update required");
-}
-
-#[test]
-fn row_04_a_webhook_with_no_pods_blocks_only_what_comes_after_it() {
-    let scene = Scene::new();
-    let mut addons = vec![scene.addon(
-        "guard",
-        &[
-            scene.webhook("services", json!({})),
-            scene.service("hook", json!({})),
-        ],
-    )];
-    addons.extend(["a", "b", "c"].map(|name| scene.addon(name, &[scene.service(name, json!({}))])));
-    scene.apply(&addons).succeeds();
-    let late = scene.service("late", json!({}));
-    scene.await_webhook(&late);
-    addons.push(scene.addon("late", &[late]));
-    scene
-        .apply(&addons)
-        .exits(1)
-        .logs("guard.example.com")
-        .logs("no endpoints");
-}
-
-#[test]
-fn a_webhook_is_not_registered_without_the_rest_of_its_addon() {
-    let scene = Scene::new();
-    scene
-        .apply(&[scene.addon(
-            "guard",
-            &[scene.webhook("services", json!({})), scene.invalid("hook")],
-        )])
-        .exits(1);
-    assert!(!scene.has("ValidatingWebhookConfiguration", &scene.ns));
-}
-
-#[test]
 fn row_05_an_invalid_addon_stops_no_other() {
     let scene = Scene::new();
     let good = scene.addon("good", &[scene.map("good", "1")]);
@@ -393,68 +327,6 @@ fn row_07_going_back_after_a_failed_upgrade_applies_again() {
 }
 
 #[test]
-fn pki_is_made_when_missing_and_never_overwritten() {
-    let scene = Scene::on(ControlPlane::fresh());
-    let names =
-        json!({"group": "cert-manager.io", "names": {"kind": "Issuer", "plural": "issuers"}});
-    let issuers = merged(
-        scene.crd(&["v1"]),
-        json!({"metadata": {"name": "issuers.cert-manager.io"}, "spec": names}),
-    );
-    let addons = [
-        scene.addon("a", &[]).with("needsPKI", true),
-        scene.addon("issuers", &[issuers]),
-    ];
-    let (name, secret_name) = (scene.name("a"), scene.name("a") + "-ca");
-    scene
-        .apply(&addons[..1])
-        .exits(1)
-        .logs("needsPKI")
-        .logs("issuers.cert-manager.io");
-    let secret = scene
-        .api()
-        .get("Secret", "kube-system", &secret_name)
-        .unwrap();
-    assert_eq!(secret["type"], "kubernetes.io/tls");
-    let pem = base64::engine::general_purpose::STANDARD
-        .decode(secret["data"]["tls.crt"].as_str().unwrap())
-        .unwrap();
-    let certificate = testkit::Run::of("openssl", &["x509", "-noout", "-text"])
-        .stdin(pem)
-        .run()
-        .succeeds();
-    certificate
-        .prints("CA:TRUE")
-        .prints("Certificate Sign")
-        .prints(&name);
-
-    let hash = addons[0].hash();
-    assert_eq!(
-        words(&scene.apply(&addons).succeeds().stdout)[1],
-        [&name, &hash, "-", "yes"]
-    );
-    assert_eq!(
-        scene.api().get("Issuer", "kube-system", &name).unwrap()["spec"],
-        json!({"ca": {"secretName": secret_name}})
-    );
-    let edited = scene.api().patch(
-        "Issuer",
-        "kube-system",
-        &name,
-        &json!({"spec": {"ca": {"secretName": "mine"}}}),
-    );
-    scene.apply(&addons).succeeds().prints("No update required");
-    assert_eq!(
-        scene.api().get("Issuer", "kube-system", &name),
-        Some(edited)
-    );
-    assert_eq!(
-        scene.api().get("Secret", "kube-system", &secret_name),
-        Some(secret)
-    );
-}
-
-#[test]
 fn namespaces_are_filled_in_and_dropped_by_scope() {
     let scene = Scene::new();
     let homeless = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
@@ -508,24 +380,6 @@ fn several_urls_are_planned_together() {
         (scene.value("a"), scene.value("bare")),
         (json!("second"), json!("1"))
     );
-}
-
-#[test]
-fn the_namespace_of_an_entry_is_made_if_nothing_else_makes_it() {
-    let scene = Scene::new();
-    let home = scene.name("home");
-    let addon = |short| {
-        scene
-            .addon(short, &[config_map(&home, short, "1")])
-            .with("namespace", &*home)
-    };
-    let addons = [addon("a"), addon("b")];
-    scene
-        .diff(&addons)
-        .exits(1)
-        .prints(&format!("create Namespace {home}"));
-    assert_eq!(words(&scene.apply(&addons).succeeds().stdout)[1][3], "no");
-    scene.apply(&addons).succeeds().prints("No update required");
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod deploy;
 mod diff;
 mod faults;
 mod manual;
+mod order;
 mod pruning;
 mod readiness;
 mod removal;

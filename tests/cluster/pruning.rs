@@ -16,7 +16,9 @@ fn by_selector(scene: &Scene, short: &str, objects: &[Value]) -> Addon {
     )
 }
 
-fn by_both_ways() -> [fn(&Scene, &str, &[Value]) -> Addon; 2] {
+type PruningAddon = fn(&Scene, &str, &[Value]) -> Addon;
+
+fn by_both_ways() -> [PruningAddon; 2] {
     [by_selector, |scene, short, objects| {
         by_inventory(scene.addon(short, objects))
     }]

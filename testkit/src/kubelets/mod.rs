@@ -100,7 +100,9 @@ impl Drop for Kubelets {
 /// Returns once nobody is listening.
 fn watch_pods(api: &Api, events: &Sender<Message>) {
     while events.send(Message::Relist).is_ok() {
-        let path = "/api/v1/pods?watch=true&timeoutSeconds=60";
+        // With no version, the server waits for its cache to reach etcd's revision, and an etcd
+        // older than 3.4.31 does not tell it of writes to other kinds.
+        let path = "/api/v1/pods?watch=true&resourceVersion=0&timeoutSeconds=60";
         if let Ok(reply) = api.request(Method::GET, path).send() {
             for line in BufReader::new(reply).lines().map_while(Result::ok) {
                 let event = serde_json::from_str(&line).unwrap_or_default();

@@ -65,7 +65,7 @@ fn row_38_passes_succeed_through_refusals_delays_and_lost_replies() {
 fn an_error_gets_six_attempts_a_timeout_two_and_a_refusal_one() {
     let site = Site::shared();
     site.publish(&["a"], "1");
-    let faults: [(fn() -> Action, usize, &str); 4] = [
+    let faults: [(fn() -> Action, _, _); 4] = [
         (|| refusal(503), 6, "30s"),
         (|| Action::Cut, 6, "30s"),
         (|| Action::Hang, 2, "2s"),

@@ -95,6 +95,7 @@ fn row_37_a_dead_aggregated_api_or_a_restart_harms_no_addon() {
             .iter()
             .any(|request| request.verb == "watch" && request.namespace == site.name)
     });
+    run.wait_for_probe("/readyz/addons", 200, "ok");
     site.cluster.stop_api_server();
     run.wait_for_log("may be out of date");
     assert_eq!(
