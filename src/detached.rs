@@ -1,4 +1,4 @@
-//! Blocking work that may never return, such as a read from a pipe or a dead mount.
+//! Blocking work that is long or may never return, such as a read from a pipe or a dead mount.
 
 use std::io::{self, Read};
 use std::path::Path;

@@ -79,6 +79,14 @@ fn identity() -> String {
 }
 
 impl Cluster {
+    /// Does the part of taking a turn that writes nothing, while the caller has other work. What it
+    /// reads may be stale by then, in which case the write conflicts.
+    pub async fn expect_turn(&self, addons: usize) {
+        self.open_connections(addons);
+        let lease = self.read_lease().await;
+        self.shared.lease_seen.replace(lease.ok());
+    }
+
     /// Waits for the Lease, and returns a handle that refuses to write once it is lost.
     pub async fn take_turn(&self) -> Result<Cluster, ApiError> {
         let fence = match self.acquire(identity()).await {
@@ -112,6 +120,8 @@ impl Cluster {
 
     /// Hands the Lease back, if it is held. Failing that, others wait until it is abandoned.
     pub async fn end_turn(&self) {
+        self.shared.lease_seen.take();
+        self.shared.warming.take();
         let Some(fence) = self.shared.turn.take().map(|turn| turn.fence) else {
             return;
         };
@@ -130,7 +140,10 @@ impl Cluster {
     async fn acquire(&self, holder: String) -> Result<Fence, ApiError> {
         let mut unchanged_since: Option<(String, Instant)> = None;
         loop {
-            let lease = self.read_lease().await?;
+            let lease = match self.shared.lease_seen.take() {
+                Some(lease) => lease,
+                None => self.read_lease().await?,
+            };
             let version = text_at(&lease, "/metadata/resourceVersion");
             let is_free = ["", &holder].contains(&holder_of(&lease));
             if !is_free && unchanged_since.is_none() {

@@ -21,6 +21,7 @@ use self::connect::{ConnectError, Target};
 use self::lease::{Fence, Turn};
 use self::throttle::Throttle;
 use crate::pulse::Pulse;
+use crate::task::Task;
 
 /// A handle that is cheap to clone. Clones share connections and the limit on requests.
 #[derive(Clone)]
@@ -38,6 +39,9 @@ struct Shared {
     client: RefCell<Option<kube::Client>>,
     throttle: Throttle,
     turn: RefCell<Option<Turn>>,
+    /// The Lease as it was read ahead of a turn.
+    lease_seen: RefCell<Option<serde_json::Value>>,
+    warming: RefCell<Option<Task>>,
 }
 
 impl Cluster {
@@ -49,6 +53,8 @@ impl Cluster {
             client: RefCell::default(),
             throttle: Throttle::new(concurrency),
             turn: RefCell::default(),
+            lease_seen: RefCell::default(),
+            warming: RefCell::default(),
         };
         Self {
             shared: Rc::new(shared),
@@ -62,6 +68,22 @@ impl Cluster {
         let client = connect::connect(&self.shared.target, self.shared.timeout).await?;
         self.shared.client.replace(Some(client));
         Ok(())
+    }
+
+    /// Opens connections in the background, since each costs two round trips more than a request.
+    /// The pool opens one only for a request, so this sends the cheapest there is.
+    fn open_connections(&self, wanted: usize) {
+        let cluster = self.clone();
+        // One slot stays free for the pass.
+        let others = 1..wanted.min(self.shared.throttle.ceiling());
+        let warming = async move {
+            drop(
+                cluster
+                    .each(others, async |_| cluster.version().await)
+                    .await,
+            )
+        };
+        self.shared.warming.replace(Some(Task::spawn(warming)));
     }
 
     pub fn with_pulse(&self, pulse: Pulse) -> Self {

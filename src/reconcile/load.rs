@@ -3,11 +3,14 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::sync::Mutex;
 
 use super::Runner;
 use crate::channel::{self, Entry, Parsed, Problem};
+use crate::detached;
 use crate::fault::Fault;
 use crate::hash::{self, HashCheck};
 use crate::manifest::{self, MAX_OBJECTS};
@@ -27,15 +30,22 @@ pub struct Manifests {
     /// Those that came with no hash, as last fetched.
     unhashed: RefCell<HashMap<Location, Bytes>>,
     objects: Cell<usize>,
+    /// One manifest is parsed at a time, which bounds the memory that parsing takes.
+    parser: Mutex<()>,
 }
 
 impl Manifests {
-    fn parse(&self, bytes: &[u8]) -> Result<Rc<[Object]>, Vec<Problem>> {
+    /// Parses on another thread, so that requests, watches and the Lease go on meanwhile.
+    async fn parse(&self, bytes: &Bytes) -> Result<Rc<[Object]>, Vec<Problem>> {
+        let _turn = self.parser.lock().await;
         let digest = hash::digest(bytes);
         if let Some(objects) = self.parsed.borrow().get(&digest) {
             return Ok(objects.clone());
         }
-        let objects: Rc<[Object]> = manifest::parse(bytes)?.into();
+        let bytes = bytes.clone();
+        let parsed = detached::run(Duration::MAX, move || manifest::parse(&bytes)).await;
+        let unparsed = |error| vec![Problem::at(1, format!("cannot run the parser: {error}"))];
+        let objects: Rc<[Object]> = parsed.map_err(unparsed)??.into();
         self.objects.update(|count| count + objects.len());
         self.parsed.borrow_mut().insert(digest, objects.clone());
         Ok(objects)
@@ -68,8 +78,8 @@ impl Runner {
                 };
             }
         };
-        let read = channel::parse(&bytes).and_then(|parsed| match parsed {
-            Parsed::Channel(channel) => {
+        let read = match channel::parse(&bytes) {
+            Ok(Parsed::Channel(channel)) => {
                 loaded.warnings = channel
                     .warnings
                     .iter()
@@ -78,17 +88,17 @@ impl Runner {
                 Ok(channel.entries)
             }
             // It may as well be a sign-in page in a channel's place, so it is parsed at once.
-            Parsed::Manifest => {
-                manifests.parse(&bytes)?;
+            Ok(Parsed::Manifest) => manifests.parse(&bytes).await.map(|_| {
                 let entry = Entry::for_manifest(&loaded.url, &bytes);
                 manifests
                     .vouched
                     .borrow_mut()
                     .insert(entry.manifest_hash.clone(), hash::digest(&bytes));
                 loaded.is_manifest = true;
-                Ok(vec![entry])
-            }
-        });
+                vec![entry]
+            }),
+            Err(problems) => Err(problems),
+        };
         match read {
             Ok(entries) => loaded.entries = entries,
             Err(problems) => problems.iter().for_each(|problem| loaded.fail(problem)),
@@ -185,7 +195,7 @@ impl Runner {
         if let Some(why) = self.mismatch(candidate, &at, &check) {
             return Err(vec![why]);
         }
-        let objects = manifests.parse(&bytes).map_err(|problems| {
+        let objects = manifests.parse(&bytes).await.map_err(|problems| {
             problems
                 .iter()
                 .map(|problem| problem.located(&file))

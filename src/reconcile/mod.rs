@@ -53,6 +53,8 @@ struct Memo<'a> {
     manifests: Manifests,
     /// Addons that are not tried a second time.
     failed: HashSet<AddonKey>,
+    /// Whether the Lease will be taken if an addon is due.
+    lacks_turn: bool,
 }
 
 impl Runner {
@@ -71,6 +73,7 @@ impl Runner {
             .rounds(
                 Memo {
                     hints,
+                    lacks_turn: true,
                     ..Memo::default()
                 },
                 announce,
@@ -101,7 +104,10 @@ impl Runner {
             };
             match plan.filter(|plan| writer.is_some() || !plan.writes()) {
                 // Whatever was planned without the Lease is planned again with it.
-                None => writer = Some(self.take_turn().await?),
+                None => {
+                    writer = Some(self.take_turn().await?);
+                    memo.lacks_turn = false;
+                }
                 Some(plan) => {
                     if let Some(announce) = announce.take() {
                         announce(&plan);

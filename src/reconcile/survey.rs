@@ -56,10 +56,16 @@ impl Runner {
         let may_prune = survey.candidates.iter().any(Candidate::applies)
             || survey.candidates.iter().any(Candidate::starts_pruning)
             || (self.policy.remove_orphans && !survey.orphans.is_empty());
-        self.load_manifests(&mut survey, memo, |candidate| {
+        let due = survey.candidates.iter().filter(|one| one.applies()).count();
+        let turn = async {
+            if memo.lacks_turn && due > 0 {
+                cluster.expect_turn(due).await;
+            }
+        };
+        let manifests = self.load_manifests(&mut survey, memo, |candidate| {
             candidate.standing() != Standing::Current && (candidate.is_free() || may_prune)
-        })
-        .await?;
+        });
+        futures::join!(turn, manifests).1?;
         let current = survey
             .candidates
             .iter()
