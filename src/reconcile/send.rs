@@ -1,4 +1,5 @@
-//! Applies objects concurrently. Each waits only for its own Namespace and its own CRD.
+//! Applies objects concurrently. Each waits only for its own Namespace and its own CRD, and the
+//! CRDs that something waits for go ahead of the other CRDs.
 
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
@@ -37,6 +38,8 @@ pub struct Sender<'a> {
     admission_changed: bool,
     /// Namespaces and CRDs among the jobs, each set to whether it was applied.
     gates: HashMap<&'a ObjectId, SetOnce<bool>>,
+    /// The CRDs of the `awaited` kinds.
+    needed_crds: HashSet<ObjectId>,
     /// Kinds that are not served yet.
     awaited: HashMap<&'a Resource, OnceCell<Result<(), String>>>,
     spare_deletes: Cell<usize>,
@@ -55,6 +58,7 @@ impl<'a> Sender<'a> {
             works,
             admission_changed,
             gates: HashMap::new(),
+            needed_crds: HashSet::new(),
             awaited: HashMap::new(),
             spare_deletes: Cell::new(plan.spare_deletes),
         }
@@ -76,8 +80,6 @@ impl<'a> Sender<'a> {
 
     /// Returns each job's entry for the inventory, and how many more deletes are allowed.
     pub async fn send(mut self, mut jobs: Vec<Job>) -> (Vec<(Job, Result<Item, Trouble>)>, usize) {
-        // Jobs start in this order, so none waits for one that has yet to start.
-        jobs.sort_by_key(|job| (Stage::of(self.subject(*job).0), !self.subject(*job).2));
         for (id, resource, served) in jobs
             .iter()
             .map(|job| self.subject(*job))
@@ -88,8 +90,14 @@ impl<'a> Sender<'a> {
             }
             if !served {
                 self.awaited.entry(resource).or_default();
+                self.needed_crds.insert(resource.crd_id());
             }
         }
+        // Jobs start in this order, so none waits for one that has yet to start.
+        jobs.sort_by_key(|job| {
+            let (id, _, served) = self.subject(*job);
+            (Stage::of(id), !served, !self.needed_crds.contains(id))
+        });
         let results = self.cluster.each(jobs, async |job| {
             let result = self.run(job).await;
             if let Some(gate) = self.gates.get(self.subject(job).0) {
@@ -104,6 +112,12 @@ impl<'a> Sender<'a> {
         let (id, resource, _) = self.subject(job);
         self.passed(&ObjectId::new("", "Namespace", "", &id.namespace))
             .await;
+        // The server accepts new CRDs one at a time, and a large one takes it long.
+        if id.is_crd() && !self.needed_crds.contains(id) {
+            for needed in &self.needed_crds {
+                self.passed(needed).await;
+            }
+        }
         let crd_applied = self.passed(&resource.crd_id()).await;
         if let Some(served) = self.awaited.get(resource) {
             served
