@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::edit::{Edit, Source, scalar};
 use super::{entries, pin};
-use crate::channel::{Entry, Problem};
+use crate::channel::{DEFAULT_NAMESPACE, Entry, Problem};
 use crate::yaml::{self, Node, Pair};
 
 /// What is empty is left out.
@@ -51,6 +51,25 @@ impl NewEntry {
             .map(|(key, value)| format!("\"{key}\": {}", Value::from(value)))
             .collect();
         format!("{{{}}}", pairs.join(", "))
+    }
+
+    /// A new version stays in its addon's namespace. In any other it would be a second addon.
+    pub fn following(mut self, entries: &[Entry]) -> Result<Self, Vec<Problem>> {
+        let mut earlier = entries.iter().filter(|entry| entry.name == self.name);
+        let Some(first) = earlier.next().filter(|_| self.namespace.is_empty()) else {
+            return Ok(self);
+        };
+        if let Some(other) = earlier.find(|entry| entry.namespace != first.namespace) {
+            let message = format!(
+                "the channel has addons of this name in {} and in {}; choose with --namespace",
+                first.namespace, other.namespace
+            );
+            return Err(vec![Problem::at(other.line, message).of_addon(&self.name)]);
+        }
+        if first.namespace != DEFAULT_NAMESPACE {
+            self.namespace.clone_from(&first.namespace);
+        }
+        Ok(self)
     }
 
     fn is_same_version(&self, entry: &Entry) -> bool {

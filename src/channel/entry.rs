@@ -14,7 +14,7 @@ use crate::text::sha256_hex;
 use crate::yaml::Node;
 use crate::{hash, names};
 
-const DEFAULT_NAMESPACE: &str = "kube-system";
+pub const DEFAULT_NAMESPACE: &str = "kube-system";
 
 /// One version or variant of an addon.
 #[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema)]

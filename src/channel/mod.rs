@@ -13,7 +13,7 @@ mod tests;
 
 pub use choice::choose;
 pub use dependencies::dependency_problems;
-pub use entry::{DriftMode, Entry, RollingUpdate};
+pub use entry::{DEFAULT_NAMESPACE, DriftMode, Entry, RollingUpdate};
 pub use fields::nearest;
 pub use file::{Parsed, parse};
 pub use problem::Problem;

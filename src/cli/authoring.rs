@@ -12,8 +12,9 @@ use futures::{Stream, StreamExt, stream};
 
 use super::outcome::{Failure, Finished};
 use crate::authoring::{self, Linter, NewEntry};
-use crate::channel::{self, Entry, Problem};
+use crate::channel::{self, DEFAULT_NAMESPACE, Entry, Problem};
 use crate::manifest;
+use crate::object::Object;
 use crate::report::format::Format;
 use crate::source::{Location, SourceError, Sources};
 use crate::text::{counted, printable};
@@ -94,7 +95,7 @@ impl PinArgs {
             match vetted {
                 Ok((hash, objects)) => {
                     if hash != entry.manifest_hash {
-                        let (name, objects) = (&entry.name, counted(objects, "object"));
+                        let (name, objects) = (&entry.name, counted(objects.len(), "object"));
                         let verb = if self.check { "should be" } else { "is now" };
                         stdout +=
                             &at_entry(format!("the hash of \"{name}\" {verb} {hash} ({objects})"));
@@ -145,7 +146,7 @@ pub struct AddArgs {
     /// The addon's version. Of several entries for one addon, the highest is applied
     #[arg(long)]
     version: Option<String>,
-    /// Where the addon's record is kept, and where objects go that name no namespace [default: kube-system]
+    /// Where the addon's record is kept, and where objects go that name no namespace [default: as in its earlier entries, or kube-system]
     #[arg(short, long)]
     namespace: Option<String>,
 }
@@ -156,7 +157,7 @@ impl AddArgs {
         let file = shown(&location);
         let source = Location::parse(&self.manifest)?;
         let (manifest_hash, objects) = vet(&shown(&source), &sources.fetch(&source).await?)?;
-        if objects == 0 {
+        if objects.is_empty() {
             return Err(Failure(format!("{} has no objects", shown(&source))));
         }
         let new = NewEntry {
@@ -180,8 +181,22 @@ impl AddArgs {
                 authoring::new_channel(&path.file_stem().unwrap_or_default().to_string_lossy())
                     .into();
         }
-        let added = authoring::add(&content, &new).map_err(|problems| failure(&file, &problems))?;
+        let refused = |problems: Vec<Problem>| failure(&file, &problems);
+        let new = new
+            .following(&authoring::entries(&content).map_err(refused)?)
+            .map_err(refused)?;
+        let added = authoring::add(&content, &new).map_err(refused)?;
         save(&path, &added)?;
+        if let Some(object) = objects
+            .iter()
+            .find(|object| lacks_namespace(object))
+            .filter(|_| new.namespace.is_empty())
+        {
+            tracing::warn!(
+                "{} names no namespace, and will go to {DEFAULT_NAMESPACE}; for another, set `namespace` on the entry, as --namespace does",
+                object.id
+            );
+        }
 
         let count = |channel: &[u8]| {
             let entries = authoring::entries(channel).unwrap_or_default();
@@ -190,7 +205,7 @@ impl AddArgs {
                 .filter(|entry| entry.name == new.name)
                 .count()
         };
-        let (name, objects) = (printable(&new.name), counted(objects, "object"));
+        let (name, objects) = (printable(&new.name), counted(objects.len(), "object"));
         let stdout = match (count(&content), count(&added)) {
             (0, _) => format!("Added \"{name}\" to {file} ({objects})\n"),
             (before, after) if before == after => {
@@ -223,10 +238,21 @@ fn manifests<'a>(
         .buffered(FETCHES_AT_ONCE)
 }
 
-/// A manifest's hash and how many objects it has. A hash vouches for it, so it must be sound.
-fn vet(file: &str, content: &[u8]) -> Result<(String, usize), Failure> {
+/// A manifest's hash and its objects. A hash vouches for it, so it must be sound.
+fn vet(file: &str, content: &[u8]) -> Result<(String, Vec<Object>), Failure> {
     let objects = manifest::parse(content).map_err(|problems| failure(file, &problems))?;
-    Ok((manifest::digest(content), objects.len()))
+    Ok((manifest::digest(content), objects))
+}
+
+/// Many charts leave it to `helm install`. Only a cluster knows every kind's scope, so this asks it
+/// of the commonest kinds.
+fn lacks_namespace(object: &Object) -> bool {
+    let id = &object.id;
+    id.namespace.is_empty()
+        && matches!(
+            id.group_kind(),
+            ("apps" | "batch", _) | ("", "ConfigMap" | "Secret" | "Service" | "ServiceAccount")
+        )
 }
 
 fn failure(file: &str, problems: &[Problem]) -> Failure {

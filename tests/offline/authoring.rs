@@ -247,6 +247,33 @@ spec:
 }
 
 #[test]
+fn add_keeps_an_addon_in_its_namespace_and_says_where_unplaced_objects_go() {
+    let files = ChannelDir::new();
+    files.write(
+        "m.yaml",
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}",
+    );
+    let add = |arguments: &str| {
+        run(
+            &files,
+            &format!("add addon {arguments} --to c.yaml --manifest m.yaml"),
+        )
+    };
+    add("web --version 1 -n shop")
+        .succeeds()
+        .never_says("kube-system");
+    add("web --version 2").succeeds().never_says("kube-system");
+    assert_eq!(files.read("c.yaml").matches("namespace: shop").count(), 2);
+    add("db")
+        .succeeds()
+        .logs("ConfigMap a names no namespace, and will go to kube-system");
+    add("web --version 1 -n other").succeeds();
+    add("web --version 3")
+        .exits(1)
+        .logs("in shop and in other; choose with --namespace");
+}
+
+#[test]
 fn add_refuses_what_would_not_apply() {
     let files = ChannelDir::new();
     files.publish(&[addon("a")]);
