@@ -162,9 +162,19 @@ pub fn render_outcome(outcome: &Outcome) -> String {
         .map(|(id, guard)| format!("Kept {id} after all: {guard}"));
     let restored = (!outcome.corrected.is_empty())
         .then(|| format!("Restored {}", counted(outcome.corrected.len(), "object")));
+    // `Updated` and `Removed` vouch for the rest of an addon's plan.
+    let is_unconfirmed =
+        |addon| !outcome.updated.contains(addon) && !outcome.removed.contains(addon);
+    let deleted = outcome
+        .deleted
+        .iter()
+        .filter(|(addon, _)| is_unconfirmed(addon))
+        .count();
+    let deleted = (deleted > 0).then(|| format!("Deleted {}", counted(deleted, "object")));
     lines(
         spared
             .chain(restored)
+            .chain(deleted)
             .chain(named("Updated", &outcome.updated))
             .chain(named("Removed", &outcome.removed)),
     )

@@ -264,6 +264,23 @@ fn row_15_the_inventory_knows_every_kind_and_namespace() {
 }
 
 #[test]
+fn asking_for_the_inventory_prunes_leftovers_and_says_so() {
+    let scene = Scene::new();
+    let service = |name| scene.service(name, json!({}));
+    scene
+        .apply(&[scene.addon("a", &[service("kept"), service("old")])])
+        .succeeds();
+    let smaller = || scene.addon("a", &[service("kept")]);
+    scene.apply(&[smaller()]).succeeds().never_says("Deleted");
+    assert!(scene.has("Service", "old"));
+    scene
+        .apply(&[by_inventory(smaller())])
+        .succeeds()
+        .prints("Deleted 1 object");
+    assert!(scene.has("Service", "kept") && !scene.has("Service", "old"));
+}
+
+#[test]
 fn row_16_the_inventory_prunes_only_what_we_made() {
     let scene = Scene::new();
     scene
