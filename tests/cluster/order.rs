@@ -38,6 +38,29 @@ fn row_03_order_within_and_between_addons_does_not_matter() {
 }
 
 #[test]
+fn a_crd_that_an_object_waits_for_goes_before_other_crds() {
+    let scene = Scene::new();
+    let unused_name = format!("gadgets.{}", scene.group());
+    let unused = merged(
+        scene.crd(&["v1"]),
+        json!({"metadata": {"name": unused_name}, "spec": {"names": {"kind": "Gadget", "plural": "gadgets"}}}),
+    );
+    let objects = [unused, scene.crd(&["v1"]), scene.widget("w", json!({}))];
+    let channel = scene.files.publish(&[scene.addon("a", &objects)]);
+    let proxy = scene.cluster.proxy();
+    proxy
+        .channels(&["apply", "channel", &channel, "--yes"])
+        .run()
+        .succeeds();
+    let requests = proxy.requests();
+    let writes = requests.iter().filter(|request| request.is_write());
+    let crds: Vec<_> = writes
+        .filter_map(|request| Some(request.path.split_once("/customresourcedefinitions/")?.1))
+        .collect();
+    assert_eq!(crds, [scene.crd_name(), unused_name]);
+}
+
+#[test]
 fn row_04_a_webhook_with_no_pods_blocks_only_what_comes_after_it() {
     let scene = Scene::new();
     let mut addons = vec![scene.addon(

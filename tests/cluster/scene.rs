@@ -168,7 +168,7 @@ impl Scene {
         )
     }
 
-    fn group(&self) -> String {
+    pub fn group(&self) -> String {
         format!("{}.example.com", self.ns)
     }
 
