@@ -22,7 +22,7 @@ pub fn refusal(error: &ApiError, object: &Object, live: Option<&Metadata>) -> St
         }
         Rejection::WebhookDown => "The webhook is down; mend its pods or delete its configuration".to_owned(),
         Rejection::NotFound if status.details.name == object.id.namespace => "Add that Namespace to a manifest, or make it the entry's `namespace`".to_owned(),
-Rejection::Allocated => "Another Service holds it; prune or change that one".to_owned(),
+        Rejection::Allocated => "Another Service holds it; prune or change that one".to_owned(),
         Rejection::Invalid if causes.iter().any(|cause| cause.field.starts_with("status.storedVersions")) => {
             "Keep that version in the CRD until its objects are migrated and it has left status.storedVersions".to_owned()
         }

@@ -182,9 +182,8 @@ impl AddArgs {
                     .into();
         }
         let refused = |problems: Vec<Problem>| failure(&file, &problems);
-        let new = new
-            .following(&authoring::entries(&content).map_err(refused)?)
-            .map_err(refused)?;
+        let before = authoring::entries(&content).map_err(refused)?;
+        let new = new.following(&before).map_err(refused)?;
         let added = authoring::add(&content, &new).map_err(refused)?;
         save(&path, &added)?;
         if let Some(object) = objects
@@ -198,15 +197,15 @@ impl AddArgs {
             );
         }
 
-        let count = |channel: &[u8]| {
-            let entries = authoring::entries(channel).unwrap_or_default();
+        let after = authoring::entries(&added).unwrap_or_default();
+        let count = |entries: &[Entry]| {
             entries
                 .iter()
                 .filter(|entry| entry.name == new.name)
                 .count()
         };
         let (name, objects) = (printable(&new.name), counted(objects.len(), "object"));
-        let stdout = match (count(&content), count(&added)) {
+        let stdout = match (count(&before), count(&after)) {
             (0, _) => format!("Added \"{name}\" to {file} ({objects})\n"),
             (before, after) if before == after => {
                 format!("Pinned \"{name}\" in {file} ({objects})\n")

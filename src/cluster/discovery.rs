@@ -9,8 +9,9 @@ use super::Cluster;
 use super::lists::Query;
 use super::request::{JSON, Request};
 use crate::catalog::{Catalog, Resource, group_version_path};
+use crate::health::Condition;
 use crate::metadata::or_default;
-use crate::object::{ObjectId, items_at};
+use crate::object::ObjectId;
 use crate::rejection::{ApiError, Rejection};
 
 /// Servers before 1.26 answer with the plain list of groups.
@@ -166,11 +167,8 @@ impl Cluster {
         })
         .await?;
         // One that was never Established, as when its names clash, holds nothing.
-        let is_established = |crd: &Value| {
-            items_at(crd, "/status/conditions").iter().any(|condition| {
-                condition["type"] == "Established" && condition["status"] == "True"
-            })
-        };
+        let is_established =
+            |crd: &Value| Condition::find(crd, "Established").is_some_and(|found| found.is_true());
         for id in unlisted {
             let crd = self.get(&crds, &id).await?.filter(is_established);
             for resource in crd.iter().flat_map(Resource::defined_by) {

@@ -57,13 +57,11 @@ async fn await_discovery(cluster: &Cluster, kinds: HashSet<Resource>) {
 impl Execution<'_> {
     async fn run(&mut self) {
         self.open_books().await;
-        let supplies = self.plan.addons.iter().enumerate().flat_map(|(a, addon)| {
-            (0..addon.supplies.len()).map(move |index| Job::Supply(a, index))
-        });
+
         let jobs = self
             .steps(|_, _, step| !is_interceptor(step))
             .into_iter()
-            .chain(supplies)
+            .chain(self.supplies(|_| true))
             .collect();
         self.send(jobs, false).await;
         // What was refused for want of another object of the pass has that by now.
@@ -132,23 +130,24 @@ impl Execution<'_> {
 
     /// Kinds that were not served when the pass began, and of which it has applied an object.
     fn new_kinds(&self) -> HashSet<Resource> {
-        let mut kinds = HashSet::new();
-        for (addon, work) in self.plan.addons.iter().zip(&self.works) {
-            let steps = addon
-                .steps
-                .iter()
-                .filter(|step| !step.served)
-                .map(|step| &step.resource);
-            let issuers = addon
-                .supplies
-                .iter()
-                .map(|(_, resource)| resource)
-                .filter(|resource| !resource.group.is_empty());
-            if work.is_sound(addon) && work.supply_faults.is_empty() {
-                kinds.extend(steps.chain(issuers).cloned());
-            }
-        }
-        kinds
+        let has_succeeded = |a: usize| self.works[a].has_succeeded(&self.plan.addons[a]);
+        self.steps(|a, _, _| has_succeeded(a))
+            .into_iter()
+            .chain(self.supplies(has_succeeded))
+            .map(|job| job.subject(&self.plan))
+            .filter(|(_, _, served)| !served)
+            .map(|(_, resource, _)| resource.clone())
+            .collect()
+    }
+
+    fn supplies(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<Job> {
+        let addons = self.plan.addons.iter().enumerate();
+        addons
+            .filter(|(a, _)| is_wanted(*a))
+            .flat_map(|(a, addon)| {
+                (0..addon.supplies.len()).map(move |index| Job::Supply(a, index))
+            })
+            .collect()
     }
 
     fn steps(&self, is_wanted: impl Fn(usize, usize, &Step) -> bool) -> Vec<Job> {
@@ -261,7 +260,7 @@ impl Execution<'_> {
             }
         }
         for (addon, work) in plan.addons.into_iter().zip(works) {
-            if !work.is_sound(&addon) || !work.supply_faults.is_empty() {
+            if !work.has_succeeded(&addon) {
                 failed.push(addon.key.clone());
             }
             match &addon.action {

@@ -31,6 +31,22 @@ pub enum Job {
     Supply(usize, usize),
 }
 
+impl Job {
+    /// The object, its resource, and whether that is known to be served.
+    pub fn subject(self, plan: &Plan) -> (&ObjectId, &Resource, bool) {
+        match self {
+            Self::Step(a, s) => {
+                let step = &plan.addons[a].steps[s];
+                (&step.object.id, &step.resource, step.served)
+            }
+            Self::Supply(a, index) => {
+                let (id, resource) = &plan.addons[a].supplies[index];
+                (id, resource, id.group.is_empty())
+            }
+        }
+    }
+}
+
 pub struct Sender<'a> {
     cluster: &'a Cluster,
     plan: &'a Plan,
@@ -64,25 +80,11 @@ impl<'a> Sender<'a> {
         }
     }
 
-    /// The object, its resource, and whether that is known to be served.
-    fn subject(&self, job: Job) -> (&'a ObjectId, &'a Resource, bool) {
-        match job {
-            Job::Step(a, s) => {
-                let step = &self.plan.addons[a].steps[s];
-                (&step.object.id, &step.resource, step.served)
-            }
-            Job::Supply(a, index) => {
-                let (id, resource) = &self.plan.addons[a].supplies[index];
-                (id, resource, id.group.is_empty())
-            }
-        }
-    }
-
     /// Returns each job's entry for the inventory, and how many more deletes are allowed.
     pub async fn send(mut self, mut jobs: Vec<Job>) -> (Vec<(Job, Result<Item, Trouble>)>, usize) {
         for (id, resource, served) in jobs
             .iter()
-            .map(|job| self.subject(*job))
+            .map(|job| job.subject(self.plan))
             .collect::<HashSet<_>>()
         {
             if Stage::of(id) <= Stage::Definition {
@@ -95,12 +97,12 @@ impl<'a> Sender<'a> {
         }
         // Jobs start in this order, so none waits for one that has yet to start.
         jobs.sort_by_key(|job| {
-            let (id, _, served) = self.subject(*job);
+            let (id, _, served) = job.subject(self.plan);
             (Stage::of(id), !served, !self.needed_crds.contains(id))
         });
         let results = self.cluster.each(jobs, async |job| {
             let result = self.run(job).await;
-            if let Some(gate) = self.gates.get(self.subject(job).0) {
+            if let Some(gate) = self.gates.get(job.subject(self.plan).0) {
                 let _ = gate.set(result.is_ok());
             }
             (job, result)
@@ -109,7 +111,7 @@ impl<'a> Sender<'a> {
     }
 
     async fn run(&self, job: Job) -> Result<Item, Trouble> {
-        let (id, resource, _) = self.subject(job);
+        let (id, resource, _) = job.subject(self.plan);
         self.passed(&ObjectId::new("", "Namespace", "", &id.namespace))
             .await;
         // The server accepts new CRDs one at a time, and a large one takes it long.

@@ -57,6 +57,11 @@ impl Work {
         self.troubles.is_empty() && addon.faults.is_empty()
     }
 
+    /// A supply that is missing fails the addon, though it does not hold back the record.
+    pub fn has_succeeded(&self, addon: &AddonPlan) -> bool {
+        self.is_sound(addon) && self.supply_faults.is_empty()
+    }
+
     pub fn step_faults(&self, addon: &AddonPlan) -> Vec<Fault> {
         let fault = |(step, trouble): (&usize, &Trouble)| {
             let step = &addon.steps[*step];
