@@ -180,13 +180,8 @@ impl Scene {
         format!("widgets.{}", self.group())
     }
 
-    /// The first version is the stored one. With no status subresource, a manifest can set status.
     pub fn crd(&self, versions: &[&str]) -> Value {
-        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let version = |name: &&str| json!({"name": name, "served": true, "storage": *name == versions[0], "schema": schema});
-        json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": self.crd_name()},
-            "spec": {"group": self.group(), "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
-                "versions": versions.iter().map(version).collect::<Value>()}})
+        widgets_crd(&self.group(), versions)
     }
 
     pub fn widget(&self, name: &str, rest: Value) -> Value {
@@ -246,4 +241,13 @@ pub fn words(text: &str) -> Vec<Vec<&str>> {
     text.lines()
         .map(|line| line.split_whitespace().collect())
         .collect()
+}
+
+/// The first version is the stored one. With no status subresource, a manifest can set status.
+pub fn widgets_crd(group: &str, versions: &[&str]) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let version = |name: &&str| json!({"name": name, "served": true, "storage": *name == versions[0], "schema": schema});
+    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("widgets.{group}")},
+        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
+            "versions": versions.iter().map(version).collect::<Value>()}})
 }

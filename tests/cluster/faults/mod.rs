@@ -57,15 +57,7 @@ fn node(name: &str) -> Value {
 }
 
 fn crd(group: &str) -> Value {
-    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("widgets.{group}")},
-        "spec": {
-            "group": group, "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
-        },
-    })
+    crate::scene::widgets_crd(group, &["v1"])
 }
 
 fn widget(group: &str, namespace: &str, name: &str) -> Value {
