@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use testkit::{ControlPlane, Server, config_map, digest};
 
-use crate::scene::{Scene, merged, words};
+use testkit::{Scenario, merged, words};
 
 fn conditions(pairs: &[(&str, &str)]) -> Value {
     let condition = |(kind, status): &(&str, &str)| json!({"type": kind, "status": status, "reason": "Because", "message": "it is so"});
@@ -12,9 +12,9 @@ fn conditions(pairs: &[(&str, &str)]) -> Value {
 
 #[test]
 fn the_output_and_the_record_are_those_of_kops() {
-    let scene = Scene::on(ControlPlane::fresh());
+    let scenario = Scenario::on(ControlPlane::fresh());
     let get = || {
-        scene
+        scenario
             .cluster
             .channels(&["get", "addon"])
             .run()
@@ -23,14 +23,14 @@ fn the_output_and_the_record_are_those_of_kops() {
     };
     assert_eq!(get(), "No managed addons found\n");
     let addons = [
-        scene
-            .addon("b", &[scene.map("b", "1")])
+        scenario
+            .addon("b", &[scenario.map("b", "1")])
             .with("id", "k8s-1.30"),
-        scene.addon("a", &[scene.map("a", "1")]),
+        scenario.addon("a", &[scenario.map("a", "1")]),
     ];
     let (a, b, hash_a, hash_b) = (
-        scene.name("a"),
-        scene.name("b"),
+        scenario.name("a"),
+        scenario.name("b"),
         addons[1].hash(),
         addons[0].hash(),
     );
@@ -40,8 +40,8 @@ fn the_output_and_the_record_are_those_of_kops() {
         vec![&b, "-", &hash_b, "no"],
     ];
 
-    let mark = scene.cluster.mark();
-    let preview = scene
+    let mark = scenario.cluster.mark();
+    let preview = scenario
         .run("apply", &addons, &["--node-name=absent", "--yes=false"])
         .succeeds()
         .stdout;
@@ -51,14 +51,14 @@ fn the_output_and_the_record_are_those_of_kops() {
         "{preview}"
     );
     assert!(
-        scene
+        scenario
             .cluster
             .requests(mark)
             .iter()
             .all(|request| ["get", "list"].contains(&&*request.verb))
     );
 
-    let applied = scene
+    let applied = scenario
         .run(
             "apply",
             &addons,
@@ -81,26 +81,26 @@ fn the_output_and_the_record_are_those_of_kops() {
         "{applied}"
     );
     assert_eq!(
-        scene.record("b"),
+        scenario.record("b"),
         Some(merged(
-            scene.kops_record(&addons[0]),
+            scenario.kops_record(&addons[0]),
             json!({"id": "k8s-1.30"})
         ))
     );
     assert_eq!(
-        scene
-            .at("Namespace", &scene.ns, "/metadata/annotations")
+        scenario
+            .at("Namespace", &scenario.ns, "/metadata/annotations")
             .as_object()
             .unwrap()
             .len(),
         2
     );
     assert_eq!(
-        scene.at("ConfigMap", "a", "/metadata/managedFields/0/manager"),
+        scenario.at("ConfigMap", "a", "/metadata/managedFields/0/manager"),
         "kops"
     );
 
-    let url = scene.record("a").unwrap()["channel"]
+    let url = scenario.record("a").unwrap()["channel"]
         .as_str()
         .unwrap()
         .to_owned();
@@ -108,91 +108,91 @@ fn the_output_and_the_record_are_those_of_kops() {
         words(&get()),
         [
             ["NAMESPACE", "NAME", "HASH", "CHANNEL"],
-            [&scene.ns, &a, &hash_a, &url],
-            [&scene.ns, &b, &hash_b, &url]
+            [&scenario.ns, &a, &hash_a, &url],
+            [&scenario.ns, &b, &hash_b, &url]
         ]
     );
-    let mark = scene.cluster.mark();
+    let mark = scenario.cluster.mark();
     assert_eq!(
-        scene.apply(&addons).succeeds().stdout,
+        scenario.apply(&addons).succeeds().stdout,
         "No update required\n"
     );
-    assert!(scene.cluster.writes(mark).is_empty());
+    assert!(scenario.cluster.writes(mark).is_empty());
 }
 
 #[test]
-fn row_01_only_allowlisted_conditions_count() {
-    let scene = Scene::new();
+fn only_allowlisted_conditions_count() {
+    let scenario = Scenario::new();
     let quiet = conditions(&[
         ("Ready", "True"),
         ("Active", "False"),
         ("Fallback", "False"),
         ("Paused", "False"),
     ]);
-    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": scene.ns}});
-    scene.api().apply(&node);
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": scenario.ns}});
+    scenario.api().apply(&node);
     let pressures = conditions(&[
         ("Ready", "True"),
         ("MemoryPressure", "False"),
         ("DiskPressure", "False"),
         ("PIDPressure", "False"),
     ]);
-    scene
+    scenario
         .api()
-        .patch_status("Node", "", &scene.ns, &pressures["status"]);
-    let well = scene.addon(
+        .patch_status("Node", "", &scenario.ns, &pressures["status"]);
+    let well = scenario.addon(
         "well",
-        &[scene.crd(&["v1"]), scene.widget("quiet", quiet), node],
+        &[scenario.crd(&["v1"]), scenario.widget("quiet", quiet), node],
     );
-    let ill = scene.addon(
+    let ill = scenario.addon(
         "ill",
-        &[scene.widget("broken", conditions(&[("Ready", "False")]))],
+        &[scenario.widget("broken", conditions(&[("Ready", "False")]))],
     );
     for _ in 0..2 {
-        scene
+        scenario
             .apply(&[well.clone(), ill.clone()])
             .exits(1)
-            .logs(&scene.name("ill"))
+            .logs(&scenario.name("ill"))
             .logs("/broken: applied, but unhealthy")
             .logs("it is so");
-        assert!(scene.is_recorded("well", &well) && scene.record("ill").is_none());
+        assert!(scenario.is_recorded("well", &well) && scenario.record("ill").is_none());
     }
-    scene
+    scenario
         .cluster
-        .channels(&["status", &scene.name("well")])
+        .channels(&["status", &scenario.name("well")])
         .run()
         .succeeds();
-    scene.api().delete("Node", "", &scene.ns);
+    scenario.api().delete("Node", "", &scenario.ns);
 }
 
 #[test]
-fn row_02_the_loop_names_a_rejection_and_recovers() {
-    let scene = Scene::new();
-    let channel = scene
+fn the_loop_names_a_rejection_and_recovers() {
+    let scenario = Scenario::new();
+    let channel = scenario
         .files
-        .publish(&[scene.addon("a", &[scene.map("a", "1")])]);
-    let runner = scene
+        .publish(&[scenario.addon("a", &[scenario.map("a", "1")])]);
+    let runner = scenario
         .cluster
         .channels(&["apply", "channel", &channel, "--yes", "--interval=200ms"])
         .serve();
     assert_eq!(runner.wait_for_probe("/readyz", 200, ""), "ok\n");
-    scene
+    scenario
         .files
-        .publish(&[scene.addon("a", &[scene.invalid("bad")])]);
+        .publish(&[scenario.addon("a", &[scenario.invalid("bad")])]);
     let body = runner.wait_for_probe("/readyz", 503, "70000");
     assert!(
         body.starts_with(&format!(
             "apply iterations are failing\naddon \"{}\": Service {}/bad: ",
-            scene.name("a"),
-            scene.ns
+            scenario.name("a"),
+            scenario.ns
         )),
         "{body}"
     );
-    scene
+    scenario
         .files
-        .publish(&[scene.addon("a", &[scene.map("a", "2")])]);
+        .publish(&[scenario.addon("a", &[scenario.map("a", "2")])]);
     runner.wait_for_probe("/readyz", 200, "ok");
-    assert_eq!(scene.value("a"), "2");
+    assert_eq!(scenario.value("a"), "2");
     runner.terminate().succeeds();
 }
 
@@ -225,28 +225,28 @@ fn a_busy_port_and_a_usage_error_exit_1() {
 }
 
 #[test]
-fn row_05_an_invalid_addon_stops_no_other() {
-    let scene = Scene::new();
-    let good = scene.addon("good", &[scene.map("good", "1")]);
+fn an_invalid_addon_stops_no_other() {
+    let scenario = Scenario::new();
+    let good = scenario.addon("good", &[scenario.map("good", "1")]);
     let addons = [
-        scene.addon("rejected", &[scene.invalid("bad")]),
-        scene.addon(
+        scenario.addon("rejected", &[scenario.invalid("bad")]),
+        scenario.addon(
             "misspelt",
-            &[merged(scene.map("typo", "1"), json!({"dtaa": {}}))],
+            &[merged(scenario.map("typo", "1"), json!({"dtaa": {}}))],
         ),
-        scene.addon("unserved", &[scene.widget("w", json!({}))]),
-        scene
-            .addon("tampered", &[scene.map("tampered", "1")])
+        scenario.addon("unserved", &[scenario.widget("w", json!({}))]),
+        scenario
+            .addon("tampered", &[scenario.map("tampered", "1")])
             .with("manifestHash", digest("other")),
-        scene
-            .addon("ranged", &[scene.map("ranged", "1")])
+        scenario
+            .addon("ranged", &[scenario.map("ranged", "1")])
             .with("kubernetesVersion", "^1.30"),
-        scene.addon("homeless", &[config_map("nowhere", "a", "1")]),
-        scene.addon("empty", &[]).without_hash(),
+        scenario.addon("homeless", &[config_map("nowhere", "a", "1")]),
+        scenario.addon("empty", &[]).without_hash(),
         good.clone(),
     ];
-    let mark = scene.cluster.mark();
-    let outcome = scene
+    let mark = scenario.cluster.mark();
+    let outcome = scenario
         .apply(&addons)
         .exits(1)
         .logs("Service")
@@ -258,69 +258,73 @@ fn row_05_an_invalid_addon_stops_no_other() {
         .logs("Add that Namespace")
         .logs("has no objects");
     assert_eq!(outcome.stdout.matches("Updated").count(), 1);
-    assert!(scene.is_recorded("good", &good) && scene.record("rejected").is_none());
+    assert!(scenario.is_recorded("good", &good) && scenario.record("rejected").is_none());
     assert!(
         ["tampered", "ranged"]
             .iter()
-            .all(|name| !scene.has("ConfigMap", name))
+            .all(|name| !scenario.has("ConfigMap", name))
     );
     // An unknown field is a 500 that no retry cures.
     assert_eq!(
-        scene
+        scenario
             .object_writes(mark)
             .iter()
             .filter(|write| write.ends_with("/typo"))
             .count(),
         1
     );
-    scene
+    scenario
         .run("apply", &addons[3..4], &["--yes", "--skip-hash-check"])
         .succeeds();
-    assert!(scene.has("ConfigMap", "tampered"));
+    assert!(scenario.has("ConfigMap", "tampered"));
 }
 
 #[test]
-fn row_06_a_manifest_with_no_hash_is_followed() {
-    let scene = Scene::new();
-    let addon = |value| [scene.addon("a", &[scene.map("a", value)]).without_hash()];
-    scene.apply(&addon("1")).succeeds();
-    scene
+fn a_manifest_with_no_hash_is_followed() {
+    let scenario = Scenario::new();
+    let addon = |value| {
+        [scenario
+            .addon("a", &[scenario.map("a", value)])
+            .without_hash()]
+    };
+    scenario.apply(&addon("1")).succeeds();
+    scenario
         .apply(&addon("1"))
         .succeeds()
         .prints("No update required");
-    scene.apply(&addon("2")).succeeds().prints("Updated");
-    assert_eq!(scene.value("a"), "2");
-    assert!(scene.record("a").unwrap().get("manifestHash").is_none());
+    scenario.apply(&addon("2")).succeeds().prints("Updated");
+    assert_eq!(scenario.value("a"), "2");
+    assert!(scenario.record("a").unwrap().get("manifestHash").is_none());
 }
 
 #[test]
-fn row_07_going_back_after_a_failed_upgrade_applies_again() {
-    let scene = Scene::new();
+fn going_back_after_a_failed_upgrade_applies_again() {
+    let scenario = Scenario::new();
     let version = |value, ready| {
-        [scene.addon(
+        [scenario.addon(
             "a",
             &[
-                scene.crd(&["v1"]),
-                scene.map("a", value),
-                scene.widget("w", conditions(&[("Ready", ready)])),
+                scenario.crd(&["v1"]),
+                scenario.map("a", value),
+                scenario.widget("w", conditions(&[("Ready", ready)])),
             ],
         )]
     };
-    scene.apply(&version("1", "True")).succeeds();
-    scene.apply(&version("2", "False")).exits(1);
-    assert_eq!(scene.value("a"), "2");
-    scene
+    scenario.apply(&version("1", "True")).succeeds();
+    scenario.apply(&version("2", "False")).exits(1);
+    assert_eq!(scenario.value("a"), "2");
+    scenario
         .cluster
-        .channels(&["status", &scene.name("a")])
+        .channels(&["status", &scenario.name("a")])
         .run()
         .exits(2)
         .prints("ApplyFailed");
-    scene
+    scenario
         .apply(&version("1", "True"))
         .succeeds()
         .prints("Updated");
-    assert_eq!(scene.value("a"), "1");
-    scene
+    assert_eq!(scenario.value("a"), "1");
+    scenario
         .apply(&version("1", "True"))
         .succeeds()
         .prints("No update required");
@@ -328,41 +332,41 @@ fn row_07_going_back_after_a_failed_upgrade_applies_again() {
 
 #[test]
 fn namespaces_are_filled_in_and_dropped_by_scope() {
-    let scene = Scene::new();
+    let scenario = Scenario::new();
     let homeless = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
-    let role = scene.object(
+    let role = scenario.object(
         "rbac.authorization.k8s.io/v1",
         "ClusterRole",
-        &scene.ns,
+        &scenario.ns,
         json!({}),
     );
-    scene
-        .apply(&[scene.addon("a", &[homeless.clone(), role])])
+    scenario
+        .apply(&[scenario.addon("a", &[homeless.clone(), role])])
         .succeeds();
-    assert!(scene.has("ConfigMap", "a") && scene.has("ClusterRole", &scene.ns));
-    scene
-        .apply(&[scene.addon("a", &[homeless, scene.map("a", "other")])])
+    assert!(scenario.has("ConfigMap", "a") && scenario.has("ClusterRole", &scenario.ns));
+    scenario
+        .apply(&[scenario.addon("a", &[homeless, scenario.map("a", "other")])])
         .exits(1)
         .logs("twice");
 }
 
 #[test]
 fn several_urls_are_planned_together() {
-    let scene = Scene::new();
-    let web = Server::files(scene.files.path());
-    let first = scene.files.publish_as(
+    let scenario = Scenario::new();
+    let web = Server::files(scenario.files.path());
+    let first = scenario.files.publish_as(
         "first.yaml",
-        &[scene.addon("a", &[scene.map("a", "first")])],
+        &[scenario.addon("a", &[scenario.map("a", "first")])],
     );
-    scene.files.publish_as(
+    scenario.files.publish_as(
         "second.yaml",
-        &[scene.addon("a", &[scene.map("a", "second")])],
+        &[scenario.addon("a", &[scenario.map("a", "second")])],
     );
-    let manifest = scene.map("bare", "1").to_string();
-    scene.files.write("bare.yaml", &manifest);
+    let manifest = scenario.map("bare", "1").to_string();
+    scenario.files.write("bare.yaml", &manifest);
     let (second, bare) = (web.url("/second.yaml"), web.url("/bare.yaml"));
     let apply = || {
-        scene
+        scenario
             .cluster
             .channels(&["apply", "channel", &first, &second, &bare, "--yes"])
             .run()
@@ -374,30 +378,30 @@ fn several_urls_are_planned_together() {
         .prints(&name)
         .prints(&digest(manifest));
     apply().succeeds().prints("No update required");
-    std::fs::remove_file(scene.files.path().join("second.yaml")).unwrap();
+    std::fs::remove_file(scenario.files.path().join("second.yaml")).unwrap();
     apply().exits(1).logs("second.yaml");
     assert_eq!(
-        (scene.value("a"), scene.value("bare")),
+        (scenario.value("a"), scenario.value("bare")),
         (json!("second"), json!("1"))
     );
 }
 
 #[test]
 fn an_edit_that_was_not_pinned_gets_a_warning() {
-    let scene = Scene::new();
-    let addon = scene.addon("a", &[scene.map("a", "1")]);
-    let channel = scene.files.publish(std::slice::from_ref(&addon));
+    let scenario = Scenario::new();
+    let addon = scenario.addon("a", &[scenario.map("a", "1")]);
+    let channel = scenario.files.publish(std::slice::from_ref(&addon));
     let apply = || {
-        scene
+        scenario
             .cluster
             .channels(&["apply", "channel", &channel, "--yes"])
             .run()
             .succeeds()
     };
     apply();
-    scene
+    scenario
         .files
-        .write(addon.file(), scene.map("a", "2").to_string());
+        .write(addon.file(), scenario.map("a", "2").to_string());
     apply()
         .prints("No update required")
         .logs("channels pin channel");

@@ -3,24 +3,24 @@
 use serde_json::json;
 use testkit::{config_map, namespace};
 
-use crate::scene::{Scene, merged};
+use testkit::{Scenario, merged};
 
 #[test]
-fn row_20_a_first_install_shows_as_creations() {
-    let scene = Scene::new();
-    let home = scene.name("home");
-    let addons = [scene.addon(
+fn a_first_install_shows_as_creations() {
+    let scenario = Scenario::new();
+    let home = scenario.name("home");
+    let addons = [scenario.addon(
         "a",
         &[
             namespace(&home),
             config_map(&home, "a", "1"),
-            scene.crd(&["v1"]),
-            scene.widget("w", json!({})),
+            scenario.crd(&["v1"]),
+            scenario.widget("w", json!({})),
         ],
     )];
-    let mark = scene.cluster.mark();
+    let mark = scenario.cluster.mark();
     assert_eq!(
-        scene
+        scenario
             .diff(&addons)
             .exits(1)
             .stdout
@@ -28,7 +28,10 @@ fn row_20_a_first_install_shows_as_creations() {
             .count(),
         4
     );
-    let report = scene.run("diff", &addons, &["-o", "json"]).exits(1).json();
+    let report = scenario
+        .run("diff", &addons, &["-o", "json"])
+        .exits(1)
+        .json();
     assert_eq!(
         (
             &report["addons"][0]["action"],
@@ -36,8 +39,8 @@ fn row_20_a_first_install_shows_as_creations() {
         ),
         (&json!("install"), &json!("create"))
     );
-    assert!(scene.cluster.writes(mark).is_empty());
-    scene
+    assert!(scenario.cluster.writes(mark).is_empty());
+    scenario
         .cluster
         .channels(&["diff", "channel", "missing.yaml"])
         .run()
@@ -45,14 +48,14 @@ fn row_20_a_first_install_shows_as_creations() {
 }
 
 #[test]
-fn row_21_a_secret_shows_keys_and_no_value() {
-    let scene = Scene::new();
+fn a_secret_shows_keys_and_no_value() {
+    let scenario = Scenario::new();
     let addon = |values, other| {
-        [scene.addon(
+        [scenario.addon(
             "a",
             &[
-                scene.object("v1", "Secret", "s", json!({"stringData": values})),
-                scene.map("other", other),
+                scenario.object("v1", "Secret", "s", json!({"stringData": values})),
+                scenario.map("other", other),
             ],
         )]
     };
@@ -62,20 +65,20 @@ fn row_21_a_secret_shows_keys_and_no_value() {
     );
     let quiet = |outcome: testkit::Outcome| outcome.never_says("hunter").never_says("aHVudGVy");
     quiet(
-        scene
+        scenario
             .run("diff", &addon(&first, "1"), &["-o", "wide"])
             .exits(1)
             .prints("changed:"),
     );
-    scene.apply(&addon(&first, "1")).succeeds();
-    assert_eq!(scene.diff(&addon(&first, "1")).succeeds().stdout, "");
-    scene
+    scenario.apply(&addon(&first, "1")).succeeds();
+    assert_eq!(scenario.diff(&addon(&first, "1")).succeeds().stdout, "");
+    scenario
         .diff(&addon(&first, "2"))
         .exits(1)
         .never_says("Secret");
     for format in ["table", "json", "yaml", "jsonpath={..diff}"] {
         quiet(
-            scene
+            scenario
                 .run("diff", &addon(&second, "1"), &["-v=9", "-o", format])
                 .exits(1)
                 .prints("+  changed:")
@@ -83,89 +86,95 @@ fn row_21_a_secret_shows_keys_and_no_value() {
         );
     }
     let only_a_value = merged(first.clone(), json!({"changed": "hunter5"}));
-    scene.apply(&addon(&only_a_value, "1")).succeeds();
-    assert_eq!(scene.at("Secret", "s", "/data/changed"), "aHVudGVyNQ==");
-    scene.apply(&addon(&second, "1")).succeeds();
-    assert!(scene.at("Secret", "s", "/data/dropped").is_null());
+    scenario.apply(&addon(&only_a_value, "1")).succeeds();
+    assert_eq!(scenario.at("Secret", "s", "/data/changed"), "aHVudGVyNQ==");
+    scenario.apply(&addon(&second, "1")).succeeds();
+    assert!(scenario.at("Secret", "s", "/data/dropped").is_null());
 }
 
 #[test]
-fn row_22_defaults_and_controllers_are_not_drift() {
-    let scene = Scene::new();
+fn defaults_and_controllers_are_not_drift() {
+    let scenario = Scenario::new();
     let container = json!({"resources": {"limits": {"cpu": 0.5, "memory": "1024Mi"}}, "ports": [{"containerPort": 80}], "env": null, "securityContext": {}});
     let deployment = merged(
-        scene.workload("Deployment", "d", "a", container),
+        scenario.workload("Deployment", "d", "a", container),
         json!({"metadata": {"annotations": null}, "spec": {"strategy": {}}}),
     );
-    let addon = scene.addon(
+    let addon = scenario.addon(
         "a",
         &[
             deployment,
-            scene.service("s", json!({"type": "LoadBalancer"})),
+            scenario.service("s", json!({"type": "LoadBalancer"})),
         ],
     );
-    scene.apply(std::slice::from_ref(&addon)).succeeds();
-    scene.edit(
+    scenario.apply(std::slice::from_ref(&addon)).succeeds();
+    scenario.edit(
         "autoscaler",
         "Deployment",
         "d",
         json!({"spec": {"replicas": 5}, "metadata": {"annotations": {"revision": "1"}}}),
     );
-    scene
+    scenario
         .cluster
-        .kubectl(&["rollout", "restart", "deployment/d", "-n", &scene.ns])
+        .kubectl(&["rollout", "restart", "deployment/d", "-n", &scenario.ns])
         .run()
         .succeeds();
-    scene.api().patch_status(
+    scenario.api().patch_status(
         "Service",
-        &scene.ns,
+        &scenario.ns,
         "s",
         &json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1", "ipMode": "Proxy"}]}}),
     );
     assert_eq!(
-        scene.diff(std::slice::from_ref(&addon)).succeeds().stdout,
+        scenario
+            .diff(std::slice::from_ref(&addon))
+            .succeeds()
+            .stdout,
         ""
     );
-    scene
+    scenario
         .diff(&[addon.with("id", "new")])
         .succeeds()
         .prints("only its record");
 }
 
 #[test]
-fn row_23_an_edit_is_reported_and_reverted_only_if_asked() {
-    let scene = Scene::new();
+fn an_edit_is_reported_and_reverted_only_if_asked() {
+    let scenario = Scenario::new();
     let addon = |other| {
-        scene.addon(
+        scenario.addon(
             "a",
             &[
-                scene.map("edited", "1"),
-                scene.map("emptied", "1"),
-                scene.map("deleted", "1"),
-                scene.map("other", other),
+                scenario.map("edited", "1"),
+                scenario.map("emptied", "1"),
+                scenario.map("deleted", "1"),
+                scenario.map("other", other),
             ],
         )
     };
     let current = [addon("1")];
-    scene.apply(&current).succeeds();
-    scene.edit(
+    scenario.apply(&current).succeeds();
+    scenario.edit(
         "kubectl-edit",
         "ConfigMap",
         "edited",
         json!({"data": {"value": "mine"}}),
     );
-    scene.edit(
+    scenario.edit(
         "kubectl-edit",
         "ConfigMap",
         "emptied",
         json!({"data": null}),
     );
-    scene.api().delete("ConfigMap", &scene.ns, "deleted");
-    let mark = scene.cluster.mark();
-    let status = scene.cluster.channels(&["status", &scene.name("a")]).run();
+    scenario.api().delete("ConfigMap", &scenario.ns, "deleted");
+    let mark = scenario.cluster.mark();
+    let status = scenario
+        .cluster
+        .channels(&["status", &scenario.name("a")])
+        .run();
     for outcome in [
-        scene.diff(&current).exits(1).prints("-  value: mine"),
-        scene.apply(&current).succeeds(),
+        scenario.diff(&current).exits(1).prints("-  value: mine"),
+        scenario.apply(&current).succeeds(),
         status,
     ] {
         outcome
@@ -173,36 +182,38 @@ fn row_23_an_edit_is_reported_and_reverted_only_if_asked() {
             .says("1 field removed")
             .says("deleted: ");
     }
-    scene.run("diff", &current, &["--drift=ignore"]).succeeds();
-    scene
+    scenario
+        .run("diff", &current, &["--drift=ignore"])
+        .succeeds();
+    scenario
         .run("apply", &current, &["--yes", "--drift=ignore"])
         .succeeds()
         .never_says("drift");
-    assert!(scene.cluster.writes(mark).is_empty());
-    scene
+    assert!(scenario.cluster.writes(mark).is_empty());
+    scenario
         .run(
             "apply",
             &[addon("1").with("drift", "report")],
             &["--yes", "--drift=correct"],
         )
         .succeeds();
-    assert_eq!(scene.object_writes(mark), [""; 0]);
+    assert_eq!(scenario.object_writes(mark), [""; 0]);
 
     // A new revision needs all its objects, but leaves an edit to one that it does not change.
-    scene
+    scenario
         .apply(&[addon("2")])
         .succeeds()
         .prints("Restore ConfigMap");
     assert_eq!(
-        (scene.value("deleted"), scene.value("edited")),
+        (scenario.value("deleted"), scenario.value("edited")),
         (json!("1"), json!("mine"))
     );
-    scene
+    scenario
         .run("apply", &[addon("2")], &["--yes", "--drift=correct"])
         .succeeds();
     assert_eq!(
-        (scene.value("emptied"), scene.value("edited")),
+        (scenario.value("emptied"), scenario.value("edited")),
         (json!("1"), json!("1"))
     );
-    scene.diff(&[addon("2")]).succeeds();
+    scenario.diff(&[addon("2")]).succeeds();
 }

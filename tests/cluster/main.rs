@@ -11,6 +11,5 @@ mod order;
 mod pruning;
 mod readiness;
 mod removal;
-mod scene;
 mod switching;
 mod upgrades;

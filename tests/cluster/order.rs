@@ -4,50 +4,57 @@ use base64::Engine;
 use serde_json::json;
 use testkit::{ControlPlane, config_map, namespace};
 
-use crate::scene::{Scene, merged, words};
+use testkit::{Scenario, merged, words};
 
 #[test]
-fn row_03_order_within_and_between_addons_does_not_matter() {
-    let scene = Scene::new();
-    let (first, second) = (scene.name("first"), scene.name("second"));
+fn order_within_and_between_addons_does_not_matter() {
+    let scenario = Scenario::new();
+    let (first, second) = (scenario.name("first"), scenario.name("second"));
     let pod = json!({"spec": {"serviceAccountName": "late", "containers": [{"name": "a", "image": "a"}]}});
     let early = [
-        scene.object("v1", "Pod", "pod", pod),
-        scene.widget("w", json!({})),
+        scenario.object("v1", "Pod", "pod", pod),
+        scenario.widget("w", json!({})),
         config_map(&second, "a", "1"),
         config_map(&first, "a", "1"),
         namespace(&first),
     ];
     let late = [
-        scene.crd(&["v1"]),
+        scenario.crd(&["v1"]),
         namespace(&second),
-        scene.object("v1", "ServiceAccount", "late", json!({})),
+        scenario.object("v1", "ServiceAccount", "late", json!({})),
     ];
     // The second is recorded in a namespace that it makes itself.
     let addons = [
-        scene.addon("early", &early),
-        scene.addon("late", &late).with("namespace", &*second),
+        scenario.addon("early", &early),
+        scenario.addon("late", &late).with("namespace", &*second),
     ];
-    scene.apply(&addons).succeeds();
+    scenario.apply(&addons).succeeds();
     assert!(
-        scene.has(&scene.widget_kind(), "w")
-            && scene.has("Pod", "pod")
-            && scene.api().get("ConfigMap", &second, "a").is_some()
+        scenario.has(&scenario.widget_kind(), "w")
+            && scenario.has("Pod", "pod")
+            && scenario.api().get("ConfigMap", &second, "a").is_some()
     );
-    scene.apply(&addons).succeeds().prints("No update required");
+    scenario
+        .apply(&addons)
+        .succeeds()
+        .prints("No update required");
 }
 
 #[test]
 fn a_crd_that_an_object_waits_for_goes_before_other_crds() {
-    let scene = Scene::new();
-    let unused_name = format!("gadgets.{}", scene.group());
+    let scenario = Scenario::new();
+    let unused_name = format!("gadgets.{}", scenario.group());
     let unused = merged(
-        scene.crd(&["v1"]),
+        scenario.crd(&["v1"]),
         json!({"metadata": {"name": unused_name}, "spec": {"names": {"kind": "Gadget", "plural": "gadgets"}}}),
     );
-    let objects = [unused, scene.crd(&["v1"]), scene.widget("w", json!({}))];
-    let channel = scene.files.publish(&[scene.addon("a", &objects)]);
-    let proxy = scene.cluster.proxy();
+    let objects = [
+        unused,
+        scenario.crd(&["v1"]),
+        scenario.widget("w", json!({})),
+    ];
+    let channel = scenario.files.publish(&[scenario.addon("a", &objects)]);
+    let proxy = scenario.cluster.proxy();
     proxy
         .channels(&["apply", "channel", &channel, "--yes"])
         .run()
@@ -57,25 +64,27 @@ fn a_crd_that_an_object_waits_for_goes_before_other_crds() {
     let crds: Vec<_> = writes
         .filter_map(|request| Some(request.path.split_once("/customresourcedefinitions/")?.1))
         .collect();
-    assert_eq!(crds, [scene.crd_name(), unused_name]);
+    assert_eq!(crds, [scenario.crd_name(), unused_name]);
 }
 
 #[test]
-fn row_04_a_webhook_with_no_pods_blocks_only_what_comes_after_it() {
-    let scene = Scene::new();
-    let mut addons = vec![scene.addon(
+fn a_webhook_with_no_pods_blocks_only_what_comes_after_it() {
+    let scenario = Scenario::new();
+    let mut addons = vec![scenario.addon(
         "guard",
         &[
-            scene.webhook("services", json!({})),
-            scene.service("hook", json!({})),
+            scenario.webhook("services", json!({})),
+            scenario.service("hook", json!({})),
         ],
     )];
-    addons.extend(["a", "b", "c"].map(|name| scene.addon(name, &[scene.service(name, json!({}))])));
-    scene.apply(&addons).succeeds();
-    let late = scene.service("late", json!({}));
-    scene.await_webhook(&late);
-    addons.push(scene.addon("late", &[late]));
-    scene
+    addons.extend(
+        ["a", "b", "c"].map(|name| scenario.addon(name, &[scenario.service(name, json!({}))])),
+    );
+    scenario.apply(&addons).succeeds();
+    let late = scenario.service("late", json!({}));
+    scenario.await_webhook(&late);
+    addons.push(scenario.addon("late", &[late]));
+    scenario
         .apply(&addons)
         .exits(1)
         .logs("guard.example.com")
@@ -84,36 +93,39 @@ fn row_04_a_webhook_with_no_pods_blocks_only_what_comes_after_it() {
 
 #[test]
 fn a_webhook_is_not_registered_without_the_rest_of_its_addon() {
-    let scene = Scene::new();
-    scene
-        .apply(&[scene.addon(
+    let scenario = Scenario::new();
+    scenario
+        .apply(&[scenario.addon(
             "guard",
-            &[scene.webhook("services", json!({})), scene.invalid("hook")],
+            &[
+                scenario.webhook("services", json!({})),
+                scenario.invalid("hook"),
+            ],
         )])
         .exits(1);
-    assert!(!scene.has("ValidatingWebhookConfiguration", &scene.ns));
+    assert!(!scenario.has("ValidatingWebhookConfiguration", &scenario.ns));
 }
 
 #[test]
 fn pki_is_made_when_missing_and_never_overwritten() {
-    let scene = Scene::on(ControlPlane::fresh());
+    let scenario = Scenario::on(ControlPlane::fresh());
     let names =
         json!({"group": "cert-manager.io", "names": {"kind": "Issuer", "plural": "issuers"}});
     let issuers = merged(
-        scene.crd(&["v1"]),
+        scenario.crd(&["v1"]),
         json!({"metadata": {"name": "issuers.cert-manager.io"}, "spec": names}),
     );
     let addons = [
-        scene.addon("a", &[]).with("needsPKI", true),
-        scene.addon("issuers", &[issuers]),
+        scenario.addon("a", &[]).with("needsPKI", true),
+        scenario.addon("issuers", &[issuers]),
     ];
-    let (name, secret_name) = (scene.name("a"), scene.name("a") + "-ca");
-    scene
+    let (name, secret_name) = (scenario.name("a"), scenario.name("a") + "-ca");
+    scenario
         .apply(&addons[..1])
         .exits(1)
         .logs("needsPKI")
         .logs("issuers.cert-manager.io");
-    let secret = scene
+    let secret = scenario
         .api()
         .get("Secret", "kube-system", &secret_name)
         .unwrap();
@@ -132,44 +144,53 @@ fn pki_is_made_when_missing_and_never_overwritten() {
 
     let hash = addons[0].hash();
     assert_eq!(
-        words(&scene.apply(&addons).succeeds().stdout)[1],
+        words(&scenario.apply(&addons).succeeds().stdout)[1],
         [&name, &hash, "-", "yes"]
     );
     assert_eq!(
-        scene.api().get("Issuer", "kube-system", &name).unwrap()["spec"],
+        scenario.api().get("Issuer", "kube-system", &name).unwrap()["spec"],
         json!({"ca": {"secretName": secret_name}})
     );
-    let edited = scene.api().patch(
+    let edited = scenario.api().patch(
         "Issuer",
         "kube-system",
         &name,
         &json!({"spec": {"ca": {"secretName": "mine"}}}),
     );
-    scene.apply(&addons).succeeds().prints("No update required");
+    scenario
+        .apply(&addons)
+        .succeeds()
+        .prints("No update required");
     assert_eq!(
-        scene.api().get("Issuer", "kube-system", &name),
+        scenario.api().get("Issuer", "kube-system", &name),
         Some(edited)
     );
     assert_eq!(
-        scene.api().get("Secret", "kube-system", &secret_name),
+        scenario.api().get("Secret", "kube-system", &secret_name),
         Some(secret)
     );
 }
 
 #[test]
 fn the_namespace_of_an_entry_is_made_if_nothing_else_makes_it() {
-    let scene = Scene::new();
-    let home = scene.name("home");
+    let scenario = Scenario::new();
+    let home = scenario.name("home");
     let addon = |short| {
-        scene
+        scenario
             .addon(short, &[config_map(&home, short, "1")])
             .with("namespace", &*home)
     };
     let addons = [addon("a"), addon("b")];
-    scene
+    scenario
         .diff(&addons)
         .exits(1)
         .prints(&format!("create Namespace {home}"));
-    assert_eq!(words(&scene.apply(&addons).succeeds().stdout)[1][3], "no");
-    scene.apply(&addons).succeeds().prints("No update required");
+    assert_eq!(
+        words(&scenario.apply(&addons).succeeds().stdout)[1][3],
+        "no"
+    );
+    scenario
+        .apply(&addons)
+        .succeeds()
+        .prints("No update required");
 }

@@ -3,33 +3,37 @@
 use serde_json::{Value, json};
 use testkit::{Action, Addon, Reply, config_map, namespace};
 
-use crate::scene::{Scene, by_inventory, labelled, merged};
+use testkit::{Scenario, by_inventory, labelled, merged};
 
 /// An addon that labels its objects, and prunes ConfigMaps and Services by that label.
-fn by_selector(scene: &Scene, short: &str, objects: &[Value]) -> Addon {
+fn by_selector(scenario: &Scenario, short: &str, objects: &[Value]) -> Addon {
     let kind =
-        |kind| json!({"kind": kind, "labelSelector": "owner=addon", "namespaces": [scene.ns]});
+        |kind| json!({"kind": kind, "labelSelector": "owner=addon", "namespaces": [scenario.ns]});
     let objects: Vec<Value> = objects.iter().cloned().map(labelled).collect();
-    scene.addon(short, &objects).with(
+    scenario.addon(short, &objects).with(
         "prune",
         json!({"kinds": [kind("ConfigMap"), kind("Service")]}),
     )
 }
 
-type PruningAddon = fn(&Scene, &str, &[Value]) -> Addon;
+type PruningAddon = fn(&Scenario, &str, &[Value]) -> Addon;
 
 fn by_both_ways() -> [PruningAddon; 2] {
-    [by_selector, |scene, short, objects| {
-        by_inventory(scene.addon(short, objects))
+    [by_selector, |scenario, short, objects| {
+        by_inventory(scenario.addon(short, objects))
     }]
 }
 
 #[test]
 fn a_selector_prunes_what_no_guard_keeps() {
-    let scene = Scene::new();
-    let with =
-        |name, metadata| labelled(merged(scene.map(name, "1"), json!({"metadata": metadata})));
-    let owner = json!([{"apiVersion": "v1", "kind": "Namespace", "name": scene.ns, "uid": scene.at("Namespace", &scene.ns, "/metadata/uid"), "controller": true}]);
+    let scenario = Scenario::new();
+    let with = |name, metadata| {
+        labelled(merged(
+            scenario.map(name, "1"),
+            json!({"metadata": metadata}),
+        ))
+    };
+    let owner = json!([{"apiVersion": "v1", "kind": "Namespace", "name": scenario.ns, "uid": scenario.at("Namespace", &scenario.ns, "/metadata/uid"), "controller": true}]);
     let others = [
         with("stale", json!({})),
         with(
@@ -37,23 +41,32 @@ fn a_selector_prunes_what_no_guard_keeps() {
             json!({"annotations": {"channels.addons.k8s.io/keep": "true"}}),
         ),
         with("owned", json!({"ownerReferences": owner})),
-        scene.map("unlabelled", "1"),
-        labelled(config_map("default", &scene.ns, "1")),
+        scenario.map("unlabelled", "1"),
+        labelled(config_map("default", &scenario.ns, "1")),
     ];
     others
         .iter()
-        .for_each(|object| drop(scene.api().apply(object)));
-    let addons = [by_selector(&scene, "a", &[scene.map("declared", "1")])];
-    scene
+        .for_each(|object| drop(scenario.api().apply(object)));
+    let addons = [by_selector(
+        &scenario,
+        "a",
+        &[scenario.map("declared", "1")],
+    )];
+    scenario
         .run("apply", &addons, &[])
         .succeeds()
-        .prints(&format!("Prune ConfigMap {}/stale", scene.ns))
+        .prints(&format!("Prune ConfigMap {}/stale", scenario.ns))
         .prints("annotated")
         .prints("controls it");
-    let proxy = scene.cluster.proxy();
-    let uid = scene.at("ConfigMap", "stale", "/metadata/uid");
+    let proxy = scenario.cluster.proxy();
+    let uid = scenario.at("ConfigMap", "stale", "/metadata/uid");
     proxy
-        .channels(&["apply", "channel", &scene.files.publish(&addons), "--yes"])
+        .channels(&[
+            "apply",
+            "channel",
+            &scenario.files.publish(&addons),
+            "--yes",
+        ])
         .run()
         .succeeds();
     let deletes: Vec<Value> = proxy
@@ -69,20 +82,24 @@ fn a_selector_prunes_what_no_guard_keeps() {
             .collect::<Vec<_>>(),
         [&uid]
     );
-    assert!(!scene.has("ConfigMap", "stale"));
+    assert!(!scenario.has("ConfigMap", "stale"));
 }
 
 #[test]
 fn an_annotation_added_after_the_plan_still_keeps_an_object() {
-    let scene = Scene::new();
-    scene
+    let scenario = Scenario::new();
+    scenario
         .apply(&[by_selector(
-            &scene,
+            &scenario,
             "a",
-            &[scene.map("a", "1"), scene.map("b", "1")],
+            &[scenario.map("a", "1"), scenario.map("b", "1")],
         )])
         .succeeds();
-    let (proxy, api, ns) = (scene.cluster.proxy(), scene.api().clone(), scene.ns.clone());
+    let (proxy, api, ns) = (
+        scenario.cluster.proxy(),
+        scenario.api().clone(),
+        scenario.ns.clone(),
+    );
     let mut annotate = Some(Box::new(move || {
         drop(api.patch(
             "ConfigMap",
@@ -100,66 +117,68 @@ fn an_annotation_added_after_the_plan_still_keeps_an_object() {
         .channels(&[
             "apply",
             "channel",
-            &scene
+            &scenario
                 .files
-                .publish(&[by_selector(&scene, "a", &[scene.map("a", "2")])]),
+                .publish(&[by_selector(&scenario, "a", &[scenario.map("a", "2")])]),
             "--yes",
         ])
         .run()
         .succeeds()
         .prints("after all");
-    assert!(scene.has("ConfigMap", "b"));
+    assert!(scenario.has("ConfigMap", "b"));
 }
 
 #[test]
-fn only_a_checked_hash_vouches_for_an_empty_manifest() {
+fn an_empty_manifest_needs_a_checked_hash() {
     for pruning in by_both_ways() {
-        let scene = Scene::new();
-        scene
-            .apply(&[pruning(&scene, "a", &[scene.map("a", "1")])])
+        let scenario = Scenario::new();
+        scenario
+            .apply(&[pruning(&scenario, "a", &[scenario.map("a", "1")])])
             .succeeds();
         for unvouched in [
-            pruning(&scene, "a", &[]).without_hash(),
-            pruning(&scene, "a", &[]).with("manifestHash", "v2"),
+            pruning(&scenario, "a", &[]).without_hash(),
+            pruning(&scenario, "a", &[]).with("manifestHash", "v2"),
         ] {
-            scene.apply(&[unvouched]).exits(1).logs("pin its hash");
-            assert!(scene.has("ConfigMap", "a"));
+            scenario.apply(&[unvouched]).exits(1).logs("pin its hash");
+            assert!(scenario.has("ConfigMap", "a"));
         }
-        scene.apply(&[pruning(&scene, "a", &[])]).succeeds();
-        assert!(!scene.has("ConfigMap", "a"));
+        scenario.apply(&[pruning(&scenario, "a", &[])]).succeeds();
+        assert!(!scenario.has("ConfigMap", "a"));
     }
 }
 
 #[test]
-fn row_11_a_kind_that_is_not_served_has_nothing_to_prune() {
-    let scene = Scene::new();
+fn a_kind_that_is_not_served_has_nothing_to_prune() {
+    let scenario = Scenario::new();
     let kinds = json!({"kinds": [{"group": "policy", "kind": "PodSecurityPolicy", "labelSelector": "a=b"}, {"group": "gone.example.com", "kind": "Widget", "labelSelector": "a=b"}]});
-    scene
-        .apply(&[scene
-            .addon("a", &[scene.map("a", "1")])
+    scenario
+        .apply(&[scenario
+            .addon("a", &[scenario.map("a", "1")])
             .with("prune", kinds)])
         .succeeds()
         .prints("Updated");
 }
 
 #[test]
-fn row_12_the_old_object_stays_if_its_replacement_is_rejected() {
+fn the_old_object_stays_if_its_replacement_is_rejected() {
     for pruning in by_both_ways() {
-        let scene = Scene::new();
-        let old = scene.service("old", json!({"type": "NodePort"}));
-        scene.apply(&[pruning(&scene, "a", &[old])]).succeeds();
-        let port = scene.at("Service", "old", "/spec/ports/0/nodePort");
+        let scenario = Scenario::new();
+        let old = scenario.service("old", json!({"type": "NodePort"}));
+        scenario
+            .apply(&[pruning(&scenario, "a", &[old])])
+            .succeeds();
+        let port = scenario.at("Service", "old", "/spec/ports/0/nodePort");
         // The conflict over the port hides that the selector is invalid.
-        let masked = scene.service("new", json!({"type": "NodePort", "selector": {"a": "!"}, "ports": [{"port": 80, "nodePort": port}]}));
-        for replacement in [scene.invalid("new"), masked] {
-            scene
-                .apply(&[pruning(&scene, "a", &[replacement])])
+        let masked = scenario.service("new", json!({"type": "NodePort", "selector": {"a": "!"}, "ports": [{"port": 80, "nodePort": port}]}));
+        for replacement in [scenario.invalid("new"), masked] {
+            scenario
+                .apply(&[pruning(&scenario, "a", &[replacement])])
                 .exits(1)
                 .logs("Invalid value")
                 .never_says("already allocated");
         }
         // This one passes its dry run.
-        let proxy = scene.cluster.proxy();
+        let proxy = scenario.cluster.proxy();
         proxy.on_request(|request| {
             if request.is_write() && request.path.ends_with("/new") {
                 Action::Reply(Reply::status(422, "no"))
@@ -171,52 +190,54 @@ fn row_12_the_old_object_stays_if_its_replacement_is_rejected() {
             .channels(&[
                 "apply",
                 "channel",
-                &scene
-                    .files
-                    .publish(&[pruning(&scene, "a", &[scene.service("new", json!({}))])]),
+                &scenario.files.publish(&[pruning(
+                    &scenario,
+                    "a",
+                    &[scenario.service("new", json!({}))],
+                )]),
                 "--yes",
             ])
             .run()
             .exits(1);
-        assert!(scene.has("Service", "old"));
+        assert!(scenario.has("Service", "old"));
     }
 }
 
 #[test]
-fn row_13_a_renamed_service_keeps_its_port_and_address() {
+fn a_renamed_service_keeps_its_port_and_address() {
     for (pruning, keeps_address) in by_both_ways().into_iter().zip([true, false]) {
-        let scene = Scene::new();
-        scene
+        let scenario = Scenario::new();
+        scenario
             .apply(&[pruning(
-                &scene,
+                &scenario,
                 "a",
-                &[scene.service("old", json!({"type": "NodePort"}))],
+                &[scenario.service("old", json!({"type": "NodePort"}))],
             )])
             .succeeds();
-        let old = scene.at("Service", "old", "/spec");
+        let old = scenario.at("Service", "old", "/spec");
         let mut spec = json!({"type": "NodePort", "ports": old["ports"]});
         if keeps_address {
             spec["clusterIP"] = old["clusterIP"].clone();
         }
-        let renamed = [pruning(&scene, "a", &[scene.service("new", spec)])];
-        scene.diff(&renamed).exits(1).prints("prune Service");
-        scene.apply(&renamed).succeeds();
-        assert_eq!(scene.at("Service", "new", "/spec/ports"), old["ports"]);
-        assert!(!scene.has("Service", "old"));
+        let renamed = [pruning(&scenario, "a", &[scenario.service("new", spec)])];
+        scenario.diff(&renamed).exits(1).prints("prune Service");
+        scenario.apply(&renamed).succeeds();
+        assert_eq!(scenario.at("Service", "new", "/spec/ports"), old["ports"]);
+        assert!(!scenario.has("Service", "old"));
     }
 }
 
 #[test]
-fn row_14_an_object_that_moves_between_addons_keeps_its_uid() {
+fn an_object_that_moves_between_addons_keeps_its_uid() {
     for pruning in by_both_ways() {
-        let scene = Scene::new();
-        let (moved, anchor) = (scene.map("moved", "1"), |name| scene.map(name, "1"));
-        let holding = |short| pruning(&scene, short, &[anchor(short), moved.clone()]);
-        let without = |short| pruning(&scene, short, &[anchor(short)]);
-        scene.apply(&[holding("a"), without("b")]).succeeds();
-        let uid = scene.at("ConfigMap", "moved", "/metadata/uid");
+        let scenario = Scenario::new();
+        let (moved, anchor) = (scenario.map("moved", "1"), |name| scenario.map(name, "1"));
+        let holding = |short| pruning(&scenario, short, &[anchor(short), moved.clone()]);
+        let without = |short| pruning(&scenario, short, &[anchor(short)]);
+        scenario.apply(&[holding("a"), without("b")]).succeeds();
+        let uid = scenario.at("ConfigMap", "moved", "/metadata/uid");
         // Its new addon cannot be loaded, so nobody can know that it has moved there.
-        scene
+        scenario
             .apply(&[without("a"), holding("b").with("manifest", "missing.yaml")])
             .exits(1)
             .logs("nothing is deleted");
@@ -226,114 +247,123 @@ fn row_14_an_object_that_moves_between_addons_keeps_its_uid() {
             [holding("a"), holding("b")],
             [holding("a"), without("b")],
         ] {
-            scene.apply(&addons).succeeds();
-            assert_eq!(scene.at("ConfigMap", "moved", "/metadata/uid"), uid);
+            scenario.apply(&addons).succeeds();
+            assert_eq!(scenario.at("ConfigMap", "moved", "/metadata/uid"), uid);
         }
     }
 }
 
 #[test]
-fn row_15_the_inventory_knows_every_kind_and_namespace() {
-    let scene = Scene::new();
-    let role = format!("system:{}", scene.ns);
-    let stays = scene.map("stays", "1");
-    let all = [stays.clone(), config_map("default", &scene.ns, "1"), scene.object("rbac.authorization.k8s.io/v1", "ClusterRole", &role, json!({})), scene.object("v1", "PersistentVolumeClaim", "claim", json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}))];
-    scene.apply(&[scene.addon("a", &all)]).succeeds();
-    let smaller = scene.addon("a", &[stays]);
-    scene
+fn the_inventory_knows_every_kind_and_namespace() {
+    let scenario = Scenario::new();
+    let role = format!("system:{}", scenario.ns);
+    let stays = scenario.map("stays", "1");
+    let all = [stays.clone(), config_map("default", &scenario.ns, "1"), scenario.object("rbac.authorization.k8s.io/v1", "ClusterRole", &role, json!({})), scenario.object("v1", "PersistentVolumeClaim", "claim", json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}))];
+    scenario.apply(&[scenario.addon("a", &all)]).succeeds();
+    let smaller = scenario.addon("a", &[stays]);
+    scenario
         .apply(std::slice::from_ref(&smaller))
         .succeeds()
         .prints("left over");
-    scene
+    scenario
         .cluster
-        .channels(&["status", &scene.name("a")])
+        .channels(&["status", &scenario.name("a")])
         .run()
         .succeeds()
         .prints(&format!("ClusterRole {role}: left over"));
     // Asking for it is enough, with no new revision.
-    scene
+    scenario
         .apply(&[by_inventory(smaller.clone())])
         .succeeds()
         .logs("claims hold data");
     assert!(
-        !scene.has("ClusterRole", &role)
-            && scene.api().get("ConfigMap", "default", &scene.ns).is_none()
+        !scenario.has("ClusterRole", &role)
+            && scenario
+                .api()
+                .get("ConfigMap", "default", &scenario.ns)
+                .is_none()
     );
-    assert!(scene.has("PersistentVolumeClaim", "claim"));
-    scene.diff(&[by_inventory(smaller)]).succeeds();
+    assert!(scenario.has("PersistentVolumeClaim", "claim"));
+    scenario.diff(&[by_inventory(smaller)]).succeeds();
 }
 
 #[test]
 fn asking_for_the_inventory_prunes_leftovers_and_says_so() {
-    let scene = Scene::new();
-    let service = |name| scene.service(name, json!({}));
-    scene
-        .apply(&[scene.addon("a", &[service("kept"), service("old")])])
+    let scenario = Scenario::new();
+    let service = |name| scenario.service(name, json!({}));
+    scenario
+        .apply(&[scenario.addon("a", &[service("kept"), service("old")])])
         .succeeds();
-    let smaller = || scene.addon("a", &[service("kept")]);
-    scene.apply(&[smaller()]).succeeds().never_says("Deleted");
-    assert!(scene.has("Service", "old"));
-    scene
+    let smaller = || scenario.addon("a", &[service("kept")]);
+    scenario
+        .apply(&[smaller()])
+        .succeeds()
+        .never_says("Deleted");
+    assert!(scenario.has("Service", "old"));
+    scenario
         .apply(&[by_inventory(smaller())])
         .succeeds()
         .prints("Deleted 1 object");
-    assert!(scene.has("Service", "kept") && !scene.has("Service", "old"));
+    assert!(scenario.has("Service", "kept") && !scenario.has("Service", "old"));
 }
 
 #[test]
-fn row_16_the_inventory_prunes_only_what_we_made() {
-    let scene = Scene::new();
-    scene
+fn the_inventory_prunes_only_what_we_made() {
+    let scenario = Scenario::new();
+    scenario
         .apply(&[by_inventory(
-            scene.addon("a", &[labelled(scene.map("replaced", "1"))]),
+            scenario.addon("a", &[labelled(scenario.map("replaced", "1"))]),
         )])
         .succeeds();
-    scene.api().delete("ConfigMap", &scene.ns, "replaced");
+    scenario.api().delete("ConfigMap", &scenario.ns, "replaced");
     for name in ["replaced", "lookalike"] {
-        scene.api().apply(&labelled(scene.map(name, "1")));
+        scenario.api().apply(&labelled(scenario.map(name, "1")));
     }
-    scene
-        .apply(&[by_inventory(scene.addon("a", &[]))])
+    scenario
+        .apply(&[by_inventory(scenario.addon("a", &[]))])
         .succeeds()
         .prints("someone else");
-    assert!(scene.has("ConfigMap", "replaced") && scene.has("ConfigMap", "lookalike"));
+    assert!(scenario.has("ConfigMap", "replaced") && scenario.has("ConfigMap", "lookalike"));
 }
 
 #[test]
 fn a_namespace_that_a_new_object_needs_is_not_pruned() {
-    let scene = Scene::new();
-    let home = scene.name("home");
-    scene
-        .apply(&[by_inventory(scene.addon("a", &[namespace(&home)]))])
+    let scenario = Scenario::new();
+    let home = scenario.name("home");
+    scenario
+        .apply(&[by_inventory(scenario.addon("a", &[namespace(&home)]))])
         .succeeds();
-    scene
+    scenario
         .apply(&[by_inventory(
-            scene.addon("a", &[config_map(&home, "new", "1")]),
+            scenario.addon("a", &[config_map(&home, "new", "1")]),
         )])
         .succeeds()
         .prints("it holds ConfigMap");
-    assert!(scene.has("Namespace", &home));
+    assert!(scenario.has("Namespace", &home));
 }
 
 #[test]
 fn a_failed_delete_and_too_many_deletes_are_left_for_later() {
-    let scene = Scene::new();
-    scene
-        .apply(&[by_inventory(
-            scene.addon("a", &["a", "b", "c"].map(|name| scene.map(name, "1"))),
-        )])
+    let scenario = Scenario::new();
+    scenario
+        .apply(&[by_inventory(scenario.addon(
+            "a",
+            &["a", "b", "c"].map(|name| scenario.map(name, "1")),
+        ))])
         .succeeds();
-    let emptied = [by_inventory(scene.addon("a", &[scene.map("new", "1")]))];
-    scene
+    let emptied = [by_inventory(
+        scenario.addon("a", &[scenario.map("new", "1")]),
+    )];
+    scenario
         .run("apply", &emptied, &["--yes", "--max-deletes=2"])
         .exits(1)
         .logs("--max-deletes 3");
     assert!(
         ["a", "b", "c", "new"]
             .iter()
-            .all(|name| scene.has("ConfigMap", name))
+            .all(|name| scenario.has("ConfigMap", name))
     );
-    let proxy = scene.cluster.proxy();
+    let proxy = scenario.cluster.proxy();
     proxy.on_request(|request| {
         if request.method == "DELETE" && request.path.ends_with("/b") {
             Action::Reply(Reply::status(403, "no"))
@@ -345,13 +375,13 @@ fn a_failed_delete_and_too_many_deletes_are_left_for_later() {
         .channels(&[
             "apply",
             "channel",
-            &scene.files.publish(&emptied),
+            &scenario.files.publish(&emptied),
             "--yes",
             "--max-deletes=3",
         ])
         .run()
         .exits(1)
         .logs("/b: cannot be deleted");
-    scene.apply(&emptied).succeeds();
-    assert_eq!(scene.api().list("ConfigMap", &scene.ns).len(), 1);
+    scenario.apply(&emptied).succeeds();
+    assert_eq!(scenario.api().list("ConfigMap", &scenario.ns).len(), 1);
 }

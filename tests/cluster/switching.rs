@@ -3,120 +3,124 @@
 use serde_json::{Value, json};
 use testkit::{Action, ControlPlane, Reply};
 
-use crate::scene::{Scene, by_inventory, merged};
+use testkit::{Scenario, by_inventory, merged};
 
 #[test]
 fn adoption_writes_to_no_object_and_keeps_the_record() {
-    let scene = Scene::new();
+    let scenario = Scenario::new();
     let objects = [
-        scene.map("a", "1"),
-        scene.map("edited", "1"),
-        scene.service("s", json!({})),
-        scene.object("v1", "ServiceAccount", "bare", json!({})),
+        scenario.map("a", "1"),
+        scenario.map("edited", "1"),
+        scenario.service("s", json!({})),
+        scenario.object("v1", "ServiceAccount", "bare", json!({})),
     ];
-    let addon = by_inventory(scene.addon("a", &objects));
-    scene.apply_as_kops("a", &objects, scene.kops_record(&addon));
-    scene.edit(
+    let addon = by_inventory(scenario.addon("a", &objects));
+    scenario.apply_as_kops("a", &objects, scenario.kops_record(&addon));
+    scenario.edit(
         "kubectl-edit",
         "ConfigMap",
         "edited",
         json!({"data": {"value": "mine"}}),
     );
-    let (mark, books) = (scene.cluster.mark(), scene.get("Namespace", &scene.ns));
-    let outcome = scene
+    let (mark, books) = (
+        scenario.cluster.mark(),
+        scenario.get("Namespace", &scenario.ns),
+    );
+    let outcome = scenario
         .apply(&[addon])
         .succeeds()
         .logs("changed by kubectl-edit");
     assert_eq!(outcome.stdout, "No update required\n");
-    assert_eq!(scene.object_writes(mark), [""; 0]);
-    assert_eq!(scene.get("Namespace", &scene.ns), books);
+    assert_eq!(scenario.object_writes(mark), [""; 0]);
+    assert_eq!(scenario.get("Namespace", &scenario.ns), books);
     // The inventory is as good as one of our own making.
-    scene
-        .apply(&[by_inventory(scene.addon("a", &objects[..2]))])
+    scenario
+        .apply(&[by_inventory(scenario.addon("a", &objects[..2]))])
         .succeeds();
-    assert!(!scene.has("Service", "s") && !scene.has("ServiceAccount", "bare"));
+    assert!(!scenario.has("Service", "s") && !scenario.has("ServiceAccount", "bare"));
 }
 
 #[test]
 fn what_kops_did_in_between_is_believed() {
-    let scene = Scene::new();
-    let ours = by_inventory(scene.addon("a", &[scene.map("a", "1"), scene.map("old", "1")]));
-    scene.apply(&[ours]).succeeds();
-    let objects = [scene.map("a", "2")];
-    let theirs = by_inventory(scene.addon("a", &objects));
-    scene.apply_as_kops("a", &objects, scene.kops_record(&theirs));
-    let mark = scene.cluster.mark();
-    scene
+    let scenario = Scenario::new();
+    let ours =
+        by_inventory(scenario.addon("a", &[scenario.map("a", "1"), scenario.map("old", "1")]));
+    scenario.apply(&[ours]).succeeds();
+    let objects = [scenario.map("a", "2")];
+    let theirs = by_inventory(scenario.addon("a", &objects));
+    scenario.apply_as_kops("a", &objects, scenario.kops_record(&theirs));
+    let mark = scenario.cluster.mark();
+    scenario
         .apply(&[theirs])
         .succeeds()
         .prints("No update required");
-    assert_eq!(scene.object_writes(mark), [""; 0]);
+    assert_eq!(scenario.object_writes(mark), [""; 0]);
     // Our digest of `a` says that it is 1 already.
-    scene
-        .apply(&[by_inventory(scene.addon("a", &[scene.map("a", "1")]))])
+    scenario
+        .apply(&[by_inventory(scenario.addon("a", &[scenario.map("a", "1")]))])
         .succeeds();
-    assert_eq!(scene.value("a"), "1");
-    assert!(!scene.has("ConfigMap", "old"));
+    assert_eq!(scenario.value("a"), "1");
+    assert!(!scenario.has("ConfigMap", "old"));
 }
 
 #[test]
 fn a_change_that_kops_missed_for_want_of_a_hash_is_applied() {
-    let scene = Scene::new();
+    let scenario = Scenario::new();
     let record = json!({"channel": "s3://bucket/channel.yaml", "systemGeneration": 1});
-    scene.apply_as_kops("same", &[scene.map("same", "1")], record.clone());
-    scene.apply_as_kops("stale", &[scene.map("stale", "1")], record);
-    let mark = scene.cluster.mark();
-    scene
+    scenario.apply_as_kops("same", &[scenario.map("same", "1")], record.clone());
+    scenario.apply_as_kops("stale", &[scenario.map("stale", "1")], record);
+    let mark = scenario.cluster.mark();
+    scenario
         .apply(&[
-            scene
-                .addon("same", &[scene.map("same", "1")])
+            scenario
+                .addon("same", &[scenario.map("same", "1")])
                 .without_hash(),
-            scene
-                .addon("stale", &[scene.map("stale", "2")])
+            scenario
+                .addon("stale", &[scenario.map("stale", "2")])
                 .without_hash(),
         ])
         .succeeds();
-    assert_eq!(scene.object_writes(mark), ["patch configmaps/stale"]);
+    assert_eq!(scenario.object_writes(mark), ["patch configmaps/stale"]);
 }
 
 #[test]
 fn an_object_of_two_addons_does_not_flip() {
-    let scene = Scene::new();
+    let scenario = Scenario::new();
     let first = |own| {
-        by_inventory(scene.addon(
+        by_inventory(scenario.addon(
             "first",
-            &[scene.map("shared", "first"), scene.map("own", own)],
+            &[scenario.map("shared", "first"), scenario.map("own", own)],
         ))
     };
-    let second = by_inventory(scene.addon("second", &[scene.map("shared", "second")]));
-    scene
+    let second = by_inventory(scenario.addon("second", &[scenario.map("shared", "second")]));
+    scenario
         .apply(&[first("1"), second.clone()])
         .succeeds()
         .logs("declared by both");
-    scene
+    scenario
         .run(
             "apply",
             &[first("2"), second.clone()],
             &["--yes", "--drift=correct"],
         )
         .succeeds();
-    scene.diff(&[first("2"), second]).succeeds();
-    assert_eq!(scene.value("shared"), "second");
-    let uid = scene.at("ConfigMap", "shared", "/metadata/uid");
-    scene
-        .apply(&[first("2"), by_inventory(scene.addon("second", &[]))])
+    scenario.diff(&[first("2"), second]).succeeds();
+    assert_eq!(scenario.value("shared"), "second");
+    let uid = scenario.at("ConfigMap", "shared", "/metadata/uid");
+    scenario
+        .apply(&[first("2"), by_inventory(scenario.addon("second", &[]))])
         .succeeds();
     assert_eq!(
         (
-            scene.value("shared"),
-            scene.at("ConfigMap", "shared", "/metadata/uid")
+            scenario.value("shared"),
+            scenario.at("ConfigMap", "shared", "/metadata/uid")
         ),
         (json!("first"), uid)
     );
 }
 
-fn budget(scene: &Scene, spec: Value) -> Value {
-    scene.object(
+fn budget(scenario: &Scenario, spec: Value) -> Value {
+    scenario.object(
         "policy/v1",
         "PodDisruptionBudget",
         "budget",
@@ -125,28 +129,28 @@ fn budget(scene: &Scene, spec: Value) -> Value {
 }
 
 #[test]
-fn row_08_fields_of_client_side_apply_are_taken_over() {
-    let scene = Scene::new();
-    scene
-        .apply(&[scene.addon("a", &[scene.map("a", "1")])])
+fn fields_of_client_side_apply_are_taken_over() {
+    let scenario = Scenario::new();
+    scenario
+        .apply(&[scenario.addon("a", &[scenario.map("a", "1")])])
         .succeeds();
-    scene
+    scenario
         .cluster
         .kubectl(&["apply", "-f", "-"])
-        .stdin(budget(&scene, json!({"minAvailable": 1})).to_string())
+        .stdin(budget(&scenario, json!({"minAvailable": 1})).to_string())
         .run()
         .succeeds();
-    scene.edit("kubectl-edit", "PodDisruptionBudget", "budget", json!({"metadata": {"labels": {"edited": "yes"}, "annotations": {"channels.addons.k8s.io/keep": "true"}}}));
-    scene.edit(
+    scenario.edit("kubectl-edit", "PodDisruptionBudget", "budget", json!({"metadata": {"labels": {"edited": "yes"}, "annotations": {"channels.addons.k8s.io/keep": "true"}}}));
+    scenario.edit(
         "controller",
         "PodDisruptionBudget",
         "budget",
         json!({"metadata": {"labels": {"managed": "yes"}}}),
     );
-    let addons = [scene.addon("a", &[budget(&scene, json!({"maxUnavailable": 1}))])];
-    scene.diff(&addons).exits(1).prints("taken over");
-    scene.apply(&addons).succeeds();
-    let live = scene.get("PodDisruptionBudget", "budget").unwrap();
+    let addons = [scenario.addon("a", &[budget(&scenario, json!({"maxUnavailable": 1}))])];
+    scenario.diff(&addons).exits(1).prints("taken over");
+    scenario.apply(&addons).succeeds();
+    let live = scenario.get("PodDisruptionBudget", "budget").unwrap();
     assert_eq!(
         (
             &live["spec"]["minAvailable"],
@@ -163,45 +167,49 @@ fn row_08_fields_of_client_side_apply_are_taken_over() {
 
 #[test]
 fn another_managers_leftover_is_named() {
-    let scene = Scene::new();
-    scene
+    let scenario = Scenario::new();
+    scenario
         .api()
-        .apply_as("helm", &budget(&scene, json!({"minAvailable": 1})));
-    scene
-        .apply(&[scene.addon("a", &[budget(&scene, json!({"maxUnavailable": 1}))])])
+        .apply_as("helm", &budget(&scenario, json!({"minAvailable": 1})));
+    scenario
+        .apply(&[scenario.addon("a", &[budget(&scenario, json!({"maxUnavailable": 1}))])])
         .exits(1)
         .logs(".spec.minAvailable, held by the field manager \"helm\"");
 }
 
 #[test]
-fn row_09_an_injected_bundle_survives() {
+fn an_injected_bundle_survives() {
     for config in [
         json!({}),
         json!({"caBundle": "Cg=="}),
         json!({"caBundle": ""}),
     ] {
-        let scene = Scene::new();
+        let scenario = Scenario::new();
         let addon = |seconds| {
-            [scene.addon(
+            [scenario.addon(
                 "a",
-                &[scene.webhook(
+                &[scenario.webhook(
                     "pods",
                     json!({"timeoutSeconds": seconds, "clientConfig": config}),
                 )],
             )]
         };
-        scene.apply(&addon(5)).succeeds();
-        let mut hooks = scene.at("ValidatingWebhookConfiguration", &scene.ns, "/webhooks");
+        scenario.apply(&addon(5)).succeeds();
+        let mut hooks = scenario.at("ValidatingWebhookConfiguration", &scenario.ns, "/webhooks");
         hooks[0]["clientConfig"]["caBundle"] = json!("aW5qZWN0ZWQ=");
-        scene.edit(
+        scenario.edit(
             "cainjector",
             "ValidatingWebhookConfiguration",
-            &scene.ns,
+            &scenario.ns,
             json!({"webhooks": hooks}),
         );
-        assert_eq!(scene.diff(&addon(5)).succeeds().stdout, "");
-        scene.apply(&addon(6)).succeeds();
-        let hook = scene.at("ValidatingWebhookConfiguration", &scene.ns, "/webhooks/0");
+        assert_eq!(scenario.diff(&addon(5)).succeeds().stdout, "");
+        scenario.apply(&addon(6)).succeeds();
+        let hook = scenario.at(
+            "ValidatingWebhookConfiguration",
+            &scenario.ns,
+            "/webhooks/0",
+        );
         assert_eq!(
             (&hook["timeoutSeconds"], &hook["clientConfig"]["caBundle"]),
             (&json!(6), &json!("aW5qZWN0ZWQ="))
@@ -209,14 +217,14 @@ fn row_09_an_injected_bundle_survives() {
     }
 }
 
-fn join(scene: &Scene, name: &str, role: &str) {
-    scene.api().apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {role: ""}}}));
+fn join(scenario: &Scenario, name: &str, role: &str) {
+    scenario.api().apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {role: ""}}}));
 }
 
 /// Returns the marked nodes, and unmarks them as a roll would.
-fn roll(scene: &Scene) -> Vec<String> {
+fn roll(scenario: &Scenario) -> Vec<String> {
     const MARK: &str = "kops.k8s.io/needs-update";
-    let marked = scene
+    let marked = scenario
         .api()
         .list("Node", "")
         .into_iter()
@@ -225,7 +233,7 @@ fn roll(scene: &Scene) -> Vec<String> {
         .map(|node| node["metadata"]["name"].as_str().unwrap().to_owned())
         .collect();
     for name in &names {
-        scene.edit(
+        scenario.edit(
             "test",
             "Node",
             name,
@@ -236,27 +244,27 @@ fn roll(scene: &Scene) -> Vec<String> {
 }
 
 #[test]
-fn row_10_nodes_are_marked_once_for_each_update() {
-    let scene = Scene::on(ControlPlane::fresh());
+fn nodes_are_marked_once_for_each_update() {
+    let scenario = Scenario::on(ControlPlane::fresh());
     for role in ["api-server", "control-plane", "etcd", "node"] {
-        join(&scene, role, &format!("node-role.kubernetes.io/{role}"));
+        join(&scenario, role, &format!("node-role.kubernetes.io/{role}"));
     }
     let addon = |value, which| {
-        [scene
-            .addon("a", &[scene.map("a", value)])
+        [scenario
+            .addon("a", &[scenario.map("a", value)])
             .with("needsRollingUpdate", which)]
     };
-    scene.apply(&addon("1", "all")).succeeds();
-    assert_eq!(roll(&scene), [""; 0]);
-    scene
+    scenario.apply(&addon("1", "all")).succeeds();
+    assert_eq!(roll(&scenario), [""; 0]);
+    scenario
         .run("apply", &addon("2", "workers"), &[])
         .succeeds()
         .prints("\n\nMark Node node for rolling");
-    scene
+    scenario
         .diff(&addon("2", "workers"))
         .exits(1)
         .prints("mark Node node");
-    assert_eq!(roll(&scene), [""; 0]);
+    assert_eq!(roll(&scenario), [""; 0]);
     for (value, which, expected) in [
         ("2", "workers", &["node"][..]),
         (
@@ -265,12 +273,12 @@ fn row_10_nodes_are_marked_once_for_each_update() {
             &["api-server", "control-plane", "etcd"],
         ),
     ] {
-        scene.apply(&addon(value, which)).succeeds();
-        assert_eq!(roll(&scene), expected);
+        scenario.apply(&addon(value, which)).succeeds();
+        assert_eq!(roll(&scenario), expected);
     }
 
     // The record cannot be written, so the addon stays due after its nodes are marked.
-    let proxy = scene.cluster.proxy();
+    let proxy = scenario.cluster.proxy();
     proxy.on_request(|request| {
         match String::from_utf8_lossy(&request.body).contains("systemGeneration") {
             true => Action::Reply(Reply::status(403, "no")),
@@ -281,39 +289,42 @@ fn row_10_nodes_are_marked_once_for_each_update() {
         .channels(&[
             "apply",
             "channel",
-            &scene.files.publish(&addon("4", "all")),
+            &scenario.files.publish(&addon("4", "all")),
             "--yes",
         ])
         .run()
         .exits(1)
         .logs("cannot write its record");
-    assert_eq!(roll(&scene).len(), 4);
-    join(&scene, "late", "node-role.kubernetes.io/node");
-    scene.apply(&addon("4", "all")).succeeds().prints("Updated");
-    scene
+    assert_eq!(roll(&scenario).len(), 4);
+    join(&scenario, "late", "node-role.kubernetes.io/node");
+    scenario
+        .apply(&addon("4", "all"))
+        .succeeds()
+        .prints("Updated");
+    scenario
         .apply(&addon("4", "all"))
         .succeeds()
         .prints("No update required");
-    assert_eq!(roll(&scene), [""; 0]);
+    assert_eq!(roll(&scenario), [""; 0]);
 }
 
 #[test]
 fn the_node_is_labelled_only_when_something_differs() {
-    let scene = Scene::new();
-    let addons = [scene.addon("a", &[scene.map("a", "1")])];
+    let scenario = Scenario::new();
+    let addons = [scenario.addon("a", &[scenario.map("a", "1")])];
     let apply = |flags: &[&str]| {
-        scene.run(
+        scenario.run(
             "apply",
             &addons,
-            &[&["--node-name", &scene.ns, "--node-labels=a,b=c"], flags].concat(),
+            &[&["--node-name", &scenario.ns, "--node-labels=a,b=c"], flags].concat(),
         )
     };
     apply(&["--yes"])
         .exits(1)
         .logs("cannot label Node")
         .prints("Updated");
-    join(&scene, &scene.ns, "theirs");
-    let labels = || scene.at("Node", &scene.ns, "/metadata/labels");
+    join(&scenario, &scenario.ns, "theirs");
+    let labels = || scenario.at("Node", &scenario.ns, "/metadata/labels");
     apply(&[]).succeeds();
     assert_eq!(labels(), json!({"theirs": ""}));
     apply(&["--yes", "--node-labels-only"]).succeeds();
@@ -325,13 +336,13 @@ fn the_node_is_labelled_only_when_something_differs() {
         merged(kops, json!({"theirs": "", "a": "", "b": "c"}))
     );
     assert!(
-        scene
-            .at("Node", &scene.ns, "/metadata/managedFields")
+        scenario
+            .at("Node", &scenario.ns, "/metadata/managedFields")
             .to_string()
             .contains("\"kops-channels\"")
     );
-    let mark = scene.cluster.mark();
+    let mark = scenario.cluster.mark();
     apply(&["--yes"]).succeeds();
-    assert!(scene.cluster.writes(mark).is_empty());
-    scene.api().delete("Node", "", &scene.ns);
+    assert!(scenario.cluster.writes(mark).is_empty());
+    scenario.api().delete("Node", "", &scenario.ns);
 }

@@ -2,29 +2,32 @@
 
 use serde_json::{Value, json};
 
-use crate::scene::{Scene, merged};
+use testkit::{Scenario, merged};
 
 #[test]
 fn a_rejected_upgrade_writes_nothing_of_its_addon() {
-    let scene = Scene::new();
-    let first = scene.addon("a", &[scene.map("a", "1")]);
-    scene.apply(std::slice::from_ref(&first)).succeeds();
-    for bad in [scene.invalid("bad"), scene.widget("unserved", json!({}))] {
+    let scenario = Scenario::new();
+    let first = scenario.addon("a", &[scenario.map("a", "1")]);
+    scenario.apply(std::slice::from_ref(&first)).succeeds();
+    for bad in [
+        scenario.invalid("bad"),
+        scenario.widget("unserved", json!({})),
+    ] {
         let (mark, second) = (
-            scene.cluster.mark(),
-            [scene.addon("a", &[scene.map("a", "2"), bad])],
+            scenario.cluster.mark(),
+            [scenario.addon("a", &[scenario.map("a", "2"), bad])],
         );
-        scene.diff(&second).exits(2);
-        scene.apply(&second).exits(1);
+        scenario.diff(&second).exits(2);
+        scenario.apply(&second).exits(1);
         assert!(
-            scene
+            scenario
                 .cluster
                 .writes(mark)
                 .iter()
                 .all(|write| write.resource == "leases")
         );
     }
-    scene
+    scenario
         .apply(&[first])
         .succeeds()
         .prints("No update required");
@@ -33,9 +36,9 @@ fn a_rejected_upgrade_writes_nothing_of_its_addon() {
 #[test]
 fn an_upgrade_of_one_object_costs_the_same_however_many_there_are() {
     let requests = |count: usize| {
-        let scene = Scene::new();
+        let scenario = Scenario::new();
         let secret = |n| {
-            scene.object(
+            scenario.object(
                 "v1",
                 "Secret",
                 &format!("s{n}"),
@@ -43,19 +46,20 @@ fn an_upgrade_of_one_object_costs_the_same_however_many_there_are() {
             )
         };
         let addon = |value| {
-            let unchanged = (0..count).flat_map(|n| [scene.map(&format!("m{n}"), "1"), secret(n)]);
-            [scene.addon(
+            let unchanged =
+                (0..count).flat_map(|n| [scenario.map(&format!("m{n}"), "1"), secret(n)]);
+            [scenario.addon(
                 "a",
                 &unchanged
-                    .chain([scene.map("changed", value)])
+                    .chain([scenario.map("changed", value)])
                     .collect::<Vec<_>>(),
             )]
         };
-        scene.apply(&addon("1")).succeeds();
-        let mark = scene.cluster.mark();
-        scene.apply(&addon("2")).succeeds();
-        assert_eq!(scene.object_writes(mark), ["patch configmaps/changed"]);
-        scene
+        scenario.apply(&addon("1")).succeeds();
+        let mark = scenario.cluster.mark();
+        scenario.apply(&addon("2")).succeeds();
+        assert_eq!(scenario.object_writes(mark), ["patch configmaps/changed"]);
+        scenario
             .cluster
             .requests(mark)
             .iter()
@@ -67,75 +71,75 @@ fn an_upgrade_of_one_object_costs_the_same_however_many_there_are() {
 
 #[test]
 fn what_a_dry_run_cannot_judge_is_applied() {
-    let scene = Scene::new();
+    let scenario = Scenario::new();
     let crd = |fields: Value| {
-        let mut crd = scene.crd(&["v1"]);
+        let mut crd = scenario.crd(&["v1"]);
         crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
             json!({"type": "object", "properties": fields});
         crd
     };
     let text = json!({"type": "string"});
-    scene
-        .apply(&[scene.addon(
+    scenario
+        .apply(&[scenario.addon(
             "a",
             &[
                 crd(json!({"old": text})),
-                scene.widget("w", json!({"old": "a"})),
+                scenario.widget("w", json!({"old": "a"})),
             ],
         )])
         .succeeds();
-    let home = scene.name("home");
-    let pod = scene.object(
+    let home = scenario.name("home");
+    let pod = scenario.object(
         "v1",
         "Pod",
         "pod",
-        json!({"spec": {"priorityClassName": scene.ns, "containers": [{"name": "a", "image": "a"}]}}),
+        json!({"spec": {"priorityClassName": scenario.ns, "containers": [{"name": "a", "image": "a"}]}}),
     );
     let objects = [
         crd(json!({"old": text, "new": text})),
-        scene.widget("w", json!({"new": "a"})),
+        scenario.widget("w", json!({"new": "a"})),
         testkit::namespace(&home),
         testkit::config_map(&home, "a", "1"),
         pod,
-        scene.object(
+        scenario.object(
             "scheduling.k8s.io/v1",
             "PriorityClass",
-            &scene.ns,
+            &scenario.ns,
             json!({"value": 1}),
         ),
     ];
-    let second = [scene.addon("a", &objects)];
-    scene
+    let second = [scenario.addon("a", &objects)];
+    scenario
         .diff(&second)
         .exits(1)
         .prints("its CRD changes")
         .prints("its Namespace comes")
         .prints("needs an object");
-    scene.apply(&second).succeeds();
-    assert_eq!(scene.at(&scene.widget_kind(), "w", "/new"), "a");
+    scenario.apply(&second).succeeds();
+    assert_eq!(scenario.at(&scenario.widget_kind(), "w", "/new"), "a");
 }
 
 #[test]
-fn row_18_an_immutable_field_needs_recreate() {
-    let scene = Scene::new();
+fn an_immutable_field_needs_recreate() {
+    let scenario = Scenario::new();
     let addon = |app, container, recreate| {
-        [scene
-            .addon("a", &[scene.workload("DaemonSet", "d", app, container)])
+        [scenario
+            .addon("a", &[scenario.workload("DaemonSet", "d", app, container)])
             .with("recreate", recreate)]
     };
-    let uid = || scene.at("DaemonSet", "d", "/metadata/uid");
-    scene.apply(&addon("old", json!({}), false)).succeeds();
+    let uid = || scenario.at("DaemonSet", "d", "/metadata/uid");
+    scenario.apply(&addon("old", json!({}), false)).succeeds();
     let first = uid();
-    scene
+    scenario
         .apply(&addon("new", json!({}), false))
         .exits(1)
         .logs("spec.selector is immutable")
         .logs("`recreate: true`");
-    scene
+    scenario
         .apply(&addon("new", json!({"name": "Not Valid"}), true))
         .exits(1)
         .logs("Not Valid");
-    scene
+    scenario
         .run(
             "apply",
             &addon("new", json!({}), true),
@@ -143,38 +147,38 @@ fn row_18_an_immutable_field_needs_recreate() {
         )
         .exits(1)
         .logs("--max-deletes 1");
-    scene
+    scenario
         .diff(&addon("new", json!({}), true))
         .exits(1)
         .prints("recreate DaemonSet")
         .prints("+      app: new");
     assert_eq!(uid(), first);
-    scene
+    scenario
         .apply(&addon("new", json!({}), true))
         .succeeds()
         .prints("Recreate DaemonSet");
     assert_ne!(uid(), first);
-    scene.diff(&addon("new", json!({}), true)).succeeds();
+    scenario.diff(&addon("new", json!({}), true)).succeeds();
 }
 
 #[test]
-fn recreate_knows_each_way_of_being_immutable_and_spares_data() {
-    let scene = Scene::new();
+fn recreate_knows_each_way_of_being_immutable_and_keeps_data() {
+    let scenario = Scenario::new();
     let objects = |value: &str| {
         let pod = json!({"restartPolicy": "Never", "containers": [{"name": "a", "image": value}]});
         [
-            merged(scene.map("map", value), json!({"immutable": true})),
-            scene.object("v1", "Secret", "secret", json!({"immutable": true, "stringData": {"a": value}})),
-            scene.object("rbac.authorization.k8s.io/v1", "RoleBinding", "binding", json!({"roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": value}})),
-            scene.object("storage.k8s.io/v1", "StorageClass", &scene.ns, json!({"provisioner": value})),
-            scene.object("batch/v1", "Job", "job", json!({"spec": {"template": {"spec": pod}}})),
-            merged(scene.workload("StatefulSet", "set", "a", json!({})), json!({"spec": {"serviceName": value}})),
-            scene.service("service", if value == "a" { json!({}) } else { json!({"clusterIP": "None"}) }),
+            merged(scenario.map("map", value), json!({"immutable": true})),
+            scenario.object("v1", "Secret", "secret", json!({"immutable": true, "stringData": {"a": value}})),
+            scenario.object("rbac.authorization.k8s.io/v1", "RoleBinding", "binding", json!({"roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": value}})),
+            scenario.object("storage.k8s.io/v1", "StorageClass", &scenario.ns, json!({"provisioner": value})),
+            scenario.object("batch/v1", "Job", "job", json!({"spec": {"template": {"spec": pod}}})),
+            merged(scenario.workload("StatefulSet", "set", "a", json!({})), json!({"spec": {"serviceName": value}})),
+            scenario.service("service", if value == "a" { json!({}) } else { json!({"clusterIP": "None"}) }),
         ]
     };
     for value in ["a", "b"] {
-        let outcome = scene
-            .apply(&[scene.addon("a", &objects(value)).with("recreate", true)])
+        let outcome = scenario
+            .apply(&[scenario.addon("a", &objects(value)).with("recreate", true)])
             .succeeds();
         assert_eq!(
             outcome.stdout.matches("Recreate").count(),
@@ -183,7 +187,7 @@ fn recreate_knows_each_way_of_being_immutable_and_spares_data() {
         );
     }
     let claim = |mode| {
-        scene.object(
+        scenario.object(
             "v1",
             "PersistentVolumeClaim",
             "claim",
@@ -192,98 +196,101 @@ fn recreate_knows_each_way_of_being_immutable_and_spares_data() {
     };
     let set = |app| {
         merged(
-            scene.workload("StatefulSet", "data", app, json!({})),
+            scenario.workload("StatefulSet", "data", app, json!({})),
             json!({"spec": {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}}}),
         )
     };
     let data = |mode, app| {
-        [scene
+        [scenario
             .addon("data", &[claim(mode), set(app)])
             .with("recreate", true)]
     };
-    scene.apply(&data("ReadWriteOnce", "a")).succeeds();
-    let mark = scene.cluster.mark();
-    scene
+    scenario.apply(&data("ReadWriteOnce", "a")).succeeds();
+    let mark = scenario.cluster.mark();
+    scenario
         .apply(&data("ReadWriteMany", "b"))
         .exits(1)
         .logs("never deletes this kind")
         .logs("would delete its claims");
-    assert_eq!(scene.object_writes(mark), [""; 0]);
+    assert_eq!(scenario.object_writes(mark), [""; 0]);
 }
 
 #[test]
-fn row_19_a_stored_version_cannot_be_dropped() {
-    let scene = Scene::new();
-    scene
-        .apply(&[scene.addon("a", &[scene.crd(&["v1"]), scene.map("a", "1")])])
+fn a_stored_version_cannot_be_dropped() {
+    let scenario = Scenario::new();
+    scenario
+        .apply(&[scenario.addon("a", &[scenario.crd(&["v1"]), scenario.map("a", "1")])])
         .succeeds();
-    let mark = scene.cluster.mark();
-    scene
-        .apply(&[scene.addon("a", &[scene.crd(&["v2"]), scene.map("a", "2")])])
+    let mark = scenario.cluster.mark();
+    scenario
+        .apply(&[scenario.addon("a", &[scenario.crd(&["v2"]), scenario.map("a", "2")])])
         .exits(1)
         .logs("storedVersions")
         .logs("migrated");
-    assert_eq!(scene.object_writes(mark), [""; 0]);
+    assert_eq!(scenario.object_writes(mark), [""; 0]);
 }
 
 #[test]
-fn row_24_a_dead_webhook_blocks_only_what_it_guards() {
-    let scene = Scene::new();
+fn a_dead_webhook_blocks_only_what_it_guards() {
+    let scenario = Scenario::new();
     let addon = |guarded, other, policy| {
         let objects = [
-            scene.map("guarded", guarded),
-            scene.service("hook", json!({"selector": {"app": other}})),
-            scene.webhook("configmaps", json!({"failurePolicy": policy})),
+            scenario.map("guarded", guarded),
+            scenario.service("hook", json!({"selector": {"app": other}})),
+            scenario.webhook("configmaps", json!({"failurePolicy": policy})),
         ];
-        [scene.addon("a", &objects)]
+        [scenario.addon("a", &objects)]
     };
-    scene.apply(&addon("1", "a", "Fail")).succeeds();
-    scene.await_webhook(&scene.map("probe", "1"));
-    assert_eq!(scene.diff(&addon("1", "a", "Fail")).succeeds().stdout, "");
-    scene.apply(&addon("1", "b", "Fail")).succeeds();
-    scene
+    scenario.apply(&addon("1", "a", "Fail")).succeeds();
+    scenario.await_webhook(&scenario.map("probe", "1"));
+    assert_eq!(
+        scenario.diff(&addon("1", "a", "Fail")).succeeds().stdout,
+        ""
+    );
+    scenario.apply(&addon("1", "b", "Fail")).succeeds();
+    scenario
         .diff(&addon("2", "c", "Fail"))
         .exits(1)
         .prints("unchecked: a webhook is down")
         .prints("+  value: \"2\"");
-    scene
+    scenario
         .apply(&addon("2", "c", "Fail"))
         .exits(1)
         .logs("guard.example.com");
-    assert_eq!(scene.at("Service", "hook", "/spec/selector/app"), "c");
+    assert_eq!(scenario.at("Service", "hook", "/spec/selector/app"), "c");
     // This one mends it, and so needs no second pass.
-    scene.apply(&addon("2", "c", "Ignore")).succeeds();
-    assert_eq!(scene.value("guarded"), "2");
+    scenario.apply(&addon("2", "c", "Ignore")).succeeds();
+    assert_eq!(scenario.value("guarded"), "2");
 }
 
 #[test]
 fn a_dependent_waits_until_its_dependency_is_ready() {
-    let scene = Scene::new();
+    let scenario = Scenario::new();
     let after = |short, other| {
-        scene
-            .addon(short, &[scene.map(short, "1")])
-            .with("dependsOn", json!([scene.name(other)]))
+        scenario
+            .addon(short, &[scenario.map(short, "1")])
+            .with("dependsOn", json!([scenario.name(other)]))
     };
     let addons = [
         after("last", "middle"),
         after("middle", "first"),
-        scene.addon(
+        scenario.addon(
             "first",
-            &[scene.service("balancer", json!({"type": "LoadBalancer"}))],
+            &[scenario.service("balancer", json!({"type": "LoadBalancer"}))],
         ),
     ];
-    scene.apply(&addons).succeeds().prints("waits for");
-    let mark = scene.cluster.mark();
-    scene.apply(&addons).succeeds().never_says("Updated");
-    assert!(scene.cluster.writes(mark).is_empty() && !scene.has("ConfigMap", "middle"));
-    scene.api().patch_status(
+    scenario.apply(&addons).succeeds().prints("waits for");
+    let mark = scenario.cluster.mark();
+    scenario.apply(&addons).succeeds().never_says("Updated");
+    assert!(scenario.cluster.writes(mark).is_empty() && !scenario.has("ConfigMap", "middle"));
+    scenario.api().patch_status(
         "Service",
-        &scene.ns,
+        &scenario.ns,
         "balancer",
         &json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}),
     );
     assert_eq!(
-        scene
+        scenario
             .apply(&addons)
             .succeeds()
             .stdout
@@ -291,13 +298,13 @@ fn a_dependent_waits_until_its_dependency_is_ready() {
             .count(),
         2
     );
-    scene
+    scenario
         .apply(&[after("x", "y"), after("y", "x")])
         .exits(1)
         .logs("cycle");
-    scene
+    scenario
         .apply(&[after("x", "unknown")])
         .exits(1)
         .logs("dependsOn");
-    assert!(!scene.has("ConfigMap", "x"));
+    assert!(!scenario.has("ConfigMap", "x"));
 }

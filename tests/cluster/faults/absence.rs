@@ -3,7 +3,8 @@
 use serde_json::json;
 use testkit::{Action, Reply, Request, config_map, namespace};
 
-use super::{Site, crd, inject, is_lease, is_state, refusal, widget};
+use super::{crd, inject, is_lease, is_state, refusal, widget};
+use testkit::Scenario;
 
 type Target = fn(&Request) -> bool;
 
@@ -29,23 +30,23 @@ fn spoil_reads(proxy: &testkit::Proxy, is_target: Target, reply: Reply) {
 }
 
 fn no_read_passes_for_empty(is_target: Target, may_apply: bool) {
-    let site = Site::shared();
-    site.install(&["a", "b"], "1");
-    let (record, proxy) = (site.record(), site.cluster.proxy());
-    site.publish(&["a"], "2");
+    let scenario = Scenario::new();
+    scenario.install(&["a", "b"], "1");
+    let (record, proxy) = (scenario.sole_record(), scenario.cluster.proxy());
+    scenario.publish(&["a"], "2");
     for reply in non_answers() {
         spoil_reads(&proxy, is_target, reply);
-        let mark = site.cluster.mark();
-        let outcome = site.apply_through(&proxy).run().exits(1);
+        let mark = scenario.cluster.mark();
+        let outcome = scenario.command_through(&proxy).run().exits(1);
         assert!(
-            may_apply || site.cluster.writes(mark).is_empty(),
+            may_apply || scenario.cluster.writes(mark).is_empty(),
             "{outcome}"
         );
-        assert!(site.live().ends_with("b=1"), "{outcome}");
-        assert_eq!(site.record(), record, "{outcome}");
+        assert!(scenario.live().ends_with("b=1"), "{outcome}");
+        assert_eq!(scenario.sole_record(), record, "{outcome}");
     }
-    site.apply().run().succeeds();
-    assert_eq!(site.live(), "a=2");
+    scenario.command().run().succeeds();
+    assert_eq!(scenario.live(), "a=2");
 }
 
 #[test]
@@ -73,9 +74,9 @@ fn a_failed_prune_list_is_not_nothing_to_prune() {
 
 #[test]
 fn a_bare_404_says_nothing_of_an_object_or_the_lease() {
-    let site = Site::shared();
-    site.install(&["a"], "1");
-    let proxy = site.cluster.proxy();
+    let scenario = Scenario::new();
+    scenario.install(&["a"], "1");
+    let proxy = scenario.cluster.proxy();
     let bare = || Action::Reply(Reply::new(404, "404 page not found\n"));
     for method in ["GET", "DELETE"] {
         inject(&proxy, move |request| {
@@ -85,14 +86,14 @@ fn a_bare_404_says_nothing_of_an_object_or_the_lease() {
             }
         });
         proxy
-            .channels(&["delete", "addon", &site.name, "--yes"])
+            .channels(&["delete", "addon", &scenario.ns, "--yes"])
             .run()
             .exits(1)
             .logs("404");
-        assert!(site.record().is_string());
-        assert_eq!(site.states().len(), 1);
+        assert!(scenario.sole_record().is_string());
+        assert_eq!(scenario.states().len(), 1);
     }
-    site.publish(&["a"], "2");
+    scenario.publish(&["a"], "2");
     for fault in [bare, || refusal(401)] {
         proxy.on_request(move |request| {
             if is_lease(request) {
@@ -101,40 +102,45 @@ fn a_bare_404_says_nothing_of_an_object_or_the_lease() {
                 Action::Pass
             }
         });
-        site.apply_through(&proxy).run().exits(1).logs("Lease");
-        assert_eq!(site.live(), "a=1");
+        scenario
+            .command_through(&proxy)
+            .run()
+            .exits(1)
+            .logs("Lease");
+        assert_eq!(scenario.live(), "a=1");
     }
 }
 
 #[test]
 fn what_cannot_be_seen_keeps_its_namespace_and_its_crd() {
-    let site = Site::shared();
+    let scenario = Scenario::new();
     let (own, group) = (
-        format!("{}-own", site.name),
-        format!("{}.example.com", site.name),
+        format!("{}-own", scenario.ns),
+        format!("{}.example.com", scenario.ns),
     );
     let objects = [namespace(&own), crd(&group), config_map(&own, "ours", "1")];
-    site.files.publish(&[site.addon(&objects)]);
-    site.apply().run().succeeds();
-    site.api().apply(&widget(&group, &own, "theirs"));
-    site.publish(&["a"], "1");
-    let proxy = site.cluster.proxy();
+    scenario.files.publish(&[scenario.sole_addon(&objects)]);
+    scenario.command().run().succeeds();
+    scenario.api().apply(&widget(&group, &own, "theirs"));
+    scenario.publish(&["a"], "1");
+    let proxy = scenario.cluster.proxy();
     let assert_no_container_deleted = |mark| {
-        let mut deletes = site.cluster.writes(mark);
+        let mut deletes = scenario.cluster.writes(mark);
         deletes.retain(|write| write.verb == "delete" && write.resource != "configmaps");
         assert_eq!(deletes, []);
     };
-    let mark = site.cluster.mark();
+    let mark = scenario.cluster.mark();
     for reply in non_answers() {
         spoil_reads(&proxy, |request| request.path.ends_with("/widgets"), reply);
-        site.apply_through(&proxy)
+        scenario
+            .command_through(&proxy)
             .run()
             .exits(1)
             .logs("cannot tell what it holds");
         assert_no_container_deleted(mark);
     }
     // A server that has just started does not list its CRDs' kinds yet.
-    let (_, mut groups) = site.api().send(reqwest::Method::GET, "/apis", None);
+    let (_, mut groups) = scenario.api().send(reqwest::Method::GET, "/apis", None);
     let listed = groups["groups"].as_array_mut().unwrap();
     listed.retain(|listed| listed["name"] != json!(group));
     spoil_reads(
@@ -142,6 +148,6 @@ fn what_cannot_be_seen_keeps_its_namespace_and_its_crd() {
         |request| request.path == "/apis",
         Reply::new(200, groups.to_string()),
     );
-    site.apply_through(&proxy).run();
+    scenario.command_through(&proxy).run();
     assert_no_container_deleted(mark);
 }

@@ -3,29 +3,30 @@
 use serde_json::json;
 use testkit::{Action, Addon, Outcome, Reply, Run, Server, config_map};
 
-use super::{Site, crd, widget};
+use super::{crd, widget};
+use testkit::Scenario;
 
 const SIGN_IN: &str = "<!DOCTYPE html>\n<html><head><title>Sign in</title></head></html>\n";
 
 #[track_caller]
-fn fails_without_writing(site: &Site, run: Run) -> Outcome {
-    let mark = site.cluster.mark();
+fn fails_without_writing(scenario: &Scenario, run: Run) -> Outcome {
+    let mark = scenario.cluster.mark();
     let outcome = run.run().exits(1);
-    let mut writes = site.cluster.writes(mark);
+    let mut writes = scenario.cluster.writes(mark);
     writes.retain(|write| write.resource != "leases");
     assert_eq!(writes, [], "{outcome}");
     outcome
 }
 
 #[test]
-fn row_29_a_damaged_manifest_changes_nothing() {
-    let site = Site::shared();
-    site.install(&["a", "b"], "1");
-    let source = Server::files(site.files.path());
-    let hashed = site.addon(&site.maps(&["a", "b"], "2"));
+fn a_damaged_manifest_changes_nothing() {
+    let scenario = Scenario::new();
+    scenario.install(&["a", "b"], "1");
+    let source = Server::files(scenario.files.path());
+    let hashed = scenario.sole_addon(&scenario.maps(&["a", "b"], "2"));
     for (addon, has_hash) in [(hashed.clone(), true), (hashed.without_hash(), false)] {
-        site.files.publish(std::slice::from_ref(&addon));
-        let whole = site.files.read(addon.file());
+        scenario.files.publish(std::slice::from_ref(&addon));
+        let whole = scenario.files.read(addon.file());
         let mut bodies = vec!["", "\n", "---\n", SIGN_IN, &whole[..whole.len() - 20]];
         if has_hash {
             bodies.push(&whole[..whole.rfind("---").unwrap()]);
@@ -38,21 +39,21 @@ fn row_29_a_damaged_manifest_changes_nothing() {
                 Some(reply) => Action::Reply(reply.clone()),
                 None => Action::Truncate(cut),
             });
-            fails_without_writing(&site, site.apply_from(&source.url("channel.yaml")))
+            fails_without_writing(&scenario, scenario.command_for(&source.url("channel.yaml")))
                 .logs(addon.file());
         }
     }
     source.on_request(|_| Action::Reply(Reply::new(200, SIGN_IN)));
-    let run = site.apply_from(&source.url("channel.yaml"));
-    fails_without_writing(&site, run.args(["--remove-orphans"]));
-    assert_eq!(site.live(), "a=1 b=1");
+    let run = scenario.command_for(&source.url("channel.yaml"));
+    fails_without_writing(&scenario, run.args(["--remove-orphans"]));
+    assert_eq!(scenario.live(), "a=1 b=1");
 }
 
 /// An upgrade that keeps only `a`, as YAML that ends in the middle of its `prune`.
-fn channel_up_to_kind(site: &Site) -> String {
-    let addon = site.addon(&site.maps(&["a"], "2"));
-    site.files.publish(std::slice::from_ref(&addon));
-    let (name, file) = (&site.name, addon.file());
+fn channel_up_to_kind(scenario: &Scenario) -> String {
+    let addon = scenario.sole_addon(&scenario.maps(&["a"], "2"));
+    scenario.files.publish(std::slice::from_ref(&addon));
+    let (name, file) = (&scenario.ns, addon.file());
     format!(
         "kind: Addons\nspec:\n  addons:\n  - name: {name}\n    namespace: {name}\n    manifest: {file}\n    \
          prune:\n      kinds:\n      - namespaces: [{name}]\n        kind: ConfigMap\n"
@@ -60,30 +61,34 @@ fn channel_up_to_kind(site: &Site) -> String {
 }
 
 #[test]
-fn row_30_a_prune_that_lost_its_selector_deletes_nothing() {
-    let site = Site::shared();
-    site.install(&["a", "b"], "1");
-    site.api().apply(&config_map(&site.name, "theirs", "1"));
-    let start = channel_up_to_kind(&site);
+fn a_prune_that_lost_its_selector_deletes_nothing() {
+    let scenario = Scenario::new();
+    scenario.install(&["a", "b"], "1");
+    scenario
+        .api()
+        .apply(&config_map(&scenario.ns, "theirs", "1"));
+    let start = channel_up_to_kind(&scenario);
     for (end, cause) in [
         ("", "labelSelector"),
         ("        labelSelector:", "labelSelector"),
         ("        labelSelecter: a=b\n", "labelSelecter"),
     ] {
-        site.files.write("channel.yaml", format!("{start}{end}"));
-        fails_without_writing(&site, site.apply()).logs(cause);
+        scenario
+            .files
+            .write("channel.yaml", format!("{start}{end}"));
+        fails_without_writing(&scenario, scenario.command()).logs(cause);
     }
-    let whole = format!("{start}        labelSelector: addon={}\n", site.name);
-    site.files.write("channel.yaml", whole);
-    site.apply().run().succeeds();
-    assert_eq!(site.live(), "a=2 theirs=1");
+    let whole = format!("{start}        labelSelector: addon={}\n", scenario.ns);
+    scenario.files.write("channel.yaml", whole);
+    scenario.command().run().succeeds();
+    assert_eq!(scenario.live(), "a=2 theirs=1");
 }
 
 #[test]
-fn row_31_a_broken_or_blank_channel_removes_nothing() {
-    let site = Site::shared();
-    site.install(&["a"], "1");
-    let apply = || site.apply().args(["--remove-orphans"]);
+fn a_broken_or_blank_channel_removes_nothing() {
+    let scenario = Scenario::new();
+    scenario.install(&["a"], "1");
+    let apply = || scenario.command().args(["--remove-orphans"]);
     for (text, place) in [
         ("kind: Addons\nspec:\n  addons:\n  -", "channel.yaml:4"),
         (
@@ -91,25 +96,25 @@ fn row_31_a_broken_or_blank_channel_removes_nothing() {
             "channel.yaml:3",
         ),
     ] {
-        site.files.write("channel.yaml", text);
-        fails_without_writing(&site, apply()).logs(place);
+        scenario.files.write("channel.yaml", text);
+        fails_without_writing(&scenario, apply()).logs(place);
     }
-    site.files.write("channel.yaml", "");
-    let mark = site.cluster.mark();
+    scenario.files.write("channel.yaml", "");
+    let mark = scenario.cluster.mark();
     apply().run().succeeds().logs("Warning");
-    assert_eq!(site.cluster.writes(mark), []);
+    assert_eq!(scenario.cluster.writes(mark), []);
 }
 
 #[test]
-fn row_32_every_way_to_save_a_manifest_means_the_same() {
-    let site = Site::shared();
-    site.install(&["a", "b"], "0");
+fn every_way_to_save_a_manifest_means_the_same() {
+    let scenario = Scenario::new();
+    scenario.install(&["a", "b"], "0");
     let uids = || {
-        let maps = site.api().list("ConfigMap", &site.name);
+        let maps = scenario.api().list("ConfigMap", &scenario.ns);
         Vec::from_iter(maps.iter().map(|map| map["metadata"]["uid"].clone()))
     };
     let before = uids();
-    let name = &site.name;
+    let name = &scenario.ns;
     let document = |map: &str| {
         format!(
             "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {map}\n  namespace: {name}\n  \
@@ -117,7 +122,7 @@ fn row_32_every_way_to_save_a_manifest_means_the_same() {
         )
     };
     let joined = |separator: &str| format!("{}{separator}\n{}", document("a"), document("b"));
-    let maps = site.maps(&["a", "b"], "VALUE");
+    let maps = scenario.maps(&["a", "b"], "VALUE");
     let utf8: fn(&str) -> Vec<u8> = |text| text.into();
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let forms = [
@@ -136,74 +141,84 @@ fn row_32_every_way_to_save_a_manifest_means_the_same() {
     ];
     for (number, (text, encode)) in forms.into_iter().enumerate() {
         let bytes = encode(&text.replace("VALUE", &format!("v{number}")));
-        site.files.write("my café/manifest.yaml", &bytes);
-        let addon = site.pruning(Addon::new(name, bytes));
+        scenario.files.write("my café/manifest.yaml", &bytes);
+        let addon = scenario.pruning(Addon::new(name, bytes));
         let addon = addon.with("manifest", "manifest.yaml");
-        let channel = site.files.publish_as("my café/channel.yaml", &[addon]);
-        site.apply_from(&channel).run().succeeds();
-        assert_eq!(site.live(), format!("a=v{number} b=v{number}"), "{text}");
+        let channel = scenario.files.publish_as("my café/channel.yaml", &[addon]);
+        scenario.command_for(&channel).run().succeeds();
+        assert_eq!(
+            scenario.live(),
+            format!("a=v{number} b=v{number}"),
+            "{text}"
+        );
         assert_eq!(uids(), before);
     }
 }
 
 #[test]
-fn row_34_an_alias_bomb_is_refused() {
-    let site = Site::shared();
-    site.install(&["a"], "1");
+fn an_alias_bomb_is_refused() {
+    let scenario = Scenario::new();
+    scenario.install(&["a"], "1");
     let (long, many) = ("x".repeat(100_000), "*a,".repeat(20_000));
     let bomb = format!(
         "apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\na: &a {long}\nb: [{many}]\n"
     );
-    site.files
-        .publish(&[site.pruning(Addon::new(&site.name, bomb))]);
-    fails_without_writing(&site, site.apply()).logs("aliases expand");
+    scenario
+        .files
+        .publish(&[scenario.pruning(Addon::new(&scenario.ns, bomb))]);
+    fails_without_writing(&scenario, scenario.command()).logs("aliases expand");
 }
 
 #[test]
 fn the_limit_on_objects_counts_all_manifests_together() {
-    let site = Site::shared();
+    let scenario = Scenario::new();
     let half = |addon: &str| {
         let map = |number| {
             format!(
                 "{}\n",
-                config_map(&site.name, &format!("{addon}{number}"), "")
+                config_map(&scenario.ns, &format!("{addon}{number}"), "")
             )
         };
         let manifest: String = (0..=25_000).map(map).collect();
-        Addon::new(addon, manifest).with("namespace", &*site.name)
+        Addon::new(addon, manifest).with("namespace", &*scenario.ns)
     };
-    site.files.publish(&[half("a"), half("b")]);
-    fails_without_writing(&site, site.apply()).logs("more than 50000 objects");
+    scenario.files.publish(&[half("a"), half("b")]);
+    fails_without_writing(&scenario, scenario.command()).logs("more than 50000 objects");
 }
 
 #[test]
 fn a_name_cannot_change_a_path_and_a_remote_channel_cannot_read_a_file() {
-    let site = Site::shared();
+    let scenario = Scenario::new();
     for name in ["../secrets/a", "..", "a/status", "a%2Fstatus"] {
-        site.publish(&[name], "1");
-        fails_without_writing(&site, site.apply());
+        scenario.publish(&[name], "1");
+        fails_without_writing(&scenario, scenario.command());
     }
     let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role",
-        "metadata": {"namespace": site.name, "name": "a?dryRun=All#b"}});
-    let addon = site.addon(&[role]);
-    let local = format!("file://{}/{}", site.files.path().display(), addon.file());
-    site.files.publish(&[addon.with("manifest", local)]);
-    let source = Server::files(site.files.path());
-    fails_without_writing(&site, site.apply_from(&source.url("channel.yaml"))).logs("local");
-    site.apply().run().succeeds();
-    let roles = site.api().list("Role", &site.name);
+        "metadata": {"namespace": scenario.ns, "name": "a?dryRun=All#b"}});
+    let addon = scenario.sole_addon(&[role]);
+    let local = format!(
+        "file://{}/{}",
+        scenario.files.path().display(),
+        addon.file()
+    );
+    scenario.files.publish(&[addon.with("manifest", local)]);
+    let source = Server::files(scenario.files.path());
+    fails_without_writing(&scenario, scenario.command_for(&source.url("channel.yaml")))
+        .logs("local");
+    scenario.command().run().succeeds();
+    let roles = scenario.api().list("Role", &scenario.ns);
     assert_eq!(roles[0]["metadata"]["name"], "a?dryRun=All#b");
 }
 
 #[test]
 fn every_character_and_number_reaches_the_cluster_unchanged() {
-    let site = Site::shared();
-    let group = format!("{}.example.com", site.name);
+    let scenario = Scenario::new();
+    let group = format!("{}.example.com", scenario.ns);
     let odd = ('\0'..='\u{a0}').chain([
         '\u{2028}', '\u{2029}', '\u{feff}', '\u{fffe}', '\u{ffff}', '😀',
     ]);
     let text: String = odd.flat_map(|c| [' ', c, ' ']).collect();
-    let mut object = widget(&group, &site.name, "w");
+    let mut object = widget(&group, &scenario.ns, "w");
     object["spec"] = json!({"text": text, "<<": {"a": "yes"}, "~": "0400", "k".repeat(1000): "long",
         "numbers": [i64::MAX, i64::MIN, 0.1, 1e-7, 1.5e300]});
     let list = json!({"apiVersion": "v1", "kind": "List", "items": [crd(&group), object]});
@@ -212,9 +227,12 @@ fn every_character_and_number_reaches_the_cluster_unchanged() {
         _ => c.to_string(),
     };
     let manifest: String = list.to_string().chars().map(escape).collect();
-    site.files
-        .publish(&[site.pruning(Addon::new(&site.name, manifest))]);
-    site.apply().run().succeeds();
-    let live = site.api().get(&format!("Widget.{group}"), &site.name, "w");
+    scenario
+        .files
+        .publish(&[scenario.pruning(Addon::new(&scenario.ns, manifest))]);
+    scenario.command().run().succeeds();
+    let live = scenario
+        .api()
+        .get(&format!("Widget.{group}"), &scenario.ns, "w");
     assert_eq!(live.unwrap()["spec"], object["spec"]);
 }

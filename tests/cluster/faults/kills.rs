@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use testkit::{Action, Proxy, wait_for};
 
-use super::world::{Edition, World};
+use super::snapshot::{Resettable, Revision};
 use super::{is_lease, seed};
 
 #[derive(Default)]
@@ -17,9 +17,9 @@ struct Tally {
 /// Kills a run at its write number `at`, which the server never sees. Of the writes that were sent
 /// beside that one, chance decides which it does. `None` if the run ended first.
 fn kill_at(
-    world: &World,
+    scenario: &Resettable,
     proxy: &Proxy,
-    to: Edition,
+    to: Revision,
     at: usize,
     mut rng: fastrand::Rng,
 ) -> Option<String> {
@@ -42,7 +42,7 @@ fn kill_at(
         let shared = shared.clone();
         Action::After(Box::new(move || shared.lock().unwrap().unanswered -= 1))
     });
-    let mut run = world
+    let mut run = scenario
         .apply(to)
         .env("KUBECONFIG", proxy.kubeconfig())
         .spawn();
@@ -59,28 +59,28 @@ fn kill_at(
     fatal
 }
 
-fn survives_every_kill(world: &World, from: Edition, to: Edition, least_writes: usize) {
+fn survives_every_kill(scenario: &Resettable, from: Revision, to: Revision, least_writes: usize) {
     let mut rng = fastrand::Rng::with_seed(seed());
-    let proxy = world.cluster.proxy();
-    world.reset_to(from);
-    let before = world.snapshot();
-    world.apply(to).run().succeeds();
-    let after = world.snapshot();
+    let proxy = scenario.0.cluster.proxy();
+    scenario.reset_to(from);
+    let before = scenario.snapshot();
+    scenario.apply(to).run().succeeds();
+    let after = scenario.snapshot();
     assert_ne!(before, after);
     for at in 0.. {
         for (next, expected) in [(to, &after), (from, &before)] {
-            world.reset_to(from);
-            let lasting = ["same", "changed"].map(|name| world.uid(name));
-            let Some(write) = kill_at(world, &proxy, to, at, rng.fork()) else {
+            scenario.reset_to(from);
+            let lasting = ["same", "changed"].map(|name| scenario.uid(name));
+            let Some(write) = kill_at(scenario, &proxy, to, at, rng.fork()) else {
                 return assert!(at >= least_writes, "only {at} writes");
             };
             let context =
                 format!("{from:?} to {to:?}, killed at write {at} ({write}), then {next:?}");
             println!("{context}");
-            world.settle();
-            let marked = world.marked_nodes();
-            world.apply(next).run().succeeds();
-            let end = world.snapshot();
+            scenario.settle();
+            let marked = scenario.marked_nodes();
+            scenario.apply(next).run().succeeds();
+            let end = scenario.snapshot();
             end.assert_same_objects(expected, &context);
             // A mark cannot be taken back, as a roll may have begun.
             assert_eq!(
@@ -88,9 +88,9 @@ fn survives_every_kill(world: &World, from: Edition, to: Edition, least_writes: 
                 expected.marked_nodes.max(marked),
                 "{context}"
             );
-            if ![from, to].contains(&Edition::Without) {
+            if ![from, to].contains(&Revision::Without) {
                 assert_eq!(
-                    ["same", "changed"].map(|name| world.uid(name)),
+                    ["same", "changed"].map(|name| scenario.uid(name)),
                     lasting,
                     "{context}"
                 );
@@ -101,12 +101,12 @@ fn survives_every_kill(world: &World, from: Edition, to: Edition, least_writes: 
 
 #[test]
 fn a_kill_at_any_write_of_an_install_or_a_removal_leaves_no_trace() {
-    let world = World::new();
-    survives_every_kill(&world, Edition::Without, Edition::One, 10);
-    survives_every_kill(&world, Edition::One, Edition::Without, 11);
+    let scenario = Resettable::new();
+    survives_every_kill(&scenario, Revision::Without, Revision::One, 10);
+    survives_every_kill(&scenario, Revision::One, Revision::Without, 11);
 }
 
 #[test]
 fn a_kill_at_any_write_of_an_upgrade_leaves_no_trace() {
-    survives_every_kill(&World::new(), Edition::One, Edition::Two, 14);
+    survives_every_kill(&Resettable::new(), Revision::One, Revision::Two, 14);
 }

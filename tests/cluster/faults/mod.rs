@@ -1,20 +1,18 @@
 //! What `docs/guarantees.md` promises under faults, rivals and bad files.
 
 mod absence;
-mod books;
 mod files;
 mod kills;
 mod network;
 mod outages;
 mod runners;
 mod secrets;
+mod snapshot;
 mod stalls;
-mod world;
+mod state;
 
 use serde_json::{Value, json};
-use testkit::{
-    Action, Addon, Api, ChannelDir, ControlPlane, Proxy, Reply, Request, Run, config_map, unique,
-};
+use testkit::{Action, Api, Proxy, Reply, Request};
 
 const LEASE: &str = "kops-channels";
 
@@ -57,110 +55,10 @@ fn node(name: &str) -> Value {
 }
 
 fn crd(group: &str) -> Value {
-    crate::scene::widgets_crd(group, &["v1"])
+    testkit::widgets_crd(group, &["v1"])
 }
 
 fn widget(group: &str, namespace: &str, name: &str) -> Value {
     let metadata = json!({"namespace": namespace, "name": name});
     json!({"apiVersion": format!("{group}/v1"), "kind": "Widget", "metadata": metadata, "spec": {"size": 1}})
-}
-
-/// One addon of ConfigMaps. It shares its name with the Namespace that holds them and its record.
-struct Site {
-    cluster: ControlPlane,
-    files: ChannelDir,
-    name: String,
-}
-
-impl Site {
-    fn shared() -> Self {
-        Self::on(ControlPlane::shared())
-    }
-
-    fn on(cluster: ControlPlane) -> Self {
-        let name = unique("faults");
-        cluster.api().apply(&testkit::namespace(&name));
-        let files = ChannelDir::new();
-        Self {
-            cluster,
-            files,
-            name,
-        }
-    }
-
-    fn api(&self) -> &Api {
-        self.cluster.api()
-    }
-
-    fn maps(&self, names: &[impl AsRef<str>], value: &str) -> Vec<Value> {
-        let labelled = |name: &str| {
-            let mut map = config_map(&self.name, name, value);
-            map["metadata"]["labels"] = json!({"addon": self.name});
-            map
-        };
-        names.iter().map(|name| labelled(name.as_ref())).collect()
-    }
-
-    /// Records the addon in its Namespace, and has it prune both by selector and by inventory.
-    fn pruning(&self, addon: Addon) -> Addon {
-        let kind = json!({"kind": "ConfigMap", "labelSelector": format!("addon={}", self.name)});
-        let prune = json!({"inventory": true, "kinds": [kind]});
-        addon.with("namespace", &*self.name).with("prune", prune)
-    }
-
-    fn addon(&self, objects: &[Value]) -> Addon {
-        self.pruning(Addon::of(&self.name, objects))
-    }
-
-    fn publish(&self, names: &[impl AsRef<str>], value: &str) {
-        self.files.publish(&[self.addon(&self.maps(names, value))]);
-    }
-
-    fn install(&self, names: &[impl AsRef<str>], value: &str) {
-        self.publish(names, value);
-        self.apply().run().succeeds();
-    }
-
-    fn channel(&self) -> String {
-        self.files.path().join("channel.yaml").display().to_string()
-    }
-
-    fn apply(&self) -> Run {
-        self.apply_from(&self.channel())
-    }
-
-    fn apply_from(&self, url: &str) -> Run {
-        self.cluster.channels(&["apply", "channel", url, "--yes"])
-    }
-
-    fn apply_through(&self, proxy: &Proxy) -> Run {
-        proxy.channels(&["apply", "channel", &self.channel(), "--yes"])
-    }
-
-    /// The live ConfigMaps, as `a=1 b=2`.
-    fn live(&self) -> String {
-        let maps = self.api().list("ConfigMap", &self.name);
-        let shown = maps.iter().filter_map(|map| {
-            let name = map["metadata"]["name"].as_str()?;
-            Some(format!("{name}={}", map["data"]["value"].as_str()?))
-        });
-        shown.collect::<Vec<_>>().join(" ")
-    }
-
-    /// The record, and any attempt.
-    fn notes(&self) -> Value {
-        self.api().get("Namespace", "", &self.name).unwrap()["metadata"]["annotations"].clone()
-    }
-
-    fn record(&self) -> Value {
-        self.notes()[format!("addons.k8s.io/{}", self.name)].clone()
-    }
-
-    /// The state's ConfigMaps, head first.
-    fn states(&self) -> Vec<Value> {
-        let label = "channels.addons.k8s.io/state";
-        let mut maps = self.api().list_labelled("ConfigMap", "kube-system", label);
-        maps.retain(|map| map["metadata"]["name"].to_string().contains(&self.name));
-        maps
-    }
 }

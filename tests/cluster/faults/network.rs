@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use testkit::{Action, Proxy, Reply, Request, Server};
 
-use super::world::{Edition, World};
-use super::{Site, inject, refusal, seed};
+use super::snapshot::{Resettable, Revision};
+use super::{inject, refusal, seed};
+use testkit::Scenario;
 
 /// Spoils one request in `one_in`, but leaves each an attempt to succeed with.
 fn spoil(
@@ -31,12 +32,17 @@ fn spoil(
 }
 
 #[test]
-fn row_38_passes_succeed_through_refusals_delays_and_lost_replies() {
-    let world = World::new();
-    let editions = [Edition::One, Edition::Two, Edition::One, Edition::Without];
-    let undisturbed = editions.map(|edition| {
-        world.apply(edition).run().succeeds();
-        world.snapshot()
+fn passes_succeed_through_refusals_delays_and_lost_replies() {
+    let scenario = Resettable::new();
+    let editions = [
+        Revision::One,
+        Revision::Two,
+        Revision::One,
+        Revision::Without,
+    ];
+    let undisturbed = editions.map(|revision| {
+        scenario.apply(revision).run().succeeds();
+        scenario.snapshot()
     });
     let overloaded: fn(&mut fastrand::Rng) -> Action =
         |rng| refusal([429, 500, 503][rng.usize(..3)]);
@@ -47,14 +53,16 @@ fn row_38_passes_succeed_through_refusals_delays_and_lost_replies() {
         5 => Action::Delay(Duration::from_millis(rng.u64(..200))),
         _ => Action::Reply(Reply::new(502, "<html>Bad Gateway</html>")),
     };
-    let (proxy, mut rng) = (world.cluster.proxy(), fastrand::Rng::with_seed(seed()));
+    let (proxy, mut rng) = (scenario.0.cluster.proxy(), fastrand::Rng::with_seed(seed()));
     for (one_in, fault) in [(5, overloaded), (2, broken)] {
-        world.reset_to(Edition::Without);
-        for (edition, expected) in editions.iter().zip(&undisturbed) {
+        scenario.reset_to(Revision::Without);
+        for (revision, expected) in editions.iter().zip(&undisturbed) {
             spoil(&proxy, rng.fork(), one_in, fault);
-            let run = world.apply(*edition).env("KUBECONFIG", proxy.kubeconfig());
+            let run = scenario
+                .apply(*revision)
+                .env("KUBECONFIG", proxy.kubeconfig());
             let outcome = run.args(["-v", "4"]).run().succeeds();
-            let end = world.snapshot();
+            let end = scenario.snapshot();
             end.assert_same_objects(expected, &outcome.to_string());
             assert_eq!(end.marked_nodes, expected.marked_nodes);
         }
@@ -63,8 +71,8 @@ fn row_38_passes_succeed_through_refusals_delays_and_lost_replies() {
 
 #[test]
 fn an_error_gets_six_attempts_a_timeout_two_and_a_refusal_one() {
-    let site = Site::shared();
-    site.publish(&["a"], "1");
+    let scenario = Scenario::new();
+    scenario.publish(&["a"], "1");
     let faults: [(fn() -> Action, _, _); 4] = [
         (|| refusal(503), 6, "30s"),
         (|| Action::Cut, 6, "30s"),
@@ -72,7 +80,10 @@ fn an_error_gets_six_attempts_a_timeout_two_and_a_refusal_one() {
         (|| refusal(403), 1, "30s"),
     ];
     for (fault, attempts, timeout) in faults {
-        let (proxy, source) = (site.cluster.proxy(), Server::files(site.files.path()));
+        let (proxy, source) = (
+            scenario.cluster.proxy(),
+            Server::files(scenario.files.path()),
+        );
         proxy.on_request(move |request| match request.path.as_str() {
             "/version" => fault(),
             _ => Action::Pass,
@@ -86,9 +97,12 @@ fn an_error_gets_six_attempts_a_timeout_two_and_a_refusal_one() {
 
 #[test]
 fn no_retry_comes_sooner_than_retry_after() {
-    let site = Site::shared();
-    site.publish(&["a"], "1");
-    let (proxy, source) = (site.cluster.proxy(), Server::files(site.files.path()));
+    let scenario = Scenario::new();
+    scenario.publish(&["a"], "1");
+    let (proxy, source) = (
+        scenario.cluster.proxy(),
+        Server::files(scenario.files.path()),
+    );
     let arrivals = [(&*proxy, "/version"), (&source, "/channel.yaml")].map(|(server, path)| {
         let arrivals = Arc::new(Mutex::new(Vec::new()));
         let noted = arrivals.clone();
@@ -123,15 +137,15 @@ fn numbered(count: usize) -> Vec<String> {
 #[test]
 fn concurrency_bounds_the_requests_in_flight() {
     for limit in [1, 5] {
-        let site = Site::shared();
-        site.publish(&numbered(12), "1");
-        let proxy = site.cluster.proxy();
+        let scenario = Scenario::new();
+        scenario.publish(&numbered(12), "1");
+        let proxy = scenario.cluster.proxy();
         inject(&proxy, |request| match is_object_write(request) {
             true => Action::Delay(Duration::from_millis(150)),
             false => Action::Pass,
         });
-        let run = site
-            .apply_through(&proxy)
+        let run = scenario
+            .command_through(&proxy)
             .args(["--concurrency", &limit.to_string()]);
         run.run().succeeds();
         let most = proxy.most_in_flight();
@@ -141,9 +155,9 @@ fn concurrency_bounds_the_requests_in_flight() {
 
 #[test]
 fn a_429_lowers_the_requests_in_flight() {
-    let site = Site::shared();
-    site.publish(&numbered(16), "1");
-    let proxy = site.cluster.proxy();
+    let scenario = Scenario::new();
+    scenario.publish(&numbered(16), "1");
+    let proxy = scenario.cluster.proxy();
     // Every object's first attempt is refused, so all the refusals are in before a write gets through.
     let (load, mut refused) = (Arc::new(Mutex::new((0, Vec::new()))), Vec::new());
     let shared = load.clone();
@@ -164,7 +178,7 @@ fn a_429_lowers_the_requests_in_flight() {
             shared.lock().unwrap().0 -= 1;
         }))
     });
-    site.apply_through(&proxy).run().succeeds();
+    scenario.command_through(&proxy).run().succeeds();
     let seen = load.lock().unwrap().1.clone();
     assert_eq!(seen.len(), 16);
     assert!(seen.iter().all(|in_flight| *in_flight <= 5), "{seen:?}");

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 use testkit::{Addon, Running, wait_for};
 
-use super::{Site, crd, widget};
+use super::{crd, widget};
+use testkit::Scenario;
 
 /// Each value, and its base64.
 const VALUES: [&str; 6] = [
@@ -15,14 +16,14 @@ const VALUES: [&str; 6] = [
     "86753099",
 ];
 
-fn secret(site: &Site, value: impl Into<Value>) -> Value {
-    let metadata = json!({"namespace": site.name, "name": "login"});
+fn secret(scenario: &Scenario, value: impl Into<Value>) -> Value {
+    let metadata = json!({"namespace": scenario.ns, "name": "login"});
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"password": value.into()}})
 }
 
 /// Every byte that the commands print.
-fn all_output(site: &Site) -> String {
-    let channel = site.channel();
+fn all_output(scenario: &Scenario) -> String {
+    let channel = scenario.channel();
     let mut said = String::new();
     for command in [
         vec!["diff", "channel", &channel],
@@ -36,22 +37,22 @@ fn all_output(site: &Site) -> String {
             "-o=yaml",
             "--log-format=json",
         ],
-        vec!["status", &site.name, "-o=wide"],
-        vec!["status", &site.name, "-o=json"],
+        vec!["status", &scenario.ns, "-o=wide"],
+        vec!["status", &scenario.ns, "-o=json"],
         vec!["lint", "channel", &channel],
     ] {
-        let outcome = site.cluster.channels(&command).args(["-v=9"]).run();
+        let outcome = scenario.cluster.channels(&command).args(["-v=9"]).run();
         assert!(!outcome.stderr.contains("Usage:"), "{outcome}");
         said += &(outcome.stdout + &outcome.stderr);
     }
     said
 }
 
-fn loop_output(site: &Site, run: &Running, event: &str) -> String {
+fn loop_output(scenario: &Scenario, run: &Running, event: &str) -> String {
     let mut events = Vec::new();
     wait_for(event, || {
-        events = site.api().list("Event", "kube-system");
-        events.retain(|event| event["message"].to_string().contains(&site.name));
+        events = scenario.api().list("Event", "kube-system");
+        events.retain(|event| event["message"].to_string().contains(&scenario.ns));
         events.iter().any(|seen| seen["reason"] == event)
     });
     let messages = events.iter().filter_map(|event| event["message"].as_str());
@@ -68,11 +69,11 @@ fn assert_tells_without_values(said: &str, cause: &str) {
 }
 
 #[test]
-fn row_33_a_broken_secret_is_located_and_never_quoted() {
-    let site = Site::shared();
+fn a_broken_secret_is_located_and_never_quoted() {
+    let scenario = Scenario::new();
     let head = format!(
         "apiVersion: v1\nkind: Secret\nmetadata: {{name: login, namespace: {}}}\n",
-        site.name
+        scenario.ns
     );
     for (rest, cause) in [
         ("stringData:\n  password: \"hunter2\n", ".yaml:"),
@@ -88,63 +89,68 @@ fn row_33_a_broken_secret_is_located_and_never_quoted() {
             "dockerconfigjson",
         ),
     ] {
-        site.files
-            .publish(&[site.pruning(Addon::new(&site.name, format!("{head}{rest}")))]);
-        let outcome = site.apply().args(["-v=9"]).run().exits(1);
-        assert_tells_without_values(&format!("{outcome}{}", json!(site.states())), cause);
+        scenario
+            .files
+            .publish(&[scenario.pruning(Addon::new(&scenario.ns, format!("{head}{rest}")))]);
+        let outcome = scenario.command().args(["-v=9"]).run().exits(1);
+        assert_tells_without_values(&format!("{outcome}{}", json!(scenario.states())), cause);
     }
 }
 
 #[test]
 fn no_value_comes_out_even_when_a_policy_echoes_it() {
-    let site = Site::shared();
-    site.files
-        .publish(&[site.addon(&[secret(&site, VALUES[0])])]);
-    assert_tells_without_values(&all_output(&site), "password");
-    assert_tells_without_values(&json!([site.notes(), site.states()]).to_string(), "login");
+    let scenario = Scenario::new();
+    scenario
+        .files
+        .publish(&[scenario.sole_addon(&[secret(&scenario, VALUES[0])])]);
+    assert_tells_without_values(&all_output(&scenario), "password");
+    assert_tells_without_values(
+        &json!([scenario.annotations(), scenario.states()]).to_string(),
+        "login",
+    );
 
     let (admission, metadata) = (
         "admissionregistration.k8s.io/v1",
-        json!({"name": site.name}),
+        json!({"name": scenario.ns}),
     );
     let echo = "'no admission webhook ' + string(object.data.password) + ' ' + string(oldObject.data.password)";
-    site.api().apply(&json!({"apiVersion": admission, "kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": {
+    scenario.api().apply(&json!({"apiVersion": admission, "kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": {
         "matchConstraints": {
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": site.name}},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": scenario.ns}},
             "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["UPDATE"]}]},
         "validations": [{"expression": "false", "messageExpression": echo}]}}));
-    site.api().apply(&json!({"apiVersion": admission, "kind": "ValidatingAdmissionPolicyBinding", "metadata": metadata,
-        "spec": {"policyName": site.name, "validationActions": ["Deny"]}}));
-    let changed = secret(&site, VALUES[2]);
-    let path = format!("{}?dryRun=All", site.api().path_of(&changed));
+    scenario.api().apply(&json!({"apiVersion": admission, "kind": "ValidatingAdmissionPolicyBinding", "metadata": metadata,
+        "spec": {"policyName": scenario.ns, "validationActions": ["Deny"]}}));
+    let changed = secret(&scenario, VALUES[2]);
+    let path = format!("{}?dryRun=All", scenario.api().path_of(&changed));
     wait_for("the policy to echo the value", || {
         let body = Some(("application/merge-patch+json", &changed));
-        let (_, reply) = site.api().send(reqwest::Method::PATCH, &path, body);
+        let (_, reply) = scenario.api().send(reqwest::Method::PATCH, &path, body);
         VALUES
             .iter()
             .any(|value| reply["message"].to_string().contains(value))
     });
-    site.files.publish(&[site.addon(&[changed])]);
-    assert_tells_without_values(&all_output(&site), "ValidatingAdmissionPolicy");
-    let run = site.apply().args(["--interval=1h", "-v=9"]).serve();
+    scenario.files.publish(&[scenario.sole_addon(&[changed])]);
+    assert_tells_without_values(&all_output(&scenario), "ValidatingAdmissionPolicy");
+    let run = scenario.command().args(["--interval=1h", "-v=9"]).serve();
     run.wait_for_probe("/readyz", 503, "denied");
-    assert_tells_without_values(&loop_output(&site, &run, "ApplyFailed"), "denied");
+    assert_tells_without_values(&loop_output(&scenario, &run, "ApplyFailed"), "denied");
 
     // With no state to go by there is no dry run, and the refusal is stored as the cause.
     drop(run);
-    site.api().patch(
+    scenario.api().patch(
         "Namespace",
         "",
-        &site.name,
+        &scenario.ns,
         &json!({"metadata": {"annotations": null}}),
     );
-    site.api().delete(
+    scenario.api().delete(
         "ConfigMap",
         "kube-system",
-        site.states()[0]["metadata"]["name"].as_str().unwrap(),
+        scenario.states()[0]["metadata"]["name"].as_str().unwrap(),
     );
-    site.apply().run().exits(1);
-    assert_tells_without_values(&json!(site.states()).to_string(), "denied");
+    scenario.command().run().exits(1);
+    assert_tells_without_values(&json!(scenario.states()).to_string(), "denied");
 }
 
 #[test]
@@ -157,45 +163,46 @@ fn no_text_from_a_file_or_the_cluster_reaches_a_terminal_raw() {
             assert!(!is_raw && !line.starts_with("FORGED"), "{line:?}");
         }
     };
-    let site = Site::shared();
-    let group = format!("{}.example.com", site.name);
+    let scenario = Scenario::new();
+    let group = format!("{}.example.com", scenario.ns);
     // YAML has no raw C1 controls.
     let as_yaml = |json: String| json.replace('\u{9b}', "\\u009b");
     let addon_with_role = |name: &str| {
         let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role",
-            "metadata": {"namespace": site.name, "name": name}});
-        let mut objects = site.maps(&["a"], HOSTILE);
-        objects.extend([crd(&group), widget(&group, &site.name, "w"), role]);
+            "metadata": {"namespace": scenario.ns, "name": name}});
+        let mut objects = scenario.maps(&["a"], HOSTILE);
+        objects.extend([crd(&group), widget(&group, &scenario.ns, "w"), role]);
         let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
-        site.pruning(Addon::new(&site.name, as_yaml(list.to_string())))
+        scenario
+            .pruning(Addon::new(&scenario.ns, as_yaml(list.to_string())))
             .with("version", HOSTILE)
             .with("id", HOSTILE)
             .with(HOSTILE, "an unknown key")
     };
     let publish = |addons: &[Addon]| {
-        site.files.publish(addons);
-        let text = as_yaml(site.files.read("channel.yaml"));
-        site.files.write("channel.yaml", text);
+        scenario.files.publish(addons);
+        let text = as_yaml(scenario.files.read("channel.yaml"));
+        scenario.files.write("channel.yaml", text);
     };
     publish(&[addon_with_role(HOSTILE)]);
-    assert_harmless(&all_output(&site));
+    assert_harmless(&all_output(&scenario));
     assert_eq!(
-        site.live(),
+        scenario.live(),
         "",
         "a name with a control character is refused"
     );
     let addon = addon_with_role("SHOWN\u{202e}");
     publish(std::slice::from_ref(&addon));
-    let said = all_output(&site);
+    let said = all_output(&scenario);
     assert_harmless(&said);
-    assert!(site.record().is_string(), "{said}");
+    assert!(scenario.sole_record().is_string(), "{said}");
 
     let condition =
         json!({"type": "Ready", "status": "False", "reason": HOSTILE, "message": HOSTILE});
     let kind = format!("Widget.{group}");
-    site.api().patch(
+    scenario.api().patch(
         &kind,
-        &site.name,
+        &scenario.ns,
         "w",
         &json!({"status": {"conditions": [condition]}}),
     );
@@ -203,16 +210,16 @@ fn no_text_from_a_file_or_the_cluster_reaches_a_terminal_raw() {
         addon,
         Addon::new("other", "")
             .with("manifest", HOSTILE)
-            .with("namespace", &*site.name),
+            .with("namespace", &*scenario.ns),
     ]);
-    assert_harmless(&all_output(&site));
+    assert_harmless(&all_output(&scenario));
     for format in ["text", "json"] {
-        let run = site
-            .apply()
+        let run = scenario
+            .command()
             .args(["--interval=1h", "-v=9", "--log-format", format])
             .serve();
         run.wait_for_probe("/readyz/addons", 503, "SHOWN");
         run.wait_for_log("Unhealthy");
-        assert_harmless(&loop_output(&site, &run, "Unhealthy"));
+        assert_harmless(&loop_output(&scenario, &run, "Unhealthy"));
     }
 }

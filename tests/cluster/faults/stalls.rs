@@ -5,13 +5,17 @@ use std::sync::mpsc;
 
 use testkit::{Action, ControlPlane, Reply, Request, Run, Server, binary, wait_for};
 
-use super::{LEASE, Site, is_lease, lease_holder};
+use super::{LEASE, is_lease, lease_holder};
+use testkit::Scenario;
 
 #[test]
-fn row_35_a_hung_source_or_api_server_fails_readyz_but_not_livez() {
-    let site = Site::shared();
-    site.install(&["a"], "1");
-    let (proxy, source) = (site.cluster.proxy(), Server::files(site.files.path()));
+fn a_hung_source_or_api_server_fails_readyz_but_not_livez() {
+    let scenario = Scenario::new();
+    scenario.install(&["a"], "1");
+    let (proxy, source) = (
+        scenario.cluster.proxy(),
+        Server::files(scenario.files.path()),
+    );
     let run = proxy.channels(&["apply", "channel", &source.url("channel.yaml"), "--yes"]);
     let run = run
         .args(["--interval=200ms", "--request-timeout=2s"])
@@ -35,15 +39,15 @@ fn row_35_a_hung_source_or_api_server_fails_readyz_but_not_livez() {
 
 #[test]
 fn a_loop_wedged_on_a_full_pipe_fails_livez_and_still_heeds_sigterm() {
-    let site = Site::shared();
-    site.install(&["a"], "1");
-    let pipe = site.files.path().join("pipe");
+    let scenario = Scenario::new();
+    scenario.install(&["a"], "1");
+    let pipe = scenario.files.path().join("pipe");
     Run::of("mkfifo", &[]).args([&pipe]).run().succeeds();
     let run = Run::of("/bin/sh", &["-c", r#"exec "$@" 1<>"$PIPE""#, "sh"])
         .env("PIPE", &pipe)
-        .env("KUBECONFIG", site.cluster.kubeconfig())
+        .env("KUBECONFIG", scenario.cluster.kubeconfig())
         .args([binary()])
-        .args(["apply", "channel", &site.channel(), "--yes", "-o=json"])
+        .args(["apply", "channel", &scenario.channel(), "--yes", "-o=json"])
         .args(["--interval=200ms", "--request-timeout=2s"])
         .serve();
     run.wait_for_probe("/readyz", 200, "");
@@ -58,9 +62,9 @@ fn a_loop_wedged_on_a_full_pipe_fails_livez_and_still_heeds_sigterm() {
 /// Nothing here would end by itself within the hour, so an exit is SIGTERM's doing.
 #[test]
 fn sigterm_ends_a_run_in_any_state_and_hands_back_the_lease() {
-    let site = Site::on(ControlPlane::fresh());
-    site.install(&["a", "b"], "0");
-    let source = Server::files(site.files.path());
+    let scenario = Scenario::on(ControlPlane::fresh());
+    scenario.install(&["a", "b"], "0");
+    let source = Server::files(scenario.files.path());
     type State = fn(&Request) -> bool;
     let states: [(&str, State); 8] = [
         ("fetching", |request| request.path == "/channel.yaml"),
@@ -81,8 +85,8 @@ fn sigterm_ends_a_run_in_any_state_and_hands_back_the_lease() {
             if state == "watching" && interval == "0" {
                 continue;
             }
-            site.publish(&["a"], &format!("{state} {interval}"));
-            let (proxy, (reach, reached)) = (site.cluster.proxy(), mpsc::channel());
+            scenario.publish(&["a"], &format!("{state} {interval}"));
+            let (proxy, (reach, reached)) = (scenario.cluster.proxy(), mpsc::channel());
             for server in [&source, &*proxy] {
                 let reach = reach.clone();
                 server.on_request(move |request| {
@@ -104,21 +108,21 @@ fn sigterm_ends_a_run_in_any_state_and_hands_back_the_lease() {
             let outcome = run.terminate().exits(code);
             // On a busy machine it may run out of time for that, and then says so.
             match outcome.stderr.contains("could not hand back") {
-                true => site.api().delete("Lease", "kube-system", LEASE),
-                false => assert_eq!(lease_holder(site.api()), "", "{state}"),
+                true => scenario.api().delete("Lease", "kube-system", LEASE),
+                false => assert_eq!(lease_holder(scenario.api()), "", "{state}"),
             }
         }
     }
 
-    site.publish(&["a"], "last");
-    let proxy = site.cluster.proxy();
+    scenario.publish(&["a"], "last");
+    let proxy = scenario.cluster.proxy();
     let mut is_dead = false;
     proxy.on_request(move |request| {
         is_dead |= request.is_write() && !is_lease(request);
         if is_dead { Action::Hang } else { Action::Pass }
     });
-    let holder = site
-        .apply_through(&proxy)
+    let holder = scenario
+        .command_through(&proxy)
         .args(["--request-timeout=1h"])
         .spawn();
     wait_for("a write", || {
@@ -128,7 +132,7 @@ fn sigterm_ends_a_run_in_any_state_and_hands_back_the_lease() {
             .any(|request| request.is_write() && !is_lease(request))
     });
     holder.terminate().exits(1);
-    let waiter = site.apply().spawn();
+    let waiter = scenario.command().spawn();
     waiter.wait_for_log("waiting for Lease");
     waiter.terminate().exits(1).logs("interrupted");
 }

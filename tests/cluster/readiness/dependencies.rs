@@ -28,7 +28,7 @@ fn the_loop_applies_a_dependent_as_soon_as_its_dependency_is_ready() {
 }
 
 #[test]
-fn wait_sees_a_chain_through_and_is_not_stirred_by_an_old_revision_that_is_ready() {
+fn wait_sees_a_chain_through_and_ignores_an_old_revision_that_is_ready() {
     let (cluster, files) = (ControlPlane::shared(), ChannelDir::new());
     let [base, middle, top] = ["base", "middle", "top"].map(unique);
     let publish = |value: &str| {

@@ -125,7 +125,7 @@ fn watch_prints_again_at_each_change() {
 }
 
 #[test]
-fn row_25_a_workload_with_no_status_or_an_old_one_is_progressing() {
+fn a_workload_with_no_status_or_an_old_one_is_progressing() {
     let (cluster, files, name) = (ControlPlane::shared(), ChannelDir::new(), unique("app"));
     let mut app = deployment(&name);
     install(
@@ -154,7 +154,7 @@ fn row_25_a_workload_with_no_status_or_an_old_one_is_progressing() {
 }
 
 #[test]
-fn row_27_a_malformed_status_is_no_error_and_no_alarm() {
+fn a_malformed_status_is_no_error_and_no_alarm() {
     let (cluster, files, name) = (ControlPlane::shared(), ChannelDir::new(), unique("odd"));
     let widgets = Widgets::define(&cluster, false);
     let statuses = [

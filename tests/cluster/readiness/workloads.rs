@@ -111,7 +111,7 @@ fn a_replacement_that_is_starting_is_no_alarm_and_one_that_cannot_start_is() {
 }
 
 #[test]
-fn row_26_an_upgraded_on_delete_daemon_set_is_ready_with_a_note() {
+fn an_upgraded_on_delete_daemon_set_is_ready_with_a_note() {
     let (cluster, files, name) = (cluster_with_nodes(), ChannelDir::new(), "on-delete");
     let mut daemons = workload("DaemonSet", name);
     daemons["spec"]["updateStrategy"] = json!({"type": "OnDelete"});
@@ -135,7 +135,7 @@ fn row_26_an_upgraded_on_delete_daemon_set_is_ready_with_a_note() {
 }
 
 #[test]
-fn row_28_a_job_removed_by_its_ttl_is_not_drift_and_does_not_run_again() {
+fn a_job_removed_by_its_ttl_is_not_drift_and_does_not_run_again() {
     let (cluster, files, name) = (cluster_with_nodes(), ChannelDir::new(), "once");
     let mut template = deployment(name)["spec"]["template"].take();
     template["spec"]["restartPolicy"] = json!("Never");

@@ -1,24 +1,31 @@
 //! A channel and a namespace of a test's own, and the objects that many tests need.
 
 use serde_json::{Value, json};
-use testkit::{
+
+use crate::{
     Addon, Api, Audited, ChannelDir, ControlPlane, Mark, Outcome, config_map, namespace, unique,
 };
 
-pub struct Scene {
+/// What one test works with.
+pub struct Scenario {
+    /// Where it runs.
     pub cluster: ControlPlane,
+    /// Its channels and manifests.
     pub files: ChannelDir,
     /// A namespace that exists. It also makes other names unique.
     pub ns: String,
 }
 
-impl Scene {
+impl Scenario {
+    /// On the shared control plane.
+    #[expect(clippy::new_without_default, reason = "it starts servers")]
     pub fn new() -> Self {
         Self::on(ControlPlane::shared())
     }
 
+    /// On the given control plane.
     pub fn on(cluster: ControlPlane) -> Self {
-        let ns = unique("scene");
+        let ns = unique("scenario");
         cluster.api().apply(&namespace(&ns));
         Self {
             cluster,
@@ -27,19 +34,22 @@ impl Scene {
         }
     }
 
+    /// A client for the test itself.
     pub fn api(&self) -> &Api {
         self.cluster.api()
     }
 
+    /// A name of this scenario's own.
     pub fn name(&self, short: &str) -> String {
         format!("{short}-{}", self.ns)
     }
 
-    /// An addon recorded in the scene's namespace, where its objects go unless they say otherwise.
+    /// An addon recorded in the scenario's namespace, where its objects go unless they say otherwise.
     pub fn addon(&self, short: &str, objects: &[Value]) -> Addon {
         Addon::of(&self.name(short), objects).with("namespace", &*self.ns)
     }
 
+    /// Publishes the addons, and runs `VERB channel` on them.
     pub fn run(&self, verb: &str, addons: &[Addon], flags: &[&str]) -> Outcome {
         self.cluster
             .channels(&[verb, "channel", &self.files.publish(addons)])
@@ -47,14 +57,17 @@ impl Scene {
             .run()
     }
 
+    /// Publishes the addons and applies them.
     pub fn apply(&self, addons: &[Addon]) -> Outcome {
         self.run("apply", addons, &["--yes"])
     }
 
+    /// Publishes the addons and runs `diff`.
     pub fn diff(&self, addons: &[Addon]) -> Outcome {
         self.run("diff", addons, &[])
     }
 
+    /// An object in the namespace.
     pub fn get(&self, kind: &str, name: &str) -> Option<Value> {
         self.api().get(kind, &self.ns, name)
     }
@@ -65,6 +78,7 @@ impl Scene {
             .is_some_and(|object| object["metadata"]["deletionTimestamp"].is_null())
     }
 
+    /// A field of an object, which must exist.
     #[track_caller]
     pub fn at(&self, kind: &str, name: &str, pointer: &str) -> Value {
         let object = self
@@ -73,20 +87,24 @@ impl Scene {
         object.pointer(pointer).cloned().unwrap_or_default()
     }
 
+    /// A ConfigMap's `data.value`.
     pub fn value(&self, config_map: &str) -> Value {
         self.at("ConfigMap", config_map, "/data/value")
     }
 
+    /// A merge patch as `manager`.
     pub fn edit(&self, manager: &str, kind: &str, name: &str, patch: Value) {
         self.api().patch_as(manager, kind, &self.ns, name, &patch);
     }
 
+    /// kOps's record of an addon.
     pub fn record(&self, short: &str) -> Option<Value> {
         let annotations = self.at("Namespace", &self.ns, "/metadata/annotations");
         let text = annotations[format!("addons.k8s.io/{}", self.name(short))].as_str()?;
         Some(serde_json::from_str(text).unwrap())
     }
 
+    /// Whether the record names this revision.
     pub fn is_recorded(&self, short: &str, addon: &Addon) -> bool {
         self.record(short)
             .is_some_and(|record| record["manifestHash"] == addon.hash())
@@ -106,13 +124,14 @@ impl Scene {
         );
     }
 
+    /// The record that kOps would write.
     pub fn kops_record(&self, addon: &Addon) -> Value {
         json!({"channel": format!("file://{}/channel.yaml", self.files.path().display()), "manifestHash": addon.hash(), "systemGeneration": 1})
     }
 
-    /// The writes to anything but our own books.
+    /// The writes to anything but the Lease, the records and the state.
     pub fn object_writes(&self, since: Mark) -> Vec<String> {
-        let is_books = |write: &Audited| {
+        let is_state = |write: &Audited| {
             write.resource == "leases"
                 || write.name.starts_with("channels-")
                 || write.uri.contains("fieldManager=channels")
@@ -121,16 +140,18 @@ impl Scene {
             .cluster
             .writes(since)
             .into_iter()
-            .filter(|write| !is_books(write));
+            .filter(|write| !is_state(write));
         writes
             .map(|write| format!("{} {}/{}", write.verb, write.resource, write.name))
             .collect()
     }
 
+    /// A ConfigMap in the namespace.
     pub fn map(&self, name: &str, value: &str) -> Value {
         config_map(&self.ns, name, value)
     }
 
+    /// Any object in the namespace.
     pub fn object(&self, api_version: &str, kind: &str, name: &str, rest: Value) -> Value {
         let metadata = json!({"name": name, "namespace": self.ns});
         merged(
@@ -139,6 +160,7 @@ impl Scene {
         )
     }
 
+    /// A Service on port 80.
     pub fn service(&self, name: &str, spec: Value) -> Value {
         self.object(
             "v1",
@@ -153,6 +175,7 @@ impl Scene {
         self.service(name, json!({"ports": [{"port": 70000}]}))
     }
 
+    /// A workload with one container.
     pub fn workload(&self, kind: &str, name: &str, app: &str, container: Value) -> Value {
         let container = merged(
             json!({"name": "main", "image": "example.com/app:1"}),
@@ -168,22 +191,27 @@ impl Scene {
         )
     }
 
+    /// An API group of this scenario's own.
     pub fn group(&self) -> String {
         format!("{}.example.com", self.ns)
     }
 
+    /// The custom kind, with its group.
     pub fn widget_kind(&self) -> String {
         format!("Widget.{}", self.group())
     }
 
+    /// The name of its CRD.
     pub fn crd_name(&self) -> String {
         format!("widgets.{}", self.group())
     }
 
+    /// Its CRD.
     pub fn crd(&self, versions: &[&str]) -> Value {
         widgets_crd(&self.group(), versions)
     }
 
+    /// An object of that kind.
     pub fn widget(&self, name: &str, rest: Value) -> Value {
         self.object(&format!("{}/v1", self.group()), "Widget", name, rest)
     }
@@ -201,7 +229,7 @@ impl Scene {
     /// Waits until the API server calls the webhook for `probe`.
     pub fn await_webhook(&self, probe: &Value) {
         let path = format!("{}?dryRun=All&fieldManager=test", self.api().path_of(probe));
-        testkit::wait_for("the webhook to be called", || {
+        crate::wait_for("the webhook to be called", || {
             self.api()
                 .send(
                     reqwest::Method::PATCH,
@@ -228,10 +256,12 @@ pub fn merged(mut base: Value, over: Value) -> Value {
     }
 }
 
+/// The object with the label `owner=addon`.
 pub fn labelled(object: Value) -> Value {
     merged(object, json!({"metadata": {"labels": {"owner": "addon"}}}))
 }
 
+/// The addon, pruned by inventory.
 pub fn by_inventory(addon: Addon) -> Addon {
     addon.with("prune", json!({"inventory": true}))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use testkit::{Addon, ChannelDir, ControlPlane, Run, config_map, namespace, wait_for};
+use testkit::{Addon, ControlPlane, Run, Scenario, config_map, namespace, wait_for};
 
 use super::{LEASE, crd, node, widget};
 
@@ -15,7 +15,7 @@ const NODES: [&str; 2] = ["first", "second"];
 
 /// What the channel holds, beside an addon that never changes.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Edition {
+pub enum Revision {
     Without,
     One,
     Two,
@@ -28,10 +28,8 @@ pub struct Snapshot {
     pub marked_nodes: usize,
 }
 
-pub struct World {
-    pub cluster: ControlPlane,
-    files: ChannelDir,
-}
+/// A scenario that can be brought to each [`Revision`].
+pub struct Resettable(pub Scenario);
 
 fn selected(name: &str, value: &str) -> Value {
     let mut map = config_map("default", name, value);
@@ -44,10 +42,10 @@ fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     found.unwrap_or_default()
 }
 
-fn subject(edition: Edition) -> Option<Addon> {
-    let objects = match edition {
-        Edition::Without => return None,
-        Edition::One => vec![
+fn subject(revision: Revision) -> Option<Addon> {
+    let objects = match revision {
+        Revision::Without => return None,
+        Revision::One => vec![
             selected("same", "1"),
             selected("changed", "1"),
             selected("by-selector", "1"),
@@ -56,7 +54,7 @@ fn subject(edition: Edition) -> Option<Addon> {
             crd(GROUP),
             widget(GROUP, "own", "widget"),
         ],
-        Edition::Two => vec![
+        Revision::Two => vec![
             selected("same", "1"),
             selected("changed", "2"),
             config_map("default", "added", "2"),
@@ -67,28 +65,28 @@ fn subject(edition: Edition) -> Option<Addon> {
     Some(addon.with("prune", json!({"inventory": true, "kinds": kinds})))
 }
 
-impl World {
+impl Resettable {
     pub fn new() -> Self {
-        let (cluster, files) = (ControlPlane::fresh(), ChannelDir::new());
+        let cluster = ControlPlane::fresh();
         for name in NODES {
             cluster.api().apply(&node(name));
         }
         cluster.api().apply(&config_map("default", "theirs", "1"));
-        Self { cluster, files }
+        Self(Scenario::on(cluster))
     }
 
-    /// Publishes the edition, and returns the command that brings the cluster to it.
-    pub fn apply(&self, edition: Edition) -> Run {
+    /// Publishes the revision, and returns the command that brings the cluster to it.
+    pub fn apply(&self, revision: Revision) -> Run {
         let steady = Addon::of("steady", &[config_map("default", "steady", "1")]);
-        let addons: Vec<Addon> = std::iter::once(steady).chain(subject(edition)).collect();
-        let channel = self.files.publish(&addons);
+        let addons: Vec<Addon> = std::iter::once(steady).chain(subject(revision)).collect();
+        let channel = self.0.files.publish(&addons);
         let arguments = ["apply", "channel", &channel, "--yes", "--remove-orphans"];
-        self.cluster.channels(&arguments)
+        self.0.cluster.channels(&arguments)
     }
 
-    /// Wipes the addon by other means than ours, and installs an edition undisturbed.
-    pub fn reset_to(&self, edition: Edition) {
-        let api = self.cluster.api();
+    /// Wipes the addon by other means than ours, and installs a revision undisturbed.
+    pub fn reset_to(&self, revision: Revision) {
+        let api = self.0.cluster.api();
         for object in self.objects() {
             let name = text(&object, "/metadata/name");
             if !["steady", "theirs", "kube-system"]
@@ -115,12 +113,12 @@ impl World {
             );
         }
         self.settle();
-        self.apply(edition).run().succeeds();
+        self.apply(revision).run().succeeds();
     }
 
     /// Stands in for the namespace controller, and spares the next run the wait for a dead holder.
     pub fn settle(&self) {
-        let api = self.cluster.api();
+        let api = self.0.cluster.api();
         let is_leaving = |object: &Value| !text(object, "/metadata/deletionTimestamp").is_empty();
         if let Some(mut own) = api.get("Namespace", "", "own").filter(is_leaving) {
             own["spec"]["finalizers"] = json!([]);
@@ -136,7 +134,7 @@ impl World {
     }
 
     fn objects(&self) -> Vec<Value> {
-        let api = self.cluster.api();
+        let api = self.0.cluster.api();
         let (_, widgets) = api.send(Method::GET, &format!("/apis/{GROUP}/v1/widgets"), None);
         let mut objects = widgets["items"].as_array().cloned().unwrap_or_default();
         objects.extend(api.list("ConfigMap", "default"));
@@ -153,12 +151,16 @@ impl World {
     }
 
     pub fn uid(&self, config_map: &str) -> Option<Value> {
-        let map = self.cluster.api().get("ConfigMap", "default", config_map)?;
+        let map = self
+            .0
+            .cluster
+            .api()
+            .get("ConfigMap", "default", config_map)?;
         Some(map["metadata"]["uid"].clone())
     }
 
     pub fn marked_nodes(&self) -> usize {
-        let mut nodes = self.cluster.api().list("Node", "");
+        let mut nodes = self.0.cluster.api().list("Node", "");
         nodes
             .retain(|node| node["metadata"]["annotations"]["kops.k8s.io/needs-update"].is_string());
         nodes.len()
