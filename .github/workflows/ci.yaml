@@ -14,6 +14,9 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:
+          # One test target builds an earlier release.
+          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none

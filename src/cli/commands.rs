@@ -200,6 +200,50 @@ impl Command {
 mod tests {
     use super::*;
 
+    /// A line for each command, alias, flag and default, such as `apply channel --drift=report`.
+    fn interface(command: &clap::Command, path: &str) -> Vec<String> {
+        let mut lines = Vec::new();
+        for argument in command.get_arguments() {
+            let long = argument.get_long().map(|long| format!("--{long}"));
+            let short = argument.get_short().map(|short| format!("-{short}"));
+            let name = long.unwrap_or_else(|| "ARGUMENT".to_owned());
+            lines.extend(
+                short
+                    .iter()
+                    .chain([&name])
+                    .map(|flag| format!("{path} {flag}")),
+            );
+            let default = argument.get_default_values().first();
+            lines.extend(
+                default.map(|value| format!("{path} {name} defaults to {}", value.display())),
+            );
+            let values = argument.get_possible_values();
+            lines.extend(
+                values
+                    .iter()
+                    .map(|value| format!("{path} {name}={}", value.get_name())),
+            );
+        }
+        for inner in command.get_subcommands() {
+            let names = inner.get_all_aliases().chain([inner.get_name()]);
+            lines.extend(names.map(|name| format!("{path} {name}")));
+            lines.extend(interface(inner, &format!("{path} {}", inner.get_name())));
+        }
+        lines
+    }
+
+    /// Scripts rely on each line of the file, so lines are added to it and never changed.
+    #[test]
+    fn released_commands_flags_and_defaults_stay() {
+        let current = interface(&Cli::command(), "channels");
+        let released: Vec<_> = include_str!("released.txt").lines().collect();
+        let lost: Vec<_> = released
+            .iter()
+            .filter(|line| !current.iter().any(|it| it == **line))
+            .collect();
+        assert!(released.len() > 100 && lost.is_empty(), "{lost:#?}");
+    }
+
     #[test]
     fn every_command_has_an_example() {
         let mut pending = vec![Cli::command()];

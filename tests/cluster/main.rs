@@ -10,6 +10,7 @@ mod manual;
 mod order;
 mod pruning;
 mod readiness;
+mod released;
 mod removal;
 mod switching;
 mod upgrades;
