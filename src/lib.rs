@@ -1,70 +1,55 @@
 //! Keeps a Kubernetes cluster's addons at the versions that a channel file declares.
 //!
-//! The product is the `channels` command, and its flags, output, probes and channel format are what
-//! stays stable. The library has one function, [`run`], which is that command.
+//! The product is the `channels` command, which `run` is. The rest of this library does no I/O, and
+//! builds alone with `default-features = false`:
+//!
+//! - [`Channel`] reads a channel file, and chooses its entries for a Kubernetes version.
+//! - [`Manifest`] reads an addon's objects as Kubernetes would.
+//! - [`Health`] judges a live object.
 
-// Each layer imports only from itself and those above it; `docs/architecture.md` has the picture.
+// Without the command, most of the planning code has no caller.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
-// Words
-mod catalog;
-mod fields;
-mod health_rule;
-mod jsonpath;
-mod metadata;
-mod names;
-mod object;
-mod range;
-mod rejection;
-mod roles;
-mod selector;
-mod text;
+// Each module imports only from those above it. The blank lines keep rustfmt from sorting them.
+
 mod yaml;
 
-// Documents
-mod channel;
-mod fault;
-mod hash;
-mod installed;
-mod manifest;
-mod pki;
-mod record;
-mod state;
+mod k8s;
 
-// Rules
-mod diff;
-mod drift;
-mod explain;
 mod health;
-mod order;
-mod ownership;
-mod prune;
 
-// Decisions
-mod authoring;
-mod outcome;
-mod picture;
+mod addon;
+
 mod plan;
-mod validate;
 
-// Presentation
 mod report;
 
-// The outside
-mod cluster;
-mod detached;
-mod memory;
-mod proxy;
-mod pulse;
-mod retry;
-mod source;
-mod task;
+#[cfg(feature = "cli")]
+mod runtime;
 
-// One pass
+#[cfg(feature = "cli")]
+mod source;
+
+#[cfg(feature = "cli")]
+mod cluster;
+
+#[cfg(feature = "cli")]
 mod monitor;
+
+#[cfg(feature = "cli")]
 mod reconcile;
 
-// Entry points
-mod cli;
+#[cfg(feature = "cli")]
+mod authoring;
+
+#[cfg(feature = "cli")]
 mod daemon;
 
+#[cfg(feature = "cli")]
+mod cli;
+
+pub use addon::api::{Addon, Channel, Manifest, ParseError};
+pub use addon::diagnostic::Diagnostic;
+#[cfg(feature = "cli")]
 pub use cli::run;
+pub use health::{Cause, Health};

@@ -1,16 +1,15 @@
-//! Any bytes as YAML and as a manifest. Whatever is accepted reads the same a second time.
+//! Any bytes as a manifest. Whatever is accepted reads the same a second time.
 
 #![no_main]
 
-use channels_fuzz::{manifest, yaml};
+use channels::Manifest;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    yaml::documents(bytes).for_each(drop);
-    let Ok(objects) = manifest::parse(bytes) else {
+    let Ok(manifest) = Manifest::parse(bytes) else {
         return;
     };
-    for object in objects {
-        let again = manifest::parse(object.json()).expect("our own JSON");
-        assert!(again.len() == 1 && again[0].json() == object.json());
+    for object in manifest.objects() {
+        let again = Manifest::parse(object.to_string().as_bytes()).expect("our own JSON");
+        assert!(again.objects().eq([object]));
     }
 });

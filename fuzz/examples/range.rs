@@ -1,17 +1,18 @@
-//! Any text as a range. Its answer changes only at its edges.
+//! Any text as a `kubernetesVersion` range, and on a second line as a server's version.
 
 #![no_main]
 
-use channels_fuzz::range::{Range, server_version};
-use semver::Version;
+use channels::Channel;
+use serde_json::json;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let (range, version) = text.split_once('\n').unwrap_or((text, "1.34.0"));
-    if let (Ok(range), Ok(version)) = (Range::parse(range), server_version(version)) {
-        let edge = range.edges().filter(|edge| *edge <= version).max();
-        assert_eq!(
-            range.matches(&version),
-            range.matches(&edge.unwrap_or(Version::new(0, 0, 0)))
-        );
+    let entry = json!({"name": "a", "manifest": "a", "kubernetesVersion": range});
+    let file = json!({"kind": "Addons", "spec": {"addons": [entry]}}).to_string();
+    let Ok(channel) = Channel::parse(file.as_bytes()) else {
+        return;
+    };
+    if let Ok(chosen) = channel.addons_for(version) {
+        assert!(chosen.len() <= 1);
     }
 });

@@ -1,16 +1,16 @@
-//! Any text as a label selector. What is sent to the server is what was read.
+//! Any text as a selector for pruning. A blank one is never accepted.
 
 #![no_main]
 
-use channels_fuzz::selector::LabelSelector;
+use channels::Channel;
+use serde_json::json;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let written = LabelSelector::parse(text).ok();
-    let structured = serde_json::from_str(text)
-        .ok()
-        .and_then(|value| LabelSelector::from_object(&value));
-    for selector in written.into_iter().chain(structured) {
-        assert_eq!(selector.is_empty(), text.trim().is_empty());
-        assert_eq!(LabelSelector::parse(&selector.to_string()), Ok(selector));
-    }
+    let entry = json!({"name": "a", "manifest": "a", "prune": {"kinds": [{"kind": "Pod", "labelSelector": text}]}});
+    let file = json!({"kind": "Addons", "spec": {"addons": [entry]}}).to_string();
+    let Ok(channel) = Channel::parse(file.as_bytes()) else {
+        return;
+    };
+    let is_accepted = channel.addons().all(|addon| addon.errors().is_empty());
+    assert!(!(is_accepted && text.trim().is_empty()));
 });

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::edit::{Edit, Source, scalar};
 use super::{entries, pin};
-use crate::channel::{DEFAULT_NAMESPACE, Entry, Problem};
+use crate::addon::channel::{DEFAULT_NAMESPACE, Diagnostic, Entry};
 use crate::yaml::{self, Node, Pair};
 
 /// What is empty is left out.
@@ -54,7 +54,7 @@ impl NewEntry {
     }
 
     /// A new version stays in its addon's namespace. In any other it would be a second addon.
-    pub fn following(mut self, entries: &[Entry]) -> Result<Self, Vec<Problem>> {
+    pub fn following(mut self, entries: &[Entry]) -> Result<Self, Vec<Diagnostic>> {
         let mut earlier = entries.iter().filter(|entry| entry.name == self.name);
         let Some(first) = earlier.next().filter(|_| self.namespace.is_empty()) else {
             return Ok(self);
@@ -64,7 +64,9 @@ impl NewEntry {
                 "the channel has addons of this name in {} and in {}; choose with --namespace",
                 first.namespace, other.namespace
             );
-            return Err(vec![Problem::at(other.line, message).of_addon(&self.name)]);
+            return Err(vec![
+                Diagnostic::at(other.line, message).of_addon(&self.name),
+            ]);
         }
         if first.namespace != DEFAULT_NAMESPACE {
             self.namespace.clone_from(&first.namespace);
@@ -84,7 +86,7 @@ pub fn new_channel(name: &str) -> Vec<u8> {
 }
 
 /// The channel with `new` at its end. If it has that very entry, only the hash is set.
-pub fn add(channel: &[u8], new: &NewEntry) -> Result<Vec<u8>, Vec<Problem>> {
+pub fn add(channel: &[u8], new: &NewEntry) -> Result<Vec<u8>, Vec<Diagnostic>> {
     let before = entries(channel)?;
     let mut rivals = before
         .iter()
@@ -103,7 +105,9 @@ pub fn add(channel: &[u8], new: &NewEntry) -> Result<Vec<u8>, Vec<Problem>> {
     }
     if let Some((_, rival)) = rivals.next() {
         let message = "the channel has this addon and version already, with another manifest; give a new --version, or edit the entry and run `channels pin channel`";
-        return Err(vec![Problem::at(rival.line, message).of_addon(&new.name)]);
+        return Err(vec![
+            Diagnostic::at(rival.line, message).of_addon(&new.name),
+        ]);
     }
 
     let text = yaml::decode(channel).map_err(|error| vec![error.into()])?;
@@ -117,7 +121,7 @@ pub fn add(channel: &[u8], new: &NewEntry) -> Result<Vec<u8>, Vec<Problem>> {
         .all(|(old, new)| new.has_the_settings_of(old));
     match after.get(before.len()..).filter(|_| rest_is_intact) {
         Some([entry]) if !entry.errors.is_empty() => {
-            let unplaced = |error: &Problem| Problem {
+            let unplaced = |error: &Diagnostic| Diagnostic {
                 line: None,
                 ..error.clone()
             };
@@ -131,7 +135,7 @@ pub fn add(channel: &[u8], new: &NewEntry) -> Result<Vec<u8>, Vec<Problem>> {
                 "cannot edit `spec.addons` as it is written; add {} by hand",
                 new.as_json()
             );
-            Err(vec![Problem::at(root.line(), message)])
+            Err(vec![Diagnostic::at(root.line(), message)])
         }
     }
 }

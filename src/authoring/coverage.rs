@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use semver::Version;
 
-use crate::channel::Entry;
+use crate::addon::channel::Entry;
 
 const FIRST_RELEASE: Version = Version::new(1, 0, 0);
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use crate::channel::Problem;
+use crate::addon::channel::Diagnostic;
 use crate::yaml::{self, Node, Pair};
 
 #[derive(Clone, PartialEq, Eq)]
@@ -24,9 +24,9 @@ impl Edit {
 pub struct Source<'a>(pub &'a str);
 
 impl<'a> Source<'a> {
-    pub fn root(&self) -> Result<Node<'a>, Problem> {
+    pub fn root(&self) -> Result<Node<'a>, Diagnostic> {
         let root = yaml::trees(self.0).next().transpose()?;
-        root.ok_or_else(|| Problem::at(1, "the file is empty"))
+        root.ok_or_else(|| Diagnostic::at(1, "the file is empty"))
     }
 
     /// Where a node ends, without the line ends that a `|` or `>` scalar takes in.

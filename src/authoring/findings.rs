@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::channel::{Entry, Problem};
-use crate::text::{counted, printable};
+use crate::addon::channel::{Diagnostic, Entry};
+use crate::k8s::text::{counted, printable};
 
 /// In the order of file and line, each said once.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -36,7 +36,7 @@ impl Findings {
         &mut self,
         severity: Severity,
         file: &str,
-        problems: impl IntoIterator<Item = Problem>,
+        problems: impl IntoIterator<Item = Diagnostic>,
     ) {
         self.problems
             .extend(problems.into_iter().map(|problem| Finding {
@@ -53,7 +53,7 @@ impl Findings {
         self.add(
             severity,
             file,
-            [Problem::at(entry.line, message).of_addon(&entry.name)],
+            [Diagnostic::at(entry.line, message).of_addon(&entry.name)],
         );
     }
 

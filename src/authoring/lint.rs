@@ -2,15 +2,15 @@
 //!
 //! An error is what would fail an apply on some Kubernetes version. The rest are warnings.
 
+use super::cross_entry::{self, LintedChannel, LintedManifest};
 use super::findings::{Findings, Severity};
-use super::together::{self, Loaded, Manifest};
-use crate::channel::{self, Entry, Parsed, Problem};
-use crate::manifest::{self, HashCheck};
+use crate::addon::channel::{self, Diagnostic, Entry, Parsed};
+use crate::addon::manifest::{self, HashCheck};
 
 /// Is given each channel and then its manifests, and judges them as one pass would.
 #[derive(Default)]
 pub struct Linter {
-    channels: Vec<Loaded>,
+    channels: Vec<LintedChannel>,
     any_failed_to_load: bool,
     findings: Findings,
 }
@@ -25,7 +25,7 @@ impl Linter {
         content: Result<&[u8], String>,
     ) -> Vec<Entry> {
         let unread = |message| {
-            vec![Problem {
+            vec![Diagnostic {
                 line: None,
                 addon: None,
                 message,
@@ -41,7 +41,8 @@ impl Linter {
             }
             Ok((Parsed::Manifest, bytes)) => {
                 let entry = Entry::for_manifest(url, bytes);
-                self.channels.push(Loaded::new(file, vec![entry.clone()]));
+                self.channels
+                    .push(LintedChannel::new(file, vec![entry.clone()]));
                 self.add_manifest(&entry, Ok((file, bytes)));
                 return Vec::new();
             }
@@ -58,7 +59,8 @@ impl Linter {
                 entry.errors_on_any_version().to_vec(),
             );
         }
-        self.channels.push(Loaded::new(file, entries.clone()));
+        self.channels
+            .push(LintedChannel::new(file, entries.clone()));
         entries
             .into_iter()
             .filter(|entry| !entry.manifest.trim().is_empty())
@@ -107,7 +109,7 @@ impl Linter {
                 let file = file.to_owned();
                 channel
                     .manifests
-                    .insert(entry.manifest.clone(), Manifest { file, objects });
+                    .insert(entry.manifest.clone(), LintedManifest { file, objects });
             }
             Err(problems) => {
                 let problems = problems
@@ -119,7 +121,7 @@ impl Linter {
     }
 
     pub fn finish(mut self) -> Findings {
-        together::check(&self.channels, !self.any_failed_to_load, &mut self.findings);
+        cross_entry::check(&self.channels, !self.any_failed_to_load, &mut self.findings);
         self.findings
     }
 }

@@ -2,11 +2,11 @@
 
 use super::edit::{Edit, Source, scalar};
 use super::entries;
-use crate::channel::{Entry, Problem};
+use crate::addon::channel::{Diagnostic, Entry};
 use crate::yaml::{self, Node};
 
 /// The channel with `hashes`, one for each entry in order.
-pub fn pin(channel: &[u8], hashes: &[String]) -> Result<Vec<u8>, Vec<Problem>> {
+pub fn pin(channel: &[u8], hashes: &[String]) -> Result<Vec<u8>, Vec<Diagnostic>> {
     let before = entries(channel)?;
     let is_pinned = |(entry, hash): (&Entry, &String)| entry.manifest_hash == *hash;
     if before.iter().zip(hashes).all(is_pinned) {
@@ -37,7 +37,7 @@ pub fn pin(channel: &[u8], hashes: &[String]) -> Result<Vec<u8>, Vec<Problem>> {
             let message = format!(
                 "cannot edit this entry as it is written; set its `manifestHash` to {hash} by hand"
             );
-            problems.push(Problem::at(entry.line, message).of_addon(&entry.name));
+            problems.push(Diagnostic::at(entry.line, message).of_addon(&entry.name));
         }
     }
     if problems.is_empty() {

@@ -185,3 +185,44 @@ fn gaps_are_the_versions_with_no_entry() {
         assert_eq!(coverage::gaps(&Vec::from_iter(&entries)).as_deref(), gaps);
     }
 }
+
+/// Whatever a damaged or oddly written channel looks like, an edit that succeeds changes no setting.
+#[test]
+fn no_edit_changes_what_another_field_says() {
+    const CHANNELS: [&str; 2] = [
+        "kind: Addons\nspec:\n  addons:\n  - &a\n    name: a # note\n    manifest: >-\n      a.yaml\n    manifestHash: 'x'\n  - <<: *a\n    name: b\n    dependsOn: [a]\n    id: |+\n      i\n\n",
+        r#"{"kind": "Addons", "spec": {"addons": [{"name": "a", "manifest": "a", "prune": {"inventory": true}}]}}"#,
+    ];
+    const PIECES: [&str; 14] = [
+        "\n", "\r\n", " ", "  ", "#", "'", "\"", ",", "- ", ": ", "|", "é", "[]", "...\n",
+    ];
+    let (mut rng, mut edits) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..3000 {
+        let mut text = rng.choice(CHANNELS).unwrap().to_owned();
+        for _ in 0..rng.usize(1..3) {
+            let at = text.floor_char_boundary(rng.usize(..=text.len()));
+            let end = text.floor_char_boundary(at + rng.usize(..2));
+            text.replace_range(at..end, rng.choice(PIECES).unwrap());
+        }
+        let Ok(before) = entries(text.as_bytes()) else {
+            continue;
+        };
+        let hashes = vec!["hash".to_owned(); before.len()];
+        for edited in [
+            pin(text.as_bytes(), &hashes),
+            add(text.as_bytes(), &new_entry()),
+        ]
+        .into_iter()
+        .flatten()
+        {
+            let after = entries(&edited).expect(&text);
+            let kept = before
+                .iter()
+                .zip(&after)
+                .filter(|(old, new)| old.has_the_settings_of(new));
+            assert_eq!(kept.count(), before.len(), "{text}");
+            edits += 1;
+        }
+    }
+    assert!(edits > 500, "only {edits} edits");
+}

@@ -2,25 +2,25 @@
 
 use clap::Args;
 
-use super::flags::{Confirmation, Context, DeleteLimit, Output};
-use super::outcome::{Failure, Finished};
+use super::exit::{CommandError, Finished};
+use super::flags::{Confirmation, DeleteLimit, Environment, Output};
 use super::screen;
-use crate::fault::Fault;
-use crate::installed::Installation;
-use crate::record::Note;
+use crate::addon::error::Error;
+use crate::addon::installed::Installation;
+use crate::addon::record::AnnotationPatch;
 use crate::report::addons::AddonsReport;
 use crate::report::changes::Changes;
 use crate::report::plan::render_outcome;
 use crate::report::style::lines;
 
-impl Context {
-    pub async fn installation(&self) -> Result<Installation, Failure> {
+impl Environment {
+    pub async fn installation(&self) -> Result<Installation, CommandError> {
         self.cluster.connect().await?;
         Ok(self
             .cluster
             .installation()
             .await
-            .map_err(Fault::reading_records)?)
+            .map_err(Error::reading_records)?)
     }
 }
 
@@ -35,13 +35,13 @@ pub struct GetArgs {
 }
 
 impl GetArgs {
-    pub async fn run(self, context: &Context) -> Result<Finished, Failure> {
+    pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
         context.cluster.connect().await?;
         let installation = context
             .cluster
             .records()
             .await
-            .map_err(Fault::reading_records)?;
+            .map_err(Error::reading_records)?;
         for (key, _) in installation
             .addons
             .iter()
@@ -79,7 +79,7 @@ pub struct DeleteArgs {
 }
 
 impl DeleteArgs {
-    pub async fn run(self, context: &Context) -> Result<Finished, Failure> {
+    pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
         let (mut changes, yes) = (Changes::default(), self.confirmation.yes);
         let announce = |plan: &_| {
             changes = Changes::new(plan);
@@ -98,7 +98,7 @@ impl DeleteArgs {
         };
         let outcome = self
             .limit
-            .runner(context)
+            .reconciler(context)
             .delete_addons(&self.names, yes, announce)
             .await?;
         changes.conclude(&outcome);
@@ -119,16 +119,20 @@ pub struct PauseArgs {
 
 impl PauseArgs {
     /// It takes no Lease, as in an incident there is no time to wait for one.
-    pub async fn run(self, context: &Context, paused: bool) -> Result<Finished, Failure> {
+    pub async fn run(self, context: &Environment, paused: bool) -> Result<Finished, CommandError> {
         let keys = context.installation().await?.named(&self.names)?;
         let results = context
             .cluster
-            .write_notes(keys.iter().map(|key| Note::paused(key, paused)).collect())
+            .patch_annotations(
+                keys.iter()
+                    .map(|key| AnnotationPatch::paused(key, paused))
+                    .collect(),
+            )
             .await;
-        let (mut done, mut faults) = (Vec::new(), Vec::new());
+        let (mut done, mut errors) = (Vec::new(), Vec::new());
         for key in &keys {
             match results.get(&key.namespace) {
-                Some(Err(error)) => faults.push(Fault::of_addon(
+                Some(Err(error)) => errors.push(Error::of_addon(
                     key,
                     format!("cannot annotate Namespace {}: {error}", key.namespace),
                 )),
@@ -143,6 +147,6 @@ impl PauseArgs {
             stdout: lines(done),
             code: 0,
         }
-        .unless(&faults, 1))
+        .unless(&errors, 1))
     }
 }

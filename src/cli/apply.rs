@@ -7,19 +7,19 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::flags::{Confirmation, Context, Output, Planning, duration, positive_duration};
+use super::exit::{CommandError, Finished};
+use super::flags::{Confirmation, Environment, Output, Planning, duration, positive_duration};
 use super::logging::LogFormat;
-use super::outcome::{Failure, Finished};
 use super::{screen, wait};
+use crate::addon::error::Error;
 use crate::daemon::{self, Readiness};
-use crate::fault::Fault;
-use crate::outcome::Outcome;
+use crate::k8s::node_roles;
 use crate::plan::Plan;
-use crate::plan::needs::Hints;
-use crate::reconcile::{Depth, Runner};
+use crate::plan::outcome::Outcome;
+use crate::plan::reads::WatchCache;
+use crate::reconcile::{Depth, Reconciler};
 use crate::report::changes::Changes;
 use crate::report::plan::render_outcome;
-use crate::roles;
 
 /// Install and upgrade the addons of one or more channels
 ///
@@ -94,26 +94,26 @@ impl ApplyArgs {
         let name = self.node_name.clone().filter(|name| !name.is_empty())?;
         Some((
             name,
-            roles::node_labels(&given.collect(), self.node_labels_only),
+            node_roles::node_labels(&given.collect(), self.node_labels_only),
         ))
     }
 
-    pub async fn run(self, context: &Context) -> Result<Finished, Failure> {
-        let runner = Runner {
+    pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
+        let reconciler = Reconciler {
             node: self.node(),
-            ..self.planning.runner(context)?
+            ..self.planning.reconciler(context)?
         };
         if let Some(interval) = self.interval.filter(|_| self.is_loop()) {
-            return self.run_loop(context, runner, interval).await;
+            return self.run_loop(context, reconciler, interval).await;
         }
-        let (mut changes, outcome) = self.pass(&runner, None, self.output.is_text()).await;
+        let (mut changes, outcome) = self.pass(&reconciler, None, self.output.is_text()).await;
         changes
             .remarks(true)
             .iter()
             .for_each(|remark| tracing::warn!("{remark}"));
         if self.wait && self.confirmation.yes && changes.errors.is_empty() {
             wait::until_ready(
-                &runner,
+                &reconciler,
                 outcome,
                 self.timeout,
                 self.output.is_text(),
@@ -130,8 +130,8 @@ impl ApplyArgs {
 
     async fn pass(
         &self,
-        runner: &Runner,
-        hints: Option<&Hints>,
+        reconciler: &Reconciler,
+        watch_cache: Option<&WatchCache>,
         prints: bool,
     ) -> (Changes, Outcome) {
         let mut changes = Changes::default();
@@ -145,15 +145,19 @@ impl ApplyArgs {
             }
         };
         let outcome = match self.confirmation.yes {
-            true => runner.pass(hints, announce).await,
-            false => match runner.preview(Depth::Outline).await.inspect(&mut announce) {
+            true => reconciler.pass(watch_cache, announce).await,
+            false => match reconciler
+                .preview(Depth::Outline)
+                .await
+                .inspect(&mut announce)
+            {
                 Ok(plan) => Outcome {
-                    faults: plan.all_faults(),
+                    errors: plan.all_errors(),
                     scope: Some(plan.addons.iter().map(|addon| addon.key.clone()).collect()),
                     ..Outcome::default()
                 },
-                Err(fault) => Outcome {
-                    faults: vec![fault],
+                Err(error) => Outcome {
+                    errors: vec![error],
                     ..Outcome::default()
                 },
             },
@@ -167,10 +171,10 @@ impl ApplyArgs {
 
     async fn run_loop(
         &self,
-        context: &Context,
-        runner: Runner,
+        context: &Environment,
+        reconciler: Reconciler,
         interval: Duration,
-    ) -> Result<Finished, Failure> {
+    ) -> Result<Finished, CommandError> {
         // Go's way to say every address.
         let address = if self.listen.starts_with(':') {
             format!("0.0.0.0{}", self.listen)
@@ -178,7 +182,7 @@ impl ApplyArgs {
             self.listen.clone()
         };
         let listener = TcpListener::bind(&address).map_err(|error| {
-            Failure(format!(
+            CommandError(format!(
                 "cannot listen on {address}: {error}; --listen takes another address"
             ))
         })?;
@@ -190,8 +194,8 @@ impl ApplyArgs {
         // A container's two streams end up in one log, where a table would break the JSON lines.
         let prints = self.output.is_text() && context.log_format == LogFormat::Text;
         let remarked = RefCell::new(Vec::new());
-        let pass = async |runner: &Runner, hints: Option<&Hints>| {
-            let (changes, outcome) = self.pass(runner, hints, prints).await;
+        let pass = async |reconciler: &Reconciler, watch_cache: Option<&WatchCache>| {
+            let (changes, outcome) = self.pass(reconciler, watch_cache, prints).await;
             screen::print(&self.output.render(&changes, |_| String::new()));
             // The watches tell of drift, and everything else is said once.
             let before = remarked.replace(changes.remarks(false));
@@ -204,13 +208,13 @@ impl ApplyArgs {
                 .deleted
                 .iter()
                 .for_each(|(addon, id)| tracing::info!(addon = addon.name, "deleted {id}"));
-            Fault::summarised(&changes.errors)
+            Error::summarised(&changes.errors)
                 .iter()
                 .for_each(|line| tracing::error!("{line}"));
             outcome
         };
         daemon::run(
-            runner,
+            reconciler,
             listener,
             daemon::Options {
                 interval,

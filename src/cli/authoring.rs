@@ -10,14 +10,14 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use futures::{Stream, StreamExt, stream};
 
-use super::outcome::{Failure, Finished};
+use super::exit::{CommandError, Finished};
+use crate::addon::channel::{self, DEFAULT_NAMESPACE, Diagnostic, Entry};
+use crate::addon::manifest;
 use crate::authoring::{self, Linter, NewEntry};
-use crate::channel::{self, DEFAULT_NAMESPACE, Entry, Problem};
-use crate::manifest;
-use crate::object::Object;
+use crate::k8s::object::Object;
+use crate::k8s::text::{counted, printable};
 use crate::report::format::Format;
 use crate::source::{Location, SourceError, Sources};
-use crate::text::{counted, printable};
 
 const FETCHES_AT_ONCE: usize = 8;
 
@@ -36,7 +36,7 @@ pub struct LintArgs {
 }
 
 impl LintArgs {
-    pub async fn run(self, sources: &Sources) -> Result<Finished, Failure> {
+    pub async fn run(self, sources: &Sources) -> Result<Finished, CommandError> {
         let locations: Result<Vec<_>, _> =
             self.urls.iter().map(|url| Location::parse(url)).collect();
         let mut linter = Linter::default();
@@ -77,20 +77,20 @@ pub struct PinArgs {
 }
 
 impl PinArgs {
-    pub async fn run(self, sources: &Sources) -> Result<Finished, Failure> {
+    pub async fn run(self, sources: &Sources) -> Result<Finished, CommandError> {
         let (location, path) = local(&self.file)?;
         let file = shown(&location);
         let content = sources.fetch(&location).await?;
         let entries = authoring::entries(&content).map_err(|problems| failure(&file, &problems))?;
 
-        let (mut hashes, mut faults, mut stdout) = (Vec::new(), Vec::new(), String::new());
+        let (mut hashes, mut errors, mut stdout) = (Vec::new(), Vec::new(), String::new());
         let mut manifests = manifests(sources, &location, &entries);
         while let Some((entry, fetched)) = manifests.next().await {
-            let at_entry = |message: String| Problem::at(entry.line, message).located(&file);
+            let at_entry = |message: String| Diagnostic::at(entry.line, message).located(&file);
             let vetted = match fetched {
                 _ if entry.manifest.trim().is_empty() => Err(failure(&file, &entry.errors)),
                 Ok((manifest, bytes)) => vet(&manifest, &bytes),
-                Err(error) => Err(Failure(at_entry(error.to_string()))),
+                Err(error) => Err(CommandError(at_entry(error.to_string()))),
             };
             match vetted {
                 Ok((hash, objects)) => {
@@ -103,11 +103,11 @@ impl PinArgs {
                     }
                     hashes.push(hash);
                 }
-                Err(Failure(fault)) => faults.push(fault),
+                Err(CommandError(error)) => errors.push(error),
             }
         }
-        if !faults.is_empty() {
-            return Err(Failure(faults.join("\n")));
+        if !errors.is_empty() {
+            return Err(CommandError(errors.join("\n")));
         }
 
         let is_stale = !stdout.is_empty();
@@ -152,13 +152,13 @@ pub struct AddArgs {
 }
 
 impl AddArgs {
-    pub async fn run(self, sources: &Sources) -> Result<Finished, Failure> {
+    pub async fn run(self, sources: &Sources) -> Result<Finished, CommandError> {
         let (location, path) = local(&self.to)?;
         let file = shown(&location);
         let source = Location::parse(&self.manifest)?;
         let (manifest_hash, objects) = vet(&shown(&source), &sources.fetch(&source).await?)?;
         if objects.is_empty() {
-            return Err(Failure(format!("{} has no objects", shown(&source))));
+            return Err(CommandError(format!("{} has no objects", shown(&source))));
         }
         let new = NewEntry {
             name: self.name,
@@ -181,7 +181,7 @@ impl AddArgs {
                 authoring::new_channel(&path.file_stem().unwrap_or_default().to_string_lossy())
                     .into();
         }
-        let refused = |problems: Vec<Problem>| failure(&file, &problems);
+        let refused = |problems: Vec<Diagnostic>| failure(&file, &problems);
         let before = authoring::entries(&content).map_err(refused)?;
         let new = new.following(&before).map_err(refused)?;
         let added = authoring::add(&content, &new).map_err(refused)?;
@@ -238,7 +238,7 @@ fn manifests<'a>(
 }
 
 /// A manifest's hash and its objects. A hash vouches for it, so it must be sound.
-fn vet(file: &str, content: &[u8]) -> Result<(String, Vec<Object>), Failure> {
+fn vet(file: &str, content: &[u8]) -> Result<(String, Vec<Object>), CommandError> {
     let objects = manifest::parse(content).map_err(|problems| failure(file, &problems))?;
     Ok((manifest::digest(content), objects))
 }
@@ -254,19 +254,19 @@ fn lacks_namespace(object: &Object) -> bool {
         )
 }
 
-fn failure(file: &str, problems: &[Problem]) -> Failure {
+fn failure(file: &str, problems: &[Diagnostic]) -> CommandError {
     let lines: Vec<_> = problems
         .iter()
         .map(|problem| problem.located(file))
         .collect();
-    Failure(lines.join("\n"))
+    CommandError(lines.join("\n"))
 }
 
-fn local(argument: &str) -> Result<(Location, PathBuf), Failure> {
+fn local(argument: &str) -> Result<(Location, PathBuf), CommandError> {
     let location = Location::parse(argument)?;
     match location.path().map(Path::to_owned) {
         Some(path) => Ok((location, path)),
-        None => Err(Failure(format!(
+        None => Err(CommandError(format!(
             "cannot write to {location}; edit a local copy of the channel, then upload it"
         ))),
     }
@@ -282,8 +282,8 @@ fn shown(location: &Location) -> String {
     )
 }
 
-fn save(path: &Path, content: &[u8]) -> Result<(), Failure> {
-    replace(path, content).map_err(|error| Failure(format!("cannot write {path:?}: {error}")))
+fn save(path: &Path, content: &[u8]) -> Result<(), CommandError> {
+    replace(path, content).map_err(|error| CommandError(format!("cannot write {path:?}: {error}")))
 }
 
 /// Replaces the file in one step, since a loop may be reading it. A link to it stays a link.

@@ -8,8 +8,8 @@ use super::addons::{DeleteArgs, GetArgs, PauseArgs};
 use super::apply::ApplyArgs;
 use super::authoring::{self, AddArgs, LintArgs, PinArgs};
 use super::diff::DiffArgs;
-use super::flags::{Context, Global};
-use super::outcome::{Failure, Finished};
+use super::exit::{CommandError, Finished};
+use super::flags::{Environment, Global};
 use super::status::StatusArgs;
 use super::validate::ValidateArgs;
 
@@ -158,7 +158,7 @@ impl Command {
         self.is_loop() || matches!(self, Self::Status(status) if status.watch)
     }
 
-    pub async fn run(self, context: &Context) -> Result<Finished, Failure> {
+    pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
         let mut generated = Vec::new();
         match self {
             Self::Apply(Apply::Channel(args)) => return args.run(context).await,
@@ -185,7 +185,7 @@ impl Command {
                 let written = std::fs::create_dir_all(&directory)
                     .and_then(|()| clap_mangen::generate_to(Cli::command(), &directory));
                 written.map_err(|error| {
-                    Failure(format!("cannot write to {}: {error}", directory.display()))
+                    CommandError(format!("cannot write to {}: {error}", directory.display()))
                 })?;
             }
         }

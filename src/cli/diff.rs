@@ -2,8 +2,8 @@
 
 use clap::Args;
 
-use super::flags::{Context, Output, Planning};
-use super::outcome::{Failure, Finished};
+use super::exit::{CommandError, Finished};
+use super::flags::{Environment, Output, Planning};
 use crate::reconcile::Depth;
 use crate::report::changes::Changes;
 
@@ -20,8 +20,12 @@ pub struct DiffArgs {
 }
 
 impl DiffArgs {
-    pub async fn run(self, context: &Context) -> Result<Finished, Failure> {
-        let plan = self.planning.runner(context)?.preview(Depth::Diff).await?;
+    pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
+        let plan = self
+            .planning
+            .reconciler(context)?
+            .preview(Depth::Diff)
+            .await?;
         let mut changes = Changes::new(&plan);
         plan.warnings
             .iter()

@@ -6,15 +6,15 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args};
 
+use super::exit::CommandError;
 use super::klog::Klog;
 use super::logging::LogFormat;
-use super::outcome::Failure;
 use super::screen;
-use crate::channel::DriftMode;
+use crate::addon::channel::DriftMode;
 use crate::cluster::Cluster;
 use crate::cluster::connect::Target;
 use crate::plan::Policy;
-use crate::reconcile::Runner;
+use crate::reconcile::Reconciler;
 use crate::report::format::Format;
 use crate::report::style::Style;
 use crate::source::{Location, Sources};
@@ -51,19 +51,19 @@ pub struct Global {
 }
 
 /// What every command works with.
-pub struct Context {
+pub struct Environment {
     pub cluster: Cluster,
     pub sources: Sources,
     pub log_format: LogFormat,
 }
 
 impl Global {
-    pub fn context(&self) -> Context {
+    pub fn context(&self) -> Environment {
         let target = Target {
             kubeconfig: self.kubeconfig.clone(),
             context: self.context.clone(),
         };
-        Context {
+        Environment {
             cluster: Cluster::new(target, self.request_timeout, self.concurrency.into()),
             sources: Sources::new(self.request_timeout),
             log_format: self.log_format,
@@ -122,15 +122,15 @@ pub struct DeleteLimit {
 }
 
 impl DeleteLimit {
-    /// A runner with no channels, and a policy that does nothing unasked.
-    pub fn runner(&self, context: &Context) -> Runner {
+    /// A reconciler with no channels, and a policy that does nothing unasked.
+    pub fn reconciler(&self, context: &Environment) -> Reconciler {
         let policy = Policy {
             drift: DriftMode::Ignore,
             max_deletes: self.max_deletes,
             remove_orphans: false,
             allow_downgrade: false,
         };
-        Runner {
+        Reconciler {
             cluster: context.cluster.clone(),
             sources: context.sources.clone(),
             channels: Vec::new(),
@@ -164,21 +164,21 @@ pub struct Planning {
 }
 
 impl Planning {
-    pub fn runner(&self, context: &Context) -> Result<Runner, Failure> {
-        let mut runner = self.limit.runner(context);
+    pub fn reconciler(&self, context: &Environment) -> Result<Reconciler, CommandError> {
+        let mut reconciler = self.limit.reconciler(context);
         for url in &self.urls {
             let at = Location::parse(url)?;
-            runner.channels.retain(|earlier| *earlier != at);
-            runner.channels.push(at);
+            reconciler.channels.retain(|earlier| *earlier != at);
+            reconciler.channels.push(at);
         }
-        runner.skip_hash_check = self.skip_hash_check;
-        runner.policy = Policy {
+        reconciler.skip_hash_check = self.skip_hash_check;
+        reconciler.policy = Policy {
             drift: self.drift,
             remove_orphans: self.remove_orphans,
             allow_downgrade: self.allow_downgrade,
-            ..runner.policy
+            ..reconciler.policy
         };
-        Ok(runner)
+        Ok(reconciler)
     }
 }
 

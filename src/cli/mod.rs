@@ -5,10 +5,10 @@ mod apply;
 mod authoring;
 mod commands;
 mod diff;
+mod exit;
 mod flags;
 mod klog;
 mod logging;
-mod outcome;
 mod screen;
 mod signals;
 mod status;
@@ -21,7 +21,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches};
 
 use self::commands::Cli;
-use self::outcome::{Failure, Finished};
+use self::exit::{CommandError, Finished};
 
 /// Runs the program with `arguments`, the first of which is its name, and returns its exit code.
 ///
@@ -63,20 +63,20 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
             return ExitCode::from(if error.use_stderr() { error_code } else { 0 });
         }
     };
-    crate::memory::use_one_arena();
+    crate::runtime::memory::use_one_arena();
     logging::start(&cli.global, cli.command.is_loop());
     let printed = execute(cli, error_code).and_then(|finished| {
         screen::print(&finished.stdout);
         screen::check()?;
         Ok(finished.code)
     });
-    ExitCode::from(printed.unwrap_or_else(|Failure(why)| {
+    ExitCode::from(printed.unwrap_or_else(|CommandError(why)| {
         why.lines().for_each(|line| tracing::error!("{line}"));
         error_code
     }))
 }
 
-fn execute(cli: Cli, error_code: u8) -> Result<Finished, Failure> {
+fn execute(cli: Cli, error_code: u8) -> Result<Finished, CommandError> {
     let is_endless = cli.command.is_endless();
     let stop = signals::listen(if is_endless { 0 } else { error_code })?;
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -88,10 +88,10 @@ fn execute(cli: Cli, error_code: u8) -> Result<Finished, Failure> {
             result = cli.command.run(&context) => result,
             _ = stop => match is_endless {
                 true => Ok(Finished::quiet(0)),
-                false => Err(Failure("interrupted; whatever was left undone is done by the next run".to_owned())),
+                false => Err(CommandError("interrupted; whatever was left undone is done by the next run".to_owned())),
             },
         };
-        context.cluster.end_turn().await;
+        context.cluster.release_lease().await;
         result
     });
     // A name lookup that hangs must not keep the process alive.

@@ -3,9 +3,9 @@
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::sync::OnceLock;
 
-use super::outcome::Failure;
+use super::exit::CommandError;
+use crate::k8s::text::{printable, shortened};
 use crate::report::style::Style;
-use crate::text::{printable, shortened};
 
 static FIRST_ERROR: OnceLock<std::io::Error> = OnceLock::new();
 
@@ -24,12 +24,12 @@ pub fn is_closed() -> bool {
 }
 
 /// Fails if output was lost, unless its reader had seen enough.
-pub fn check() -> Result<(), Failure> {
+pub fn check() -> Result<(), CommandError> {
     let lost = FIRST_ERROR
         .get()
         .filter(|error| error.kind() != ErrorKind::BrokenPipe);
     lost.map_or(Ok(()), |error| {
-        Err(Failure(format!("cannot write the output: {error}")))
+        Err(CommandError(format!("cannot write the output: {error}")))
     })
 }
 

@@ -6,15 +6,15 @@ use clap::Args;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::flags::{Context, Output};
-use super::outcome::{Failure, Finished};
+use super::exit::{CommandError, Finished};
+use super::flags::{Environment, Output};
 use super::screen;
-use crate::channel::DriftMode;
-use crate::fault::Fault;
+use crate::addon::channel::DriftMode;
+use crate::addon::error::Error;
 use crate::monitor::{Monitor, Scope};
-use crate::picture::Picture;
 use crate::report::format::Format;
 use crate::report::objects::ObjectsReport;
+use crate::report::snapshot::StatusSnapshot;
 use crate::report::status::{self, StatusReport};
 use crate::source::Location;
 use crate::yaml::{self, MAX_FILE_BYTES};
@@ -47,7 +47,7 @@ pub struct StatusArgs {
 }
 
 impl StatusArgs {
-    pub async fn run(self, context: &Context) -> Result<Finished, Failure> {
+    pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
         if !self.files.is_empty() {
             return self.judge_files(context).await;
         }
@@ -67,40 +67,40 @@ impl StatusArgs {
         if self.watch {
             return self.follow(context, scope).await;
         }
-        let picture = Monitor::snapshot(&context.cluster, scope, self.drift).await;
-        let errors: Vec<Fault> = picture.errors.iter().map(Fault::of_pass).collect();
-        Ok(if picture.is_blind {
+        let snapshot = Monitor::snapshot(&context.cluster, scope, self.drift).await;
+        let errors: Vec<Error> = snapshot.errors.iter().map(Error::of_pass).collect();
+        Ok(if snapshot.is_state_unreadable {
             Finished::quiet(1)
         } else {
-            self.show(&picture)
+            self.show(&snapshot)
         }
         .unless(&errors, 1))
     }
 
-    fn show(&self, picture: &Picture) -> Finished {
-        let report = StatusReport::new(&picture.addons);
+    fn show(&self, snapshot: &StatusSnapshot) -> Finished {
+        let report = StatusReport::new(&snapshot.addons);
         Finished {
             stdout: self
                 .output
-                .render(&report, |style| status::render(&picture.addons, style)),
+                .render(&report, |style| status::render(&snapshot.addons, style)),
             code: if report.ready { 0 } else { NOT_READY },
         }
     }
 
-    async fn follow(&self, context: &Context, scope: Scope) -> Result<Finished, Failure> {
+    async fn follow(&self, context: &Environment, scope: Scope) -> Result<Finished, CommandError> {
         let mut monitor = Monitor::follow(&context.cluster, watch::channel(scope).1, self.drift);
         let mut shown = (String::new(), Vec::new());
         while !screen::is_closed() {
-            let picture = monitor.next().await;
+            let snapshot = monitor.next().await;
             let now = (
-                if picture.is_blind {
+                if snapshot.is_state_unreadable {
                     shown.0.clone()
                 } else {
-                    self.show(&picture).stdout
+                    self.show(&snapshot).stdout
                 },
-                picture.errors.clone(),
+                snapshot.errors.clone(),
             );
-            if !picture.settled || now == shown {
+            if !snapshot.settled || now == shown {
                 continue;
             }
             let separator = match self.output.format {
@@ -119,7 +119,7 @@ impl StatusArgs {
         Ok(Finished::quiet(0))
     }
 
-    async fn judge_files(&self, context: &Context) -> Result<Finished, Failure> {
+    async fn judge_files(&self, context: &Environment) -> Result<Finished, CommandError> {
         let mut objects: Vec<Value> = Vec::new();
         for file in &self.files {
             let (name, bytes) = match file.as_str() {
@@ -132,13 +132,13 @@ impl StatusArgs {
             let known = objects.len();
             for document in yaml::documents(&bytes) {
                 let document = document.map_err(|error| {
-                    Fault::of_pass(format!("{name}:{}: {}", error.line, error.message))
+                    Error::of_pass(format!("{name}:{}: {}", error.line, error.message))
                 })?;
                 match document.value {
                     Value::Null => {}
                     object if is_object_or_list(&object) => objects.push(object),
                     _ => {
-                        return Err(Fault::of_pass(format!(
+                        return Err(Error::of_pass(format!(
                             "{name}:{}: this is not a Kubernetes object",
                             document.line
                         ))
@@ -148,7 +148,7 @@ impl StatusArgs {
             }
             // What a `kubectl` that failed leaves in a pipe must not pass for Ready.
             if objects.len() == known {
-                return Err(Fault::of_pass(format!("{name} is empty")).into());
+                return Err(Error::of_pass(format!("{name} is empty")).into());
             }
         }
         let report = ObjectsReport::judge(&objects);
@@ -168,7 +168,7 @@ fn is_object_or_list(document: &Value) -> bool {
         && !(document["apiVersion"] == "v1" && document["kind"] == "Status")
 }
 
-async fn standard_input() -> Result<Vec<u8>, Failure> {
+async fn standard_input() -> Result<Vec<u8>, CommandError> {
     let read = || {
         let mut bytes = Vec::new();
         std::io::stdin()

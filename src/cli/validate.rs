@@ -6,17 +6,17 @@ use clap::Args;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::flags::{Context, Output, duration, positive_duration};
-use super::outcome::{Failure, Finished};
-use crate::catalog::Resource;
-use crate::channel::DriftMode;
+use super::exit::{CommandError, Finished};
+use super::flags::{Environment, Output, duration, positive_duration};
+use crate::addon::channel::DriftMode;
+use crate::addon::error::Error;
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
-use crate::fault::Fault;
+use crate::health::validation::{Validation, Validator};
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::text::counted;
 use crate::monitor::Monitor;
 use crate::report::validation;
-use crate::text::counted;
-use crate::validate::{Validation, Validator};
 
 const INVALID: u8 = 2;
 /// Whole nodes and pods are large.
@@ -44,7 +44,7 @@ pub struct ValidateArgs {
 }
 
 impl ValidateArgs {
-    pub async fn run(self, context: &Context) -> Result<Finished, Failure> {
+    pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
         let deadline = Instant::now() + self.wait;
         let mut passes = 0;
         loop {
@@ -83,7 +83,7 @@ impl ValidateArgs {
                     counted(count, "failure"),
                     first.message
                 ),
-                Err(fault) => tracing::warn!("will try again: {fault}"),
+                Err(error) => tracing::warn!("will try again: {error}"),
             }
             let next = Instant::now() + self.interval;
             tokio::time::sleep_until(if self.wait.is_zero() {
@@ -96,30 +96,30 @@ impl ValidateArgs {
     }
 }
 
-async fn validate(cluster: &Cluster) -> Result<Validation, Fault> {
-    cluster.connect().await.map_err(Fault::of_pass)?;
+async fn validate(cluster: &Cluster) -> Result<Validation, Error> {
+    cluster.connect().await.map_err(Error::of_pass)?;
     let all = |kind| Query {
         whole: true,
         page: PAGE,
-        ..Query::new(&Resource::core(kind), "")
+        ..Query::new(&ApiResource::core(kind), "")
     };
     let mut validator = Validator::default();
     cluster
         .list(&all("Node"), |node: Value| validator.add_node(&node))
         .await
-        .map_err(|error| Fault::of_pass(format!("cannot list the nodes: {error}")))?;
+        .map_err(|error| Error::of_pass(format!("cannot list the nodes: {error}")))?;
     cluster
         .list(&all("Pod"), |pod: Value| validator.add_pod(&pod))
         .await
-        .map_err(|error| Fault::of_pass(format!("cannot list the pods: {error}")))?;
-    let picture = Monitor::snapshot(cluster, None, DriftMode::Ignore).await;
-    for error in &picture.errors {
-        if picture.is_blind {
-            return Err(Fault::of_pass(error));
+        .map_err(|error| Error::of_pass(format!("cannot list the pods: {error}")))?;
+    let snapshot = Monitor::snapshot(cluster, None, DriftMode::Ignore).await;
+    for error in &snapshot.errors {
+        if snapshot.is_state_unreadable {
+            return Err(Error::of_pass(error));
         }
         tracing::warn!("{error}");
     }
-    for addon in &picture.addons {
+    for addon in &snapshot.addons {
         let causes = addon.binding_causes();
         if !causes.is_empty() {
             validator.add_failure(

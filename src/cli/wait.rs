@@ -7,17 +7,17 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::screen::{self, Live};
-use crate::channel::DriftMode;
-use crate::fault::Fault;
+use crate::addon::channel::DriftMode;
+use crate::addon::error::Error;
+use crate::addon::record::AddonKey;
+use crate::k8s::text::counted;
 use crate::monitor::Monitor;
-use crate::outcome::Outcome;
-use crate::picture::Picture;
-use crate::reconcile::Runner;
-use crate::record::AddonKey;
+use crate::plan::outcome::Outcome;
+use crate::reconcile::Reconciler;
 use crate::report::changes::Changes;
 use crate::report::plan::render_outcome;
+use crate::report::snapshot::StatusSnapshot;
 use crate::report::style::lines;
-use crate::text::counted;
 
 const PAUSE_AFTER_FRUITLESS_PASS: Duration = Duration::from_secs(1);
 
@@ -32,7 +32,7 @@ struct Progress {
 
 /// Whatever goes wrong, the timeout included, is added to the errors of `changes`.
 pub async fn until_ready(
-    runner: &Runner,
+    reconciler: &Reconciler,
     mut outcome: Outcome,
     timeout: Duration,
     prints: bool,
@@ -46,14 +46,15 @@ pub async fn until_ready(
     let deadline = tokio::time::Instant::now() + timeout;
     // A pass that has begun is never cut short by the timeout.
     while changes.errors.is_empty() {
-        let Ok(done) = tokio::time::timeout_at(deadline, progress.follow(runner, &outcome)).await
+        let Ok(done) =
+            tokio::time::timeout_at(deadline, progress.follow(reconciler, &outcome)).await
         else {
             progress.say(String::new());
             changes.errors.extend(
                 progress
                     .awaited
                     .iter()
-                    .map(|(addon, why)| Fault::of_addon(addon, why)),
+                    .map(|(addon, why)| Error::of_addon(addon, why)),
             );
             let names: Vec<&str> = progress
                 .awaited
@@ -65,14 +66,14 @@ pub async fn until_ready(
             } else {
                 names.join(", ")
             };
-            return changes.errors.push(Fault::of_pass(format!(
+            return changes.errors.push(Error::of_pass(format!(
                 "timed out after {timeout:?} waiting for {whom}"
             )));
         };
-        if let Some(picture) = done {
-            return progress.say(conclusion(&picture));
+        if let Some(snapshot) = done {
+            return progress.say(conclusion(&snapshot));
         }
-        outcome = runner.pass(None, |_| {}).await;
+        outcome = reconciler.pass(None, |_| {}).await;
         progress.say(render_outcome(&outcome));
         changes.conclude(&outcome);
         if outcome.progress() == 0 {
@@ -81,18 +82,18 @@ pub async fn until_ready(
     }
 }
 
-fn conclusion(picture: &Picture) -> String {
-    let paused = picture.addons.iter().filter(|addon| addon.paused).count();
-    let ready = counted(picture.addons.len() - paused, "addon");
+fn conclusion(snapshot: &StatusSnapshot) -> String {
+    let paused = snapshot.addons.iter().filter(|addon| addon.paused).count();
+    let ready = counted(snapshot.addons.len() - paused, "addon");
     match paused {
         0 => format!("Ready: {ready}\n"),
         _ => format!("Ready: {ready}; {paused} paused, and not waited for\n"),
     }
 }
 
-fn awaited(picture: &Picture, outcome: &Outcome) -> Awaited {
+fn awaited(snapshot: &StatusSnapshot, outcome: &Outcome) -> Awaited {
     let mut awaited = Awaited::new();
-    for addon in picture.addons.iter().filter(|addon| !addon.paused) {
+    for addon in snapshot.addons.iter().filter(|addon| !addon.paused) {
         let causes = addon.causes();
         let Some(first) = causes.first() else {
             continue;
@@ -117,30 +118,34 @@ fn awaited(picture: &Picture, outcome: &Outcome) -> Awaited {
 }
 
 impl Progress {
-    /// Returns the picture in which all are Ready, or `None` when one that was held can be applied.
-    async fn follow(&mut self, runner: &Runner, outcome: &Outcome) -> Option<Rc<Picture>> {
+    /// Returns the snapshot in which all are Ready, or `None` when one that was held can be applied.
+    async fn follow(
+        &mut self,
+        reconciler: &Reconciler,
+        outcome: &Outcome,
+    ) -> Option<Rc<StatusSnapshot>> {
         let mut monitor = Monitor::follow(
-            &runner.cluster,
+            &reconciler.cluster,
             watch::channel(outcome.scope.clone()).1,
             DriftMode::Ignore,
         );
         let mut errors = Vec::new();
         loop {
-            let picture = monitor.next().await;
-            picture
+            let snapshot = monitor.next().await;
+            snapshot
                 .errors
                 .iter()
                 .filter(|error| !errors.contains(*error))
                 .for_each(|error| tracing::warn!("{error}"));
-            errors.clone_from(&picture.errors);
-            if !picture.settled || picture.is_blind {
+            errors.clone_from(&snapshot.errors);
+            if !snapshot.settled || snapshot.is_state_unreadable {
                 continue;
             }
-            self.show(awaited(&picture, outcome));
+            self.show(awaited(&snapshot, outcome));
             if self.awaited.is_empty() {
-                return Some(picture);
+                return Some(snapshot);
             }
-            if picture.releases_any(outcome) {
+            if snapshot.releases_any(outcome) {
                 return None;
             }
         }

@@ -12,7 +12,8 @@ mod transport;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{detached, text};
+use crate::k8s::text;
+use crate::runtime::blocking;
 
 /// Which cluster to talk to. By default, the one that kubectl would.
 #[derive(Clone, Debug, Default)]
@@ -47,7 +48,7 @@ async fn off_the_runtime<T: Send + 'static>(
     timeout: Duration,
     work: impl FnOnce() -> Result<T, ConnectError> + Send + 'static,
 ) -> Result<T, ConnectError> {
-    detached::run(timeout, work).await.map_err(|error| {
+    blocking::run(timeout, work).await.map_err(|error| {
         ConnectError(format!(
             "reading the kubeconfig and the files that it names: {error}"
         ))

@@ -8,11 +8,11 @@ use serde_json::Value;
 use super::Cluster;
 use super::lists::Query;
 use super::request::{JSON, Request};
-use crate::catalog::{Catalog, Resource, group_version_path};
 use crate::health::Condition;
-use crate::metadata::or_default;
-use crate::object::ObjectId;
-use crate::rejection::{ApiError, Rejection};
+use crate::k8s::api_error::{ApiError, Rejection};
+use crate::k8s::discovery::{ApiResource, Discovery, group_version_path};
+use crate::k8s::metadata::or_default;
+use crate::k8s::object::ObjectId;
 
 /// Servers before 1.26 answer with the plain list of groups.
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
@@ -43,7 +43,7 @@ struct Root {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Group {
-    metadata: crate::metadata::Metadata,
+    metadata: crate::k8s::metadata::Metadata,
     name: String,
     #[serde(deserialize_with = "or_default")]
     versions: Vec<GroupVersion>,
@@ -79,16 +79,16 @@ struct ResponseKind {
 }
 
 impl GroupVersion {
-    fn add_to(self, catalog: &mut Catalog, group: &str, version: &str) {
+    fn add_to(self, discovery: &mut Discovery, group: &str, version: &str) {
         if self.freshness == "Stale" {
-            return catalog.add_unavailable(group);
+            return discovery.add_unavailable(group);
         }
         for served in self
             .resources
             .into_iter()
             .filter(|served| !served.name.contains('/'))
         {
-            let resource = Resource {
+            let resource = ApiResource {
                 group: group.to_owned(),
                 version: version.to_owned(),
                 kind: served
@@ -97,7 +97,7 @@ impl GroupVersion {
                 plural: served.resource + &served.name,
                 namespaced: served.namespaced || served.scope == "Namespaced",
             };
-            catalog.add(resource, &served.verbs);
+            discovery.add(resource, &served.verbs);
         }
     }
 }
@@ -112,22 +112,22 @@ impl Cluster {
         let info: Info = self
             .call(&Request::get("/version".to_owned(), JSON))
             .await?;
-        crate::range::server_version(&info.git_version)
+        crate::addon::range::server_version(&info.git_version)
             .map_err(|error| ApiError::Unanswered(error.to_string()))
     }
 
     /// A group that is down is marked as such, and neither fails nor slows the others.
-    pub async fn catalog(&self) -> Result<Catalog, ApiError> {
+    pub async fn discovery(&self) -> Result<Discovery, ApiError> {
         let root = async |path: &str| {
             self.call::<Root>(&Request::get(path.to_owned(), AGGREGATED))
                 .await
         };
         let (core, named) = futures::try_join!(root("/api"), root("/apis"))?;
-        let mut catalog = Catalog::default();
+        let mut discovery = Discovery::default();
         for group in core.items.into_iter().chain(named.items) {
             for served in group.versions {
                 let version = served.version.clone();
-                served.add_to(&mut catalog, &group.metadata.name, &version);
+                served.add_to(&mut discovery, &group.metadata.name, &version);
             }
         }
         let plain = named.groups.iter().flat_map(|group| {
@@ -148,20 +148,20 @@ impl Cluster {
             .await
         {
             match served {
-                Ok(served) => served.add_to(&mut catalog, group, version),
-                Err(_) => catalog.add_unavailable(group),
+                Ok(served) => served.add_to(&mut discovery, group, version),
+                Err(_) => discovery.add_unavailable(group),
             }
         }
-        Ok(catalog)
+        Ok(discovery)
     }
 
-    /// The catalog for a decision to delete. Discovery lags behind the CRDs, above all on a server
+    /// The discovery for a decision to delete. Discovery lags behind the CRDs, above all on a server
     /// that has just started, so their kinds are added where it lacks them.
-    pub async fn full_catalog(&self) -> Result<Catalog, ApiError> {
-        let mut catalog = self.catalog().await?;
-        let listed = catalog.stored_kinds().unwrap_or_default();
-        let listed: HashSet<ObjectId> = listed.into_iter().map(Resource::crd_id).collect();
-        let (crds, mut unlisted) = (Resource::crds(), Vec::new());
+    pub async fn full_discovery(&self) -> Result<Discovery, ApiError> {
+        let mut discovery = self.discovery().await?;
+        let listed = discovery.stored_kinds().unwrap_or_default();
+        let listed: HashSet<ObjectId> = listed.into_iter().map(ApiResource::crd_id).collect();
+        let (crds, mut unlisted) = (ApiResource::crds(), Vec::new());
         self.list_metadata(&Query::new(&crds, ""), |crd| {
             unlisted.extend(Some(crds.id("", &crd.name)).filter(|id| !listed.contains(id)))
         })
@@ -171,11 +171,11 @@ impl Cluster {
             |crd: &Value| Condition::find(crd, "Established").is_some_and(|found| found.is_true());
         for id in unlisted {
             let crd = self.get(&crds, &id).await?.filter(is_established);
-            for resource in crd.iter().flat_map(Resource::defined_by) {
-                catalog.add(resource, &["list".to_owned(), "delete".to_owned()]);
+            for resource in crd.iter().flat_map(ApiResource::defined_by) {
+                discovery.add(resource, &["list".to_owned(), "delete".to_owned()]);
             }
         }
-        Ok(catalog)
+        Ok(discovery)
     }
 
     async fn group_version(&self, group: &str, version: &str) -> Result<GroupVersion, ApiError> {
@@ -185,7 +185,7 @@ impl Cluster {
 
     /// Whether discovery has a kind by now, as it does once its CRD is Established. This reply is a
     /// thousandth the size of the CRD.
-    pub async fn lists(&self, resource: &Resource) -> Result<bool, ApiError> {
+    pub async fn lists(&self, resource: &ApiResource) -> Result<bool, ApiError> {
         match self.group_version(&resource.group, &resource.version).await {
             Ok(served) => Ok(served
                 .resources

@@ -14,13 +14,13 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Cluster;
 use super::objects::unless_absent;
 use super::request::{JSON, Request};
-use crate::catalog::Resource;
-use crate::metadata::OWN_MANAGER;
-use crate::object::{ObjectId, text_at};
-use crate::rejection::{ApiError, Rejection};
-use crate::retry::jittered;
-use crate::state::storage::STATE_NAMESPACE;
-use crate::task::Task;
+use crate::addon::state::storage::STATE_NAMESPACE;
+use crate::k8s::api_error::{ApiError, Rejection};
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::metadata::OWN_MANAGER;
+use crate::k8s::object::{ObjectId, text_at};
+use crate::runtime::retry::jittered;
+use crate::runtime::task::Task;
 
 const NAME: &str = "kops-channels";
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -32,26 +32,26 @@ const LOOK_EVERY: Duration = Duration::from_millis(400);
 const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Until when the holder may write. Once that has passed it stays passed.
-pub struct Fence {
+pub struct LeaseGuard {
     until: Cell<Instant>,
     holder: String,
     /// As we last wrote or read it.
     lease: RefCell<Value>,
 }
 
-impl Fence {
+impl LeaseGuard {
     pub fn holds(&self) -> bool {
         Instant::now() < self.until.get()
     }
 }
 
-pub struct Turn {
-    fence: Rc<Fence>,
+pub struct HeldLease {
+    guard: Rc<LeaseGuard>,
     _renewal: Task,
 }
 
 fn lease_id() -> ObjectId {
-    Resource::leases().id(STATE_NAMESPACE, NAME)
+    ApiResource::leases().id(STATE_NAMESPACE, NAME)
 }
 
 fn holder_of(lease: &Value) -> &str {
@@ -81,16 +81,16 @@ fn identity() -> String {
 impl Cluster {
     /// Does the part of taking a turn that writes nothing, while the caller has other work. What it
     /// reads may be stale by then, in which case the write conflicts.
-    pub async fn expect_turn(&self, addons: usize) {
+    pub async fn prefetch_lease(&self, addons: usize) {
         self.open_connections(addons);
         let lease = self.read_lease().await;
         self.shared.lease_seen.replace(lease.ok());
     }
 
     /// Waits for the Lease, and returns a handle that refuses to write once it is lost.
-    pub async fn take_turn(&self) -> Result<Cluster, ApiError> {
-        let fence = match self.acquire(identity()).await {
-            Ok(fence) => Rc::new(fence),
+    pub async fn acquire_lease(&self) -> Result<Cluster, ApiError> {
+        let guard = match self.acquire(identity()).await {
+            Ok(guard) => Rc::new(guard),
             // Our bookkeeping must not block the repair of whatever refuses it.
             Err(error) if is_denial(&error) => {
                 tracing::warn!(
@@ -103,31 +103,31 @@ impl Cluster {
         };
         let renewal = Task::spawn(
             Cluster {
-                pulse: None,
+                liveness: None,
                 ..self.clone()
             }
-            .keep_renewing(fence.clone()),
+            .keep_renewing(guard.clone()),
         );
-        self.shared.turn.replace(Some(Turn {
-            fence: fence.clone(),
+        self.shared.turn.replace(Some(HeldLease {
+            guard: guard.clone(),
             _renewal: renewal,
         }));
         Ok(Cluster {
-            fence: Some(fence),
+            guard: Some(guard),
             ..self.clone()
         })
     }
 
     /// Hands the Lease back, if it is held. Failing that, others wait until it is abandoned.
-    pub async fn end_turn(&self) {
+    pub async fn release_lease(&self) {
         self.shared.lease_seen.take();
         self.shared.warming.take();
-        let Some(fence) = self.shared.turn.take().map(|turn| turn.fence) else {
+        let Some(guard) = self.shared.turn.take().map(|turn| turn.guard) else {
             return;
         };
-        fence.until.set(Instant::now());
+        guard.until.set(Instant::now());
         if !matches!(
-            timeout(RELEASE_DEADLINE, self.rewrite(&fence, "")).await,
+            timeout(RELEASE_DEADLINE, self.rewrite(&guard, "")).await,
             Ok(Ok(_))
         ) {
             tracing::warn!(
@@ -137,7 +137,7 @@ impl Cluster {
         }
     }
 
-    async fn acquire(&self, holder: String) -> Result<Fence, ApiError> {
+    async fn acquire(&self, holder: String) -> Result<LeaseGuard, ApiError> {
         let mut unchanged_since: Option<(String, Instant)> = None;
         loop {
             let lease = match self.shared.lease_seen.take() {
@@ -165,7 +165,7 @@ impl Cluster {
                         continue;
                     }
                     Ok(lease) => {
-                        return Ok(Fence {
+                        return Ok(LeaseGuard {
                             until: Cell::new(sent + WRITABLE_FOR),
                             holder,
                             lease: RefCell::new(lease),
@@ -179,41 +179,41 @@ impl Cluster {
         }
     }
 
-    async fn keep_renewing(self, fence: Rc<Fence>) {
+    async fn keep_renewing(self, guard: Rc<LeaseGuard>) {
         let mut pause = RENEW_EVERY;
-        while fence.holds() {
+        while guard.holds() {
             sleep(pause).await;
             let sent = Instant::now();
-            pause = match timeout(RENEWAL_DEADLINE, self.rewrite(&fence, &fence.holder)).await {
-                Ok(Ok(true)) if fence.holds() => {
-                    fence.until.set(sent + WRITABLE_FOR);
+            pause = match timeout(RENEWAL_DEADLINE, self.rewrite(&guard, &guard.holder)).await {
+                Ok(Ok(true)) if guard.holds() => {
+                    guard.until.set(sent + WRITABLE_FOR);
                     RENEW_EVERY.saturating_sub(sent.elapsed())
                 }
                 Ok(Ok(_)) => break,
                 Ok(Err(_)) | Err(_) => LOOK_EVERY,
             };
         }
-        fence.until.set(Instant::now());
+        guard.until.set(Instant::now());
         tracing::warn!("lost {}; this pass writes nothing more", lease_id());
     }
 
     /// Writes `holder` into the Lease. Returns false if it is no longer ours.
-    async fn rewrite(&self, fence: &Fence, holder: &str) -> Result<bool, ApiError> {
+    async fn rewrite(&self, guard: &LeaseGuard, holder: &str) -> Result<bool, ApiError> {
         loop {
-            let known = fence.lease.borrow().clone();
-            if holder_of(&known) != fence.holder {
+            let known = guard.lease.borrow().clone();
+            if holder_of(&known) != guard.holder {
                 return Ok(false);
             }
             match self.write_lease(&known, holder).await {
                 Ok(written) => {
-                    fence.lease.replace(written);
+                    guard.lease.replace(written);
                     return Ok(true);
                 }
                 // Either another runner, or a write of ours whose reply was lost.
                 Err(error)
                     if matches!(error.rejection(), Rejection::Conflict | Rejection::NotFound) =>
                 {
-                    drop(fence.lease.replace(self.read_lease().await?))
+                    drop(guard.lease.replace(self.read_lease().await?))
                 }
                 Err(error) => return Err(error),
             }
@@ -222,13 +222,13 @@ impl Cluster {
 
     /// `Null` if there is none.
     async fn read_lease(&self) -> Result<Value, ApiError> {
-        let request = Request::get(Resource::leases().path(&lease_id()), JSON).urgent();
+        let request = Request::get(ApiResource::leases().path(&lease_id()), JSON).urgent();
         Ok(unless_absent(self.call(&request).await)?.unwrap_or_default())
     }
 
     /// Replaces `known`, and conflicts if that is not the latest.
     async fn write_lease(&self, known: &Value, holder: &str) -> Result<Value, ApiError> {
-        let (leases, id) = (Resource::leases(), lease_id());
+        let (leases, id) = (ApiResource::leases(), lease_id());
         let known_at = |pointer| known.pointer(pointer).cloned();
         let lease = json!({
             "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",

@@ -7,11 +7,11 @@ use serde::de::DeserializeOwned;
 
 use super::Cluster;
 use super::request::{JSON, METADATA_LIST, Request};
-use crate::catalog::{Catalog, Resource, escaped};
-use crate::metadata::{Metadata, Observed, Partial, or_default};
-use crate::object::ObjectId;
-use crate::plan::needs::{Lookup, Lookups};
-use crate::rejection::{ApiError, Rejection};
+use crate::k8s::api_error::{ApiError, Rejection};
+use crate::k8s::discovery::{ApiResource, Discovery, escaped};
+use crate::k8s::metadata::{Metadata, Observed, PartialObjectMetadata, or_default};
+use crate::k8s::object::ObjectId;
+use crate::plan::reads::{Lookup, Lookups};
 
 const PAGE: usize = 500;
 /// A kind spread over more namespaces than this is listed across the cluster.
@@ -21,7 +21,7 @@ const FEW_OBJECTS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Query {
-    pub resource: Resource,
+    pub resource: ApiResource,
     /// Empty for all.
     pub namespace: String,
     pub labels: String,
@@ -32,7 +32,7 @@ pub struct Query {
 }
 
 impl Query {
-    pub fn new(resource: &Resource, namespace: &str) -> Self {
+    pub fn new(resource: &ApiResource, namespace: &str) -> Self {
         Self {
             resource: resource.clone(),
             namespace: namespace.to_owned(),
@@ -44,7 +44,7 @@ impl Query {
     }
 
     /// A query that finds all of `ids`, and for a single one nothing else.
-    pub fn covering(resource: &Resource, namespace: &str, ids: &BTreeSet<ObjectId>) -> Self {
+    pub fn covering(resource: &ApiResource, namespace: &str, ids: &BTreeSet<ObjectId>) -> Self {
         let only = ids.first().filter(|_| ids.len() == 1);
         let quoted = |name: &str| {
             name.replace('\\', "\\\\")
@@ -157,7 +157,8 @@ impl Cluster {
         query: &Query,
         mut visit: impl FnMut(Metadata),
     ) -> Result<String, ApiError> {
-        self.list(query, |item: Partial| visit(item.metadata)).await
+        self.list(query, |item: PartialObjectMetadata| visit(item.metadata))
+            .await
     }
 
     /// The metadata of those of `ids` that exist, and the resource version to watch from.
@@ -169,13 +170,16 @@ impl Cluster {
         let mut found = HashMap::new();
         let mut after = String::new();
         loop {
-            let page: Page<Partial> = self.page(query, &after).await?;
-            let named = page.items.into_iter().map(|Partial { metadata }| {
-                (
-                    query.resource.id(&metadata.namespace, &metadata.name),
-                    metadata,
-                )
-            });
+            let page: Page<PartialObjectMetadata> = self.page(query, &after).await?;
+            let named = page
+                .items
+                .into_iter()
+                .map(|PartialObjectMetadata { metadata }| {
+                    (
+                        query.resource.id(&metadata.namespace, &metadata.name),
+                        metadata,
+                    )
+                });
             found.extend(named.filter(|(id, _)| ids.contains(id)));
             after = page.metadata.next;
             if !after.is_empty() && ids.len() - found.len() > FEW_OBJECTS {
@@ -200,19 +204,19 @@ impl Cluster {
     /// The resource at which to read a kind; `None` if it is confirmed not to be served.
     pub async fn locate(
         &self,
-        catalog: &Catalog,
+        discovery: &Discovery,
         id: &ObjectId,
         lookup: &Lookup,
-    ) -> Result<Option<Resource>, ApiError> {
-        let found = catalog
+    ) -> Result<Option<ApiResource>, ApiError> {
+        let found = discovery
             .find(&id.group, &id.kind, &lookup.version)
             .map_err(|unavailable| ApiError::Unanswered(unavailable.to_string()))?;
         if found.is_some() || lookup.resource.is_empty() {
             return Ok(found.cloned());
         }
         // A server that has just started lists its CRDs' kinds only after a moment.
-        let crd = Resource::crds().id("", &format!("{}.{}", lookup.resource, id.group));
-        match self.metadata(&Resource::crds(), &crd).await? {
+        let crd = ApiResource::crds().id("", &format!("{}.{}", lookup.resource, id.group));
+        match self.metadata(&ApiResource::crds(), &crd).await? {
             Some(_) => Err(ApiError::Unanswered(format!(
                 "{crd} exists, but the API server does not serve its kind at the moment"
             ))),
@@ -223,7 +227,7 @@ impl Cluster {
     /// What the cluster has of each object.
     pub async fn observe(
         &self,
-        catalog: &Catalog,
+        discovery: &Discovery,
         lookups: &Lookups,
     ) -> HashMap<ObjectId, Result<Observed, ApiError>> {
         let observed = self.each(
@@ -233,7 +237,7 @@ impl Cluster {
                 else {
                     return Vec::new();
                 };
-                match self.locate(catalog, first, lookup).await {
+                match self.locate(discovery, first, lookup).await {
                     Ok(Some(resource)) => self.observe_collection(&resource, &namespace, ids).await,
                     unserved => ids
                         .into_iter()
@@ -247,7 +251,7 @@ impl Cluster {
 
     async fn observe_collection(
         &self,
-        resource: &Resource,
+        resource: &ApiResource,
         namespace: &str,
         ids: BTreeSet<ObjectId>,
     ) -> Vec<(ObjectId, Result<Observed, ApiError>)> {

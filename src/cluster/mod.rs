@@ -7,9 +7,9 @@ mod lease;
 pub mod lists;
 mod nodes;
 pub mod objects;
+mod prerequisites;
 mod request;
 mod state;
-mod supplies;
 mod throttle;
 pub mod watch;
 
@@ -18,19 +18,19 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use self::connect::{ConnectError, Target};
-use self::lease::{Fence, Turn};
+use self::lease::{HeldLease, LeaseGuard};
 use self::throttle::Throttle;
-use crate::pulse::Pulse;
-use crate::task::Task;
+use crate::runtime::liveness::Liveness;
+use crate::runtime::task::Task;
 
 /// A handle that is cheap to clone. Clones share connections and the limit on requests.
 #[derive(Clone)]
 pub struct Cluster {
     shared: Rc<Shared>,
     /// Set on the handle that a Lease's holder writes through.
-    fence: Option<Rc<Fence>>,
+    guard: Option<Rc<LeaseGuard>>,
     /// Set on the handle whose requests count as the loop's progress.
-    pulse: Option<Pulse>,
+    liveness: Option<Liveness>,
 }
 
 struct Shared {
@@ -38,7 +38,7 @@ struct Shared {
     timeout: Duration,
     client: RefCell<Option<kube::Client>>,
     throttle: Throttle,
-    turn: RefCell<Option<Turn>>,
+    turn: RefCell<Option<HeldLease>>,
     /// The Lease as it was read ahead of a turn.
     lease_seen: RefCell<Option<serde_json::Value>>,
     warming: RefCell<Option<Task>>,
@@ -58,8 +58,8 @@ impl Cluster {
         };
         Self {
             shared: Rc::new(shared),
-            fence: None,
-            pulse: None,
+            guard: None,
+            liveness: None,
         }
     }
 
@@ -86,16 +86,16 @@ impl Cluster {
         self.shared.warming.replace(Some(Task::spawn(warming)));
     }
 
-    pub fn with_pulse(&self, pulse: Pulse) -> Self {
+    pub fn with_liveness(&self, liveness: Liveness) -> Self {
         Self {
-            pulse: Some(pulse),
+            liveness: Some(liveness),
             ..self.clone()
         }
     }
 
     /// Notes progress that the API server had no part in.
-    pub fn beat(&self) {
-        self.pulse.iter().for_each(Pulse::progressed);
+    pub fn record_progress(&self) {
+        self.liveness.iter().for_each(Liveness::record_progress);
     }
 
     pub fn timeout(&self) -> Duration {

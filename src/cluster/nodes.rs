@@ -7,9 +7,9 @@ use serde_json::json;
 use super::Cluster;
 use super::lists::Query;
 use super::objects::unless_absent;
-use crate::catalog::Resource;
-use crate::metadata::Metadata;
-use crate::rejection::ApiError;
+use crate::k8s::api_error::ApiError;
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::metadata::Metadata;
 
 const NODE_MANAGER: &str = "kops-channels";
 const NEEDS_UPDATE: &str = "kops.k8s.io/needs-update";
@@ -21,7 +21,7 @@ impl Cluster {
             managed_fields: Vec::new(),
             ..node
         };
-        self.list_metadata(&Query::new(&Resource::core("Node"), ""), |node| {
+        self.list_metadata(&Query::new(&ApiResource::core("Node"), ""), |node| {
             nodes.push(slim(node))
         })
         .await?;
@@ -34,7 +34,7 @@ impl Cluster {
         name: &str,
         labels: &BTreeMap<String, String>,
     ) -> Result<bool, ApiError> {
-        let nodes = Resource::core("Node");
+        let nodes = ApiResource::core("Node");
         let id = nodes.id("", name);
         let missing = || {
             ApiError::Unanswered(
@@ -57,7 +57,7 @@ impl Cluster {
         if node.annotations.contains_key(NEEDS_UPDATE) {
             return Ok(());
         }
-        let nodes = Resource::core("Node");
+        let nodes = ApiResource::core("Node");
         let mark = json!({"annotations": {NEEDS_UPDATE: ""}});
         unless_absent(
             self.patch_metadata(&nodes, &nodes.id("", &node.name), NODE_MANAGER, mark)

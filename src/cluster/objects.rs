@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 
 use super::Cluster;
 use super::request::{APPLY, JSON, MERGE_PATCH, METADATA, Request, decode};
-use crate::catalog::Resource;
-use crate::metadata::{ADDON_MANAGER, Metadata, OWN_MANAGER, Partial};
-use crate::object::{Object, ObjectId};
-use crate::ownership;
-use crate::rejection::{ApiError, Rejection};
-use crate::text::inert_json;
+use crate::k8s::api_error::{ApiError, Rejection};
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::metadata::{ADDON_MANAGER, Metadata, OWN_MANAGER, PartialObjectMetadata};
+use crate::k8s::object::{Object, ObjectId};
+use crate::k8s::text::inert_json;
+use crate::plan::ownership;
 
 /// How often a conditional write is tried against an object that keeps changing.
 pub const CONFLICT_ATTEMPTS: usize = 6;
@@ -27,7 +27,7 @@ pub fn unless_absent<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiErr
     }
 }
 
-pub fn apply_request(resource: &Resource, object: &Object, query: &str) -> Request {
+pub fn apply_request(resource: &ApiResource, object: &Object, query: &str) -> Request {
     // The server reads this body as YAML, which refuses some characters that JSON allows and folds
     // others, such as U+0085, into a space.
     let body = match inert_json(&String::from_utf8_lossy(object.json())) {
@@ -41,7 +41,7 @@ pub fn apply_request(resource: &Resource, object: &Object, query: &str) -> Reque
 impl Cluster {
     pub async fn get<T: DeserializeOwned>(
         &self,
-        resource: &Resource,
+        resource: &ApiResource,
         id: &ObjectId,
     ) -> Result<Option<T>, ApiError> {
         unless_absent(self.call(&Request::get(resource.path(id), JSON)).await)
@@ -49,10 +49,10 @@ impl Cluster {
 
     pub async fn metadata(
         &self,
-        resource: &Resource,
+        resource: &ApiResource,
         id: &ObjectId,
     ) -> Result<Option<Metadata>, ApiError> {
-        let found: Option<Partial> =
+        let found: Option<PartialObjectMetadata> =
             unless_absent(self.call(&Request::get(resource.path(id), METADATA)).await)?;
         Ok(found.map(|found| found.metadata))
     }
@@ -60,7 +60,7 @@ impl Cluster {
     /// Applies an addon's object. The whole reply is asked for only if `with_status`.
     pub async fn apply(
         &self,
-        resource: &Resource,
+        resource: &ApiResource,
         object: &Object,
         with_status: bool,
     ) -> Result<(Metadata, Option<Value>), ApiError> {
@@ -71,7 +71,7 @@ impl Cluster {
         );
         let read = |reply: bytes::Bytes| {
             Ok((
-                decode::<Partial>(&reply)?.metadata,
+                decode::<PartialObjectMetadata>(&reply)?.metadata,
                 with_status.then(|| decode(&reply)).transpose()?,
             ))
         };
@@ -83,9 +83,9 @@ impl Cluster {
     }
 
     /// The object as an apply would leave it, or just its metadata.
-    pub async fn rehearse_apply(
+    pub async fn dry_run_apply(
         &self,
-        resource: &Resource,
+        resource: &ApiResource,
         object: &Object,
         whole: bool,
     ) -> Result<Value, ApiError> {
@@ -100,9 +100,9 @@ impl Cluster {
 
     /// Whether the object would be accepted if none had its name. The server validates and admits
     /// before it looks at the name, so "already exists" means yes.
-    pub async fn rehearse_create(
+    pub async fn dry_run_create(
         &self,
-        resource: &Resource,
+        resource: &ApiResource,
         object: &Object,
     ) -> Result<(), ApiError> {
         match self
@@ -117,7 +117,7 @@ impl Cluster {
     /// Creates one of our own objects, unless it is there.
     pub(super) async fn create_if_absent(
         &self,
-        resource: &Resource,
+        resource: &ApiResource,
         object: &Object,
     ) -> Result<(), ApiError> {
         match self.post(resource, object, "").await {
@@ -134,7 +134,7 @@ impl Cluster {
 
     async fn post(
         &self,
-        resource: &Resource,
+        resource: &ApiResource,
         object: &Object,
         query: &str,
     ) -> Result<IgnoredAny, ApiError> {
@@ -154,7 +154,7 @@ impl Cluster {
     /// Changes an object's metadata, and never creates one.
     pub(super) async fn patch_metadata(
         &self,
-        resource: &Resource,
+        resource: &ApiResource,
         id: &ObjectId,
         manager: &str,
         metadata: Value,
@@ -169,7 +169,7 @@ impl Cluster {
     /// Makes ours the fields that client-side writers hold, so that an apply can drop them.
     pub async fn take_over(
         &self,
-        resource: &Resource,
+        resource: &ApiResource,
         id: &ObjectId,
         live: &Metadata,
     ) -> Result<(), ApiError> {
@@ -197,7 +197,7 @@ impl Cluster {
     /// Deletes the object if it still is the one with this UID and, if one is given, this version.
     pub async fn delete(
         &self,
-        resource: &Resource,
+        resource: &ApiResource,
         id: &ObjectId,
         uid: &str,
         version: Option<&str>,
@@ -210,7 +210,7 @@ impl Cluster {
     }
 
     /// Waits for finalizers to let a deleted object go, and says whether they did.
-    pub async fn await_gone(&self, resource: &Resource, id: &ObjectId) -> bool {
+    pub async fn await_gone(&self, resource: &ApiResource, id: &ObjectId) -> bool {
         let has_gone = async || {
             self.metadata(resource, id)
                 .await

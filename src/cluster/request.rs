@@ -9,10 +9,10 @@ use kube::client::Body;
 use serde::de::DeserializeOwned;
 
 use super::Cluster;
-use crate::object::parse_json;
-use crate::rejection::{ApiError, Rejection, Status};
-use crate::retry::{Setback, retry, retry_after};
-use crate::text::with_causes;
+use crate::k8s::api_error::{ApiError, Rejection, Status};
+use crate::k8s::object::parse_json;
+use crate::k8s::text::with_causes;
+use crate::runtime::retry::{RetryError, retry, retry_after};
 
 pub const JSON: &str = "application/json";
 /// The fallback is for aggregated servers that cannot cut an object down to its metadata.
@@ -85,16 +85,16 @@ impl Request {
     }
 }
 
-type Attempt<T> = Result<T, Setback<ApiError>>;
+type RequestResult<T> = Result<T, RetryError<ApiError>>;
 
-fn unanswered<T>(what: &str, error: &dyn std::error::Error) -> Attempt<T> {
-    Err(Setback::Transient(
+fn unanswered<T>(what: &str, error: &dyn std::error::Error) -> RequestResult<T> {
+    Err(RetryError::Transient(
         ApiError::Unanswered(format!("{what}: {}", with_causes(error))),
         None,
     ))
 }
 
-async fn whole(body: Body) -> Attempt<Bytes> {
+async fn whole(body: Body) -> RequestResult<Bytes> {
     match Limited::new(body, MAX_REPLY_BYTES).collect().await {
         Ok(collected) => Ok(collected.to_bytes()),
         Err(error) => unanswered("the API server's reply was cut short", &*error),
@@ -121,8 +121,9 @@ impl Cluster {
         request: &Request,
         read: impl Fn(Bytes) -> Result<T, ApiError>,
     ) -> Result<T, ApiError> {
-        let read =
-            async |body| read(whole(body).await?).map_err(|error| Setback::Transient(error, None));
+        let read = async |body| {
+            read(whole(body).await?).map_err(|error| RetryError::Transient(error, None))
+        };
         retry(|| self.attempt(request, &read)).await
     }
 
@@ -135,8 +136,8 @@ impl Cluster {
     async fn attempt<T>(
         &self,
         request: &Request,
-        read: &impl AsyncFn(Body) -> Attempt<T>,
-    ) -> Attempt<T> {
+        read: &impl AsyncFn(Body) -> RequestResult<T>,
+    ) -> RequestResult<T> {
         let throttle = &self.shared.throttle;
         let _slot = match request.urgent {
             true => tokio::time::timeout(URGENT_WAIT, throttle.slot())
@@ -145,9 +146,9 @@ impl Cluster {
                 .flatten(),
             false => throttle.slot().await,
         };
-        if request.method != Method::GET && self.fence.as_ref().is_some_and(|fence| !fence.holds())
+        if request.method != Method::GET && self.guard.as_ref().is_some_and(|guard| !guard.holds())
         {
-            return Err(Setback::Final(ApiError::LeaseLost));
+            return Err(RetryError::Final(ApiError::LeaseLost));
         }
         // Boxed, so that a request that is still queued costs next to no memory.
         let exchange = Box::pin(async {
@@ -160,19 +161,21 @@ impl Cluster {
                     "the API server did not answer within {:?} (--request-timeout)",
                     self.timeout()
                 );
-                Err(Setback::TimedOut(ApiError::Unanswered(why)))
+                Err(RetryError::TimedOut(ApiError::Unanswered(why)))
             });
-        if let Err(Setback::Transient(error, _) | Setback::TimedOut(error)) = &result {
+        if let Err(RetryError::Transient(error, _) | RetryError::TimedOut(error)) = &result {
             tracing::debug!("{} {}: {error}", request.method, request.path);
-            self.pulse.iter().for_each(crate::pulse::Pulse::stirred);
+            self.liveness
+                .iter()
+                .for_each(crate::runtime::liveness::Liveness::record_activity);
         } else {
-            self.beat();
+            self.record_progress();
         }
         result
     }
 
-    async fn send(&self, request: &Request) -> Attempt<Response<Body>> {
-        let unusable = |why: &str| Setback::Final(ApiError::Unanswered(why.to_owned()));
+    async fn send(&self, request: &Request) -> RequestResult<Response<Body>> {
+        let unusable = |why: &str| RetryError::Final(ApiError::Unanswered(why.to_owned()));
         let client = self
             .shared
             .client
@@ -199,7 +202,7 @@ impl Cluster {
         }
     }
 
-    async fn accepted(&self, request: &Request, response: Response<Body>) -> Attempt<Body> {
+    async fn accepted(&self, request: &Request, response: Response<Body>) -> RequestResult<Body> {
         let (head, body) = response.into_parts();
         tracing::trace!(
             "{} {}: {}",
@@ -223,9 +226,9 @@ impl Cluster {
             || (status.rejection() == Rejection::Conflict && request.is_apply());
         let error = ApiError::Refused(Box::new(status));
         Err(if is_transient {
-            Setback::Transient(error, retry_after(&head.headers))
+            RetryError::Transient(error, retry_after(&head.headers))
         } else {
-            Setback::Final(error)
+            RetryError::Final(error)
         })
     }
 }

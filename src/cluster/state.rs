@@ -8,14 +8,14 @@ use serde_json::{Map, Value, json};
 use super::Cluster;
 use super::lists::Query;
 use super::objects::apply_request;
-use crate::catalog::Resource;
-use crate::installed::Installation;
-use crate::metadata::OWN_MANAGER;
-use crate::object::Object;
-use crate::record::{AddonKey, Note};
-use crate::rejection::ApiError;
-use crate::state::State;
-use crate::state::storage::{self, ConfigMap, STATE_LABEL, STATE_NAMESPACE};
+use crate::addon::installed::Installation;
+use crate::addon::record::{AddonKey, AnnotationPatch};
+use crate::addon::state::State;
+use crate::addon::state::storage::{self, ConfigMap, STATE_LABEL, STATE_NAMESPACE};
+use crate::k8s::api_error::ApiError;
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::metadata::OWN_MANAGER;
+use crate::k8s::object::Object;
 
 /// Large, so that an idle pass needs one page of each whatever the number of addons.
 const PAGE: usize = 5000;
@@ -24,7 +24,7 @@ impl Query {
     pub fn namespaces() -> Self {
         Self {
             page: PAGE,
-            ..Self::new(&Resource::core("Namespace"), "")
+            ..Self::new(&ApiResource::core("Namespace"), "")
         }
     }
 
@@ -32,7 +32,7 @@ impl Query {
         Self {
             labels: STATE_LABEL.to_owned(),
             page: PAGE,
-            ..Self::new(&Resource::core("ConfigMap"), STATE_NAMESPACE)
+            ..Self::new(&ApiResource::core("ConfigMap"), STATE_NAMESPACE)
         }
     }
 }
@@ -63,7 +63,10 @@ impl Cluster {
     }
 
     /// Makes the edits with one request for each namespace, and says how each of those went.
-    pub async fn write_notes(&self, notes: Vec<Note>) -> BTreeMap<String, Result<(), ApiError>> {
+    pub async fn patch_annotations(
+        &self,
+        notes: Vec<AnnotationPatch>,
+    ) -> BTreeMap<String, Result<(), ApiError>> {
         let mut by_namespace: BTreeMap<String, Map<String, Value>> = BTreeMap::new();
         for note in notes {
             by_namespace
@@ -71,7 +74,7 @@ impl Cluster {
                 .or_default()
                 .insert(note.annotation, note.value.into());
         }
-        let namespaces = Resource::core("Namespace");
+        let namespaces = ApiResource::core("Namespace");
         let written = self.each(by_namespace, async |(namespace, annotations)| {
             let result = self
                 .patch_metadata(
@@ -95,7 +98,7 @@ impl Cluster {
         let (needed, head) = storage::encode(state);
         let write = async |map: &Object| {
             let request = apply_request(
-                &Resource::core("ConfigMap"),
+                &ApiResource::core("ConfigMap"),
                 map,
                 &format!("fieldManager={OWN_MANAGER}&force=true"),
             );
@@ -126,7 +129,7 @@ impl Cluster {
     }
 
     async fn delete_state_map(&self, name: &str) -> Result<(), ApiError> {
-        let (maps, id) = (Resource::core("ConfigMap"), storage::config_map_id(name));
+        let (maps, id) = (ApiResource::core("ConfigMap"), storage::config_map_id(name));
         match self.metadata(&maps, &id).await? {
             Some(live) => self.delete(&maps, &id, &live.uid, None).await,
             None => Ok(()),

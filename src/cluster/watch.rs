@@ -13,18 +13,18 @@ use tokio::time::Instant;
 use super::Cluster;
 use super::lists::Query;
 use super::request::{JSON, METADATA, Request, decode};
-use crate::catalog::escaped;
-use crate::metadata::Partial;
-use crate::rejection::{ApiError, Status};
-use crate::retry::jittered;
-use crate::text::with_causes;
+use crate::k8s::api_error::{ApiError, Status};
+use crate::k8s::discovery::escaped;
+use crate::k8s::metadata::PartialObjectMetadata;
+use crate::k8s::text::with_causes;
+use crate::runtime::retry::jittered;
 
 /// The server is asked to end a watch after about this long, so one that outlasts it is dead.
 const LIFETIME: Duration = Duration::from_secs(1200);
 const SHORTEST_LIFE: Duration = Duration::from_millis(500);
 const MAX_EVENT_BYTES: usize = 64 << 20;
 
-pub struct Event<T> {
+pub struct WatchEvent<T> {
     pub object: T,
     /// False if the event is its deletion.
     pub exists: bool,
@@ -63,16 +63,18 @@ impl Cluster {
 impl Watch {
     /// After an error, an expired resource version among them, changes may have been missed: the
     /// caller lists again.
-    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Event<T>, ApiError> {
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<WatchEvent<T>, ApiError> {
         loop {
             let line: Line = decode(&self.line().await?)?;
             let object = line.object.get().as_bytes();
             if line.kind == "ERROR" {
                 return Err(ApiError::Refused(Box::new(decode::<Status>(object)?)));
             }
-            self.version = decode::<Partial>(object)?.metadata.resource_version;
+            self.version = decode::<PartialObjectMetadata>(object)?
+                .metadata
+                .resource_version;
             if line.kind != "BOOKMARK" {
-                return Ok(Event {
+                return Ok(WatchEvent {
                     object: decode(object)?,
                     exists: line.kind != "DELETED",
                 });

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::channel::DriftMode;
-use crate::object::ObjectId;
-use crate::outcome::Outcome;
-use crate::picture::Picture;
-use crate::record::AddonKey;
+use crate::addon::channel::DriftMode;
+use crate::addon::record::AddonKey;
+use crate::k8s::object::ObjectId;
+use crate::plan::outcome::Outcome;
+use crate::report::snapshot::StatusSnapshot;
 
 const PROMPT_CORRECTIONS: u32 = 5;
 /// Time for the watches to see a correction, so that it is not made twice.
@@ -29,14 +29,14 @@ struct History {
 }
 
 /// An object that will not stay as it was applied, and how long it is now left alone.
-pub struct Fight {
+pub struct DriftBackoff {
     pub addon: AddonKey,
     pub object: ObjectId,
     pub pause: Duration,
 }
 
-fn drifted(picture: &Picture) -> impl Iterator<Item = &ObjectId> {
-    let addons = picture
+fn drifted(snapshot: &StatusSnapshot) -> impl Iterator<Item = &ObjectId> {
+    let addons = snapshot
         .addons
         .iter()
         .filter(|addon| addon.drift_mode == DriftMode::Correct && !addon.paused);
@@ -48,8 +48,8 @@ fn doubled(first: Duration, times: u32) -> Duration {
 }
 
 impl Corrections {
-    pub fn due(&self, picture: &Picture, now: Instant) -> HashSet<ObjectId> {
-        drifted(picture)
+    pub fn due(&self, snapshot: &StatusSnapshot, now: Instant) -> HashSet<ObjectId> {
+        drifted(snapshot)
             .filter(|id| {
                 self.0
                     .get(id)
@@ -59,8 +59,8 @@ impl Corrections {
             .collect()
     }
 
-    pub fn next_due(&self, picture: &Picture) -> Option<Instant> {
-        drifted(picture)
+    pub fn next_due(&self, snapshot: &StatusSnapshot) -> Option<Instant> {
+        drifted(snapshot)
             .map(|id| {
                 self.0
                     .get(id)
@@ -75,7 +75,7 @@ impl Corrections {
         tried: &HashSet<ObjectId>,
         outcome: &Outcome,
         now: Instant,
-    ) -> Vec<Fight> {
+    ) -> Vec<DriftBackoff> {
         self.0
             .retain(|_, history| now < history.not_before + FORGOTTEN_AFTER);
         let corrected: HashMap<&ObjectId, &AddonKey> = outcome
@@ -83,7 +83,7 @@ impl Corrections {
             .iter()
             .map(|(addon, id)| (id, addon))
             .collect();
-        let mut fights = Vec::new();
+        let mut backoffs = Vec::new();
         for id in tried {
             let history = self.0.entry(id.clone()).or_insert(History {
                 corrections: 0,
@@ -101,13 +101,13 @@ impl Corrections {
                 doubled(Duration::from_secs(2), excess)
             });
             history.not_before = now + pause;
-            fights.extend(excess.map(|_| Fight {
+            backoffs.extend(excess.map(|_| DriftBackoff {
                 addon: addon.clone(),
                 object: id.clone(),
                 pause,
             }));
         }
-        fights
+        backoffs
     }
 }
 

@@ -9,10 +9,10 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::outcome::Outcome;
-use crate::picture::Picture;
-use crate::record::AddonKey;
-use crate::text::printable;
+use crate::addon::record::AddonKey;
+use crate::k8s::text::printable;
+use crate::plan::outcome::Outcome;
+use crate::report::snapshot::StatusSnapshot;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -110,7 +110,7 @@ impl Metrics {
     pub fn note_pass(&self, outcome: &Outcome, took: Duration) {
         self.passes.inc();
         self.duration.observe(took.as_secs_f64());
-        if outcome.faults.is_empty() {
+        if outcome.errors.is_empty() {
             self.last_success
                 .set(jiff::Timestamp::now().as_duration().as_secs_f64());
         } else {
@@ -125,22 +125,22 @@ impl Metrics {
         self.apply_failed.clear();
         for key in scope {
             let has_failed = outcome
-                .faults
+                .errors
                 .iter()
-                .any(|fault| fault.addon.as_ref() == Some(&key.name));
+                .any(|error| error.addon.as_ref() == Some(&key.name));
             self.apply_failed
                 .get_or_create(&labels(key))
                 .set(has_failed.into());
         }
     }
 
-    pub fn note_picture(&self, picture: &Picture) {
-        self.watch_errors.set(gauge(picture.errors.len()));
+    pub fn note_snapshot(&self, snapshot: &StatusSnapshot) {
+        self.watch_errors.set(gauge(snapshot.errors.len()));
         self.health.clear();
         self.probe_failing.clear();
         self.drifted.clear();
         self.paused.clear();
-        for view in &picture.addons {
+        for view in &snapshot.addons {
             let (addon, verdict) = (labels(&view.key), view.health().name());
             for health in ["Ready", "Progressing", "Unhealthy"] {
                 self.health

@@ -1,8 +1,8 @@
 //! The loop: a pass every interval, live health in between, and the probes that tell of both.
 
 mod corrections;
+mod events;
 mod metrics;
-mod news;
 mod probes;
 mod server;
 
@@ -16,15 +16,15 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::corrections::Corrections;
-use self::news::Herald;
+use self::events::EventRecorder;
 use self::probes::Probes;
 pub use self::probes::Readiness;
 use crate::monitor::{Monitor, Scope};
-use crate::outcome::Outcome;
-use crate::picture::Picture;
-use crate::plan::needs::Hints;
-use crate::pulse::Pulse;
-use crate::reconcile::Runner;
+use crate::plan::outcome::Outcome;
+use crate::plan::reads::WatchCache;
+use crate::reconcile::Reconciler;
+use crate::report::snapshot::StatusSnapshot;
+use crate::runtime::liveness::Liveness;
 
 /// Until a pass has succeeded, the next comes at least this soon.
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -37,62 +37,66 @@ pub struct Options {
 }
 
 struct Daemon {
-    runner: Runner,
+    reconciler: Reconciler,
     options: Options,
     probes: Arc<Probes>,
-    herald: Herald,
+    recorder: EventRecorder,
     scope: watch::Sender<Scope>,
-    picture: RefCell<Rc<Picture>>,
-    picture_changed: Notify,
+    snapshot: RefCell<Rc<StatusSnapshot>>,
+    snapshot_changed: Notify,
 }
 
 /// Runs until it is dropped. `pass` makes one pass and prints it.
 pub async fn run(
-    mut runner: Runner,
+    mut reconciler: Reconciler,
     listener: TcpListener,
     options: Options,
-    pass: impl AsyncFn(&Runner, Option<&Hints>) -> Outcome,
+    pass: impl AsyncFn(&Reconciler, Option<&WatchCache>) -> Outcome,
 ) -> std::io::Result<()> {
-    let (unpulsed, pulse) = (runner.cluster.clone(), Pulse::new());
-    runner.cluster = unpulsed.with_pulse(pulse.clone());
-    let probes = Arc::new(Probes::new(options.readiness, pulse, unpulsed.timeout()));
+    let (untracked, liveness) = (reconciler.cluster.clone(), Liveness::new());
+    reconciler.cluster = untracked.with_liveness(liveness.clone());
+    let probes = Arc::new(Probes::new(
+        options.readiness,
+        liveness,
+        untracked.timeout(),
+    ));
     server::spawn(listener, probes.clone())?;
-    let herald = Herald::new(options.writes.then(|| unpulsed.clone()));
+    let recorder = EventRecorder::new(options.writes.then(|| untracked.clone()));
     let daemon = Daemon {
-        runner,
+        reconciler,
         options,
         probes,
-        herald,
+        recorder,
         scope: watch::channel(None).0,
-        picture: RefCell::default(),
-        picture_changed: Notify::new(),
+        snapshot: RefCell::default(),
+        snapshot_changed: Notify::new(),
     };
     futures::join!(
         daemon.passes(pass),
-        daemon.follow_health(&unpulsed),
-        daemon.herald.deliver(),
+        daemon.follow_health(&untracked),
+        daemon.recorder.deliver(),
         daemon.heartbeat()
     );
     Ok(())
 }
 
 impl Daemon {
-    async fn passes(&self, pass: impl AsyncFn(&Runner, Option<&Hints>) -> Outcome) {
+    async fn passes(&self, pass: impl AsyncFn(&Reconciler, Option<&WatchCache>) -> Outcome) {
         let mut corrections = Corrections::default();
         let mut has_succeeded = false;
         loop {
-            let (start, picture) = (Instant::now(), self.picture.borrow().clone());
-            let hints = Hints {
-                to_correct: corrections.due(&picture, start),
-                present_pki: picture.present_pki.clone(),
+            let (start, snapshot) = (Instant::now(), self.snapshot.borrow().clone());
+            let watch_cache = WatchCache {
+                to_correct: corrections.due(&snapshot, start),
+                present_pki: snapshot.present_pki.clone(),
             };
             self.probes.pass_began();
             let is_watching = self.scope.borrow().is_some();
-            let outcome = pass(&self.runner, is_watching.then_some(&hints)).await;
-            self.herald
-                .tell_of_pass(
+            let outcome = pass(&self.reconciler, is_watching.then_some(&watch_cache)).await;
+            self.recorder
+                .record_pass(
                     &outcome,
-                    corrections.note(&hints.to_correct, &outcome, Instant::now()),
+                    corrections.note(&watch_cache.to_correct, &outcome, Instant::now()),
                 )
                 .await;
             self.probes.pass_ended(&outcome, start.elapsed());
@@ -100,13 +104,13 @@ impl Daemon {
                 outcome.scope.is_some()
                     && std::mem::replace(scope, outcome.scope.clone()) != outcome.scope
             });
-            has_succeeded |= outcome.faults.is_empty();
+            has_succeeded |= outcome.errors.is_empty();
             let pause = if has_succeeded {
                 self.options.interval
             } else {
                 self.options.interval.min(FIRST_RETRY)
             };
-            crate::memory::release_freed();
+            crate::runtime::memory::release_freed();
             self.rest(Instant::now() + pause, &corrections, &outcome)
                 .await;
         }
@@ -114,17 +118,17 @@ impl Daemon {
 
     /// Waits for the next pass, which comes early for drift to correct or a dependency that is Ready.
     async fn rest(&self, until: Instant, corrections: &Corrections, last: &Outcome) {
-        // A picture that the pass disagreed with must not start the next one at once.
+        // A snapshot that the pass disagreed with must not start the next one at once.
         let mut is_fresh = false;
         loop {
-            let picture = self.picture.borrow().clone();
-            let release = match picture.releases_any(last) {
+            let snapshot = self.snapshot.borrow().clone();
+            let release = match snapshot.releases_any(last) {
                 true if is_fresh => return,
-                true if last.faults.is_empty() => Some(Instant::now() + FIRST_RETRY),
+                true if last.errors.is_empty() => Some(Instant::now() + FIRST_RETRY),
                 _ => None,
             };
             let correction = corrections
-                .next_due(&picture)
+                .next_due(&snapshot)
                 .filter(|_| self.options.writes);
             let next = release
                 .into_iter()
@@ -132,7 +136,7 @@ impl Daemon {
                 .fold(until, Instant::min);
             tokio::select! {
                 () = sleep_until(next) => return,
-                () = self.picture_changed.notified() => is_fresh = true,
+                () = self.snapshot_changed.notified() => is_fresh = true,
             }
         }
     }
@@ -141,21 +145,21 @@ impl Daemon {
     async fn follow_health(&self, cluster: &crate::cluster::Cluster) {
         let mut scope = self.scope.subscribe();
         drop(scope.wait_for(Option::is_some).await);
-        let mut monitor = Monitor::follow(cluster, scope, self.runner.policy.drift);
-        let mut told = Rc::<Picture>::default();
+        let mut monitor = Monitor::follow(cluster, scope, self.reconciler.policy.drift);
+        let mut told = Rc::<StatusSnapshot>::default();
         loop {
-            let picture = monitor.next().await;
-            self.probes.show(&picture);
-            let before = self.picture.replace(picture.clone());
+            let snapshot = monitor.next().await;
+            self.probes.show(&snapshot);
+            let before = self.snapshot.replace(snapshot.clone());
             // While a watcher starts afresh, old verdicts stand in and drift is not known.
-            if picture.settled {
-                self.herald.tell_of_change(&told, &picture);
-                told = picture.clone();
+            if snapshot.settled {
+                self.recorder.record_change(&told, &snapshot);
+                told = snapshot.clone();
             }
-            if picture.settled && !before.settled {
-                crate::memory::release_freed();
+            if snapshot.settled && !before.settled {
+                crate::runtime::memory::release_freed();
             }
-            self.picture_changed.notify_one();
+            self.snapshot_changed.notify_one();
         }
     }
 

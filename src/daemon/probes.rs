@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use http::StatusCode;
 
 use super::metrics::Metrics;
-use crate::fault::Fault;
-use crate::outcome::Outcome;
-use crate::picture::Picture;
-use crate::pulse::Pulse;
-use crate::record::AddonKey;
+use crate::addon::error::Error;
+use crate::addon::record::AddonKey;
+use crate::plan::outcome::Outcome;
+use crate::report::snapshot::StatusSnapshot;
 use crate::report::style::lines;
+use crate::runtime::liveness::Liveness;
 
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// kOps's words, which scripts may look for.
@@ -30,7 +30,7 @@ pub enum Readiness {
 
 pub struct Probes {
     readiness: Readiness,
-    pulse: Pulse,
+    liveness: Liveness,
     request_timeout: Duration,
     facts: Mutex<Facts>,
 }
@@ -39,7 +39,7 @@ struct Facts {
     heartbeat: Instant,
     in_pass: bool,
     /// Why the last pass failed.
-    pass_faults: Vec<String>,
+    pass_errors: Vec<String>,
     /// Each addon with the causes that fail it. `None` until they have been read.
     addons: Option<Vec<(AddonKey, Vec<String>)>>,
     metrics: Metrics,
@@ -68,18 +68,18 @@ fn answer(headline: &str, mut causes: Vec<String>) -> Answer {
 }
 
 impl Probes {
-    pub fn new(readiness: Readiness, pulse: Pulse, request_timeout: Duration) -> Self {
-        let pass_faults = vec!["no pass has ended yet".to_owned()];
+    pub fn new(readiness: Readiness, liveness: Liveness, request_timeout: Duration) -> Self {
+        let pass_errors = vec!["no pass has ended yet".to_owned()];
         let facts = Facts {
             heartbeat: Instant::now(),
             in_pass: false,
-            pass_faults,
+            pass_errors,
             addons: None,
             metrics: Metrics::new(),
         };
         Self {
             readiness,
-            pulse,
+            liveness,
             request_timeout,
             facts: Mutex::new(facts),
         }
@@ -94,44 +94,44 @@ impl Probes {
     }
 
     pub fn pass_began(&self) {
-        self.pulse.progressed();
+        self.liveness.record_progress();
         self.facts().in_pass = true;
     }
 
     pub fn pass_ended(&self, outcome: &Outcome, took: Duration) {
         let mut facts = self.facts();
-        (facts.in_pass, facts.pass_faults) = (false, Fault::summarised(&outcome.faults));
+        (facts.in_pass, facts.pass_errors) = (false, Error::summarised(&outcome.errors));
         facts.metrics.note_pass(outcome, took);
     }
 
-    pub fn show(&self, picture: &Picture) {
+    pub fn show(&self, snapshot: &StatusSnapshot) {
         let mut facts = self.facts();
-        if !picture.is_blind {
+        if !snapshot.is_state_unreadable {
             facts.addons = Some(
-                picture
+                snapshot
                     .addons
                     .iter()
                     .map(|addon| (addon.key.clone(), addon.binding_causes()))
                     .collect(),
             );
         }
-        facts.metrics.note_picture(picture);
+        facts.metrics.note_snapshot(snapshot);
     }
 
     pub fn answer(&self, path: &str) -> Answer {
         let facts = self.facts();
         match path {
             "/readyz" => {
-                let faults: Vec<String> = self
+                let errors: Vec<String> = self
                     .wedged(&facts)
                     .or_else(|| self.stalled(&facts))
                     .into_iter()
-                    .chain(facts.pass_faults.clone())
+                    .chain(facts.pass_errors.clone())
                     .collect();
-                if faults.is_empty() && self.readiness == Readiness::Live {
+                if errors.is_empty() && self.readiness == Readiness::Live {
                     facts.health(None)
                 } else {
-                    answer(PASSES_FAIL, faults)
+                    answer(PASSES_FAIL, errors)
                 }
             }
             "/readyz/addons" => facts.health(None),
@@ -155,7 +155,7 @@ impl Probes {
 
     /// One request that times out and is answered the second time is no stall.
     fn stalled(&self, facts: &Facts) -> Option<String> {
-        let silence = self.pulse.since_progress();
+        let silence = self.liveness.since_progress();
         let limit = self.request_timeout * 3 / 2 + Duration::from_secs(1);
         (facts.in_pass && silence > limit).then(|| {
             format!(
@@ -172,7 +172,7 @@ impl Probes {
             return Some(format!("the loop has not run for {} s", blocked.as_secs()));
         }
         // Longer than every attempt at one source and every pause between them.
-        let idle = self.pulse.since_activity();
+        let idle = self.liveness.since_activity();
         let limit = 8 * (self.request_timeout + Duration::from_secs(30));
         (facts.in_pass && idle > limit)
             .then(|| format!("the pass has made no request for {} s", idle.as_secs()))

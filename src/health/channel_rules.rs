@@ -6,8 +6,8 @@ use super::Rule;
 use super::conditions::binding_signal;
 use super::status::Condition;
 use super::verdict::{Health, reason};
-use crate::jsonpath::Path;
-use crate::object::ObjectId;
+use crate::k8s::jsonpath::Path;
+use crate::k8s::object::ObjectId;
 
 /// The verdict of the rules for this kind. `None` leaves the object to the general rules.
 pub fn judge(object: &Value, id: &ObjectId, rules: &[Rule]) -> Option<Health> {

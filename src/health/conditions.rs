@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 
-use super::status::{Condition, phases, staleness};
-use super::verdict::{Health, reason};
-use super::vocabulary::{
+use super::allowlists::{
     ADVISORY_TYPES, FAILURE_STATES, FAILURE_TYPES, FAILURE_WORDS, FINISHED_WORDS,
     NESTED_CONDITIONS, PAUSE_FIELDS, PAUSED_STATES, PAUSED_WORDS, PHASE_FIELD_ENDINGS,
     UNDERWAY_REASONS, UNDERWAY_WORDS, is_binding_type, is_one_of, mentions,
 };
-use crate::object::ObjectId;
+use super::status::{Condition, phases, staleness};
+use super::verdict::{Health, reason};
+use crate::k8s::object::ObjectId;
 
 /// How the object says that it was stopped on purpose, if it does.
 pub fn pause(object: &Value) -> Option<String> {

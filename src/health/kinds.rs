@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::conditions::{self, softened};
 use super::status::Condition;
 use super::verdict::{Health, reason};
-use crate::object::{ObjectId, items_at, text_at};
+use crate::k8s::object::{ObjectId, items_at, text_at};
 
 pub fn volume_claim(object: &Value) -> Health {
     match text_at(object, "/status/phase") {

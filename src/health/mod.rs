@@ -2,26 +2,28 @@
 //!
 //! No rule reads a clock, so a verdict stands until the object or its pods change.
 
+mod allowlists;
 mod channel_rules;
 mod conditions;
 mod kinds;
 mod pods;
+pub mod rule;
 mod status;
 #[cfg(test)]
 mod tests;
+pub mod validation;
 mod verdict;
-mod vocabulary;
 mod workloads;
 
 use serde_json::Value;
 
+use self::allowlists::{BUILT_IN_GROUPS, BUILT_IN_KINDS_WITH_HEALTH, GATEWAY_API};
 pub use self::pods::{PodState, before_pods, pod_state, with_pods};
 pub use self::status::Condition;
 use self::verdict::reason;
 pub use self::verdict::{Cause, Health};
-use self::vocabulary::{BUILT_IN_GROUPS, BUILT_IN_KINDS_WITH_HEALTH, GATEWAY_API};
-pub use crate::health_rule::Rule;
-use crate::object::{ObjectId, items_at, text_at};
+pub use crate::health::rule::Rule;
+use crate::k8s::object::{ObjectId, items_at, text_at};
 
 /// What a verdict needs beyond the object.
 #[derive(Clone, Copy, Debug, Default)]
@@ -86,7 +88,7 @@ pub fn fails_apply(reply: &Value, context: &Context) -> Option<Cause> {
     };
     let id = ObjectId::of(reply);
     let is_allowlisted = |condition: &Condition| {
-        vocabulary::is_binding_type(id.group_kind(), condition.kind)
+        allowlists::is_binding_type(id.group_kind(), condition.kind)
             || channel_rules::allowlists(&id, context.rules, condition)
     };
     let is_gated = [reason::TERMINATING, reason::RULE_UNHEALTHY].contains(&cause.reason.as_str())

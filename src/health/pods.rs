@@ -3,11 +3,11 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use super::allowlists::{IMAGE_FAILURES, START_FAILURES};
 use super::status::{Condition, is_being_deleted};
 use super::verdict::{Cause, Health, reason};
-use super::vocabulary::{IMAGE_FAILURES, START_FAILURES};
-use crate::object::{items_at, text_at};
-use crate::text::shortened;
+use crate::k8s::object::{items_at, text_at};
+use crate::k8s::text::shortened;
 
 /// The kubelet forgets a container's crashes once it has run for this long.
 const BACK_OFF_RESET: SignedDuration = SignedDuration::from_mins(10);
@@ -30,7 +30,7 @@ enum Kind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Place {
+enum PodLocation {
     InitContainer,
     Container,
     Pod,
@@ -40,7 +40,7 @@ enum Place {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodState {
     kind: Kind,
-    place: Place,
+    place: PodLocation,
     /// Starts with the pod's name, which therefore breaks ties.
     message: String,
     reason: &'static str,
@@ -52,7 +52,7 @@ pub fn pod_state(pod: &Value) -> Option<PodState> {
     let ready = Condition::find(pod, "Ready");
     let untroubled = |kind| PodState {
         kind,
-        place: Place::Pod,
+        place: PodLocation::Pod,
         message: String::new(),
         reason: "",
     };
@@ -65,7 +65,7 @@ pub fn pod_state(pod: &Value) -> Option<PodState> {
     let name = text_at(pod, "/metadata/name");
     let of_pod = |kind, reason, what: &str| PodState {
         kind,
-        place: Place::Pod,
+        place: PodLocation::Pod,
         message: format!("pod {name} {}", shortened(what, 400)),
         reason,
     };
@@ -80,8 +80,8 @@ pub fn pod_state(pod: &Value) -> Option<PodState> {
         return Some(untroubled(Kind::Ready));
     }
     let of_containers = [
-        (Place::InitContainer, "/status/initContainerStatuses"),
-        (Place::Container, "/status/containerStatuses"),
+        (PodLocation::InitContainer, "/status/initContainerStatuses"),
+        (PodLocation::Container, "/status/containerStatuses"),
     ]
     .into_iter()
     .flat_map(|(place, list)| {
@@ -108,7 +108,7 @@ pub fn pod_state(pod: &Value) -> Option<PodState> {
 }
 
 /// Quotes nothing that the container or its runtime wrote, since that may hold a secret.
-fn container_trouble(pod: &str, place: Place, container: &Value) -> Option<PodState> {
+fn container_trouble(pod: &str, place: PodLocation, container: &Value) -> Option<PodState> {
     let waiting = text_at(container, "/state/waiting/reason");
     let among = |reasons: &[&'static str]| reasons.iter().copied().find(|it| *it == waiting);
     let (kind, reason, detail) = if let Some(reason) = among(IMAGE_FAILURES) {
@@ -122,7 +122,7 @@ fn container_trouble(pod: &str, place: Place, container: &Value) -> Option<PodSt
         (Kind::Blocked, among(START_FAILURES)?, String::new())
     };
     let noun = match place {
-        Place::InitContainer => "init container",
+        PodLocation::InitContainer => "init container",
         _ => "container",
     };
     let name = text_at(container, "/name");

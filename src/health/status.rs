@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::vocabulary::PHASE_FIELDS;
-use crate::object::{items_at, text_at};
+use super::allowlists::PHASE_FIELDS;
+use crate::k8s::object::{items_at, text_at};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Condition<'a> {

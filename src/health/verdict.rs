@@ -1,6 +1,6 @@
 //! The three verdicts, and the codes that say why.
 
-use crate::text::shortened;
+use crate::k8s::text::shortened;
 
 /// Controllers write messages of many kilobytes, and ours go into probes and Events.
 const MAX_MESSAGE_CHARS: usize = 600;
@@ -39,7 +39,9 @@ pub mod reason {
     pub const POD_FAILED: &str = "PodFailed";
 }
 
+/// Why an object has its verdict.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Cause {
     /// A stable code.
     pub reason: String,
@@ -50,7 +52,7 @@ pub struct Cause {
 }
 
 impl Cause {
-    pub fn new(reason: &str, message: impl Into<String>) -> Self {
+    pub(crate) fn new(reason: &str, message: impl Into<String>) -> Self {
         Self {
             reason: reason.to_owned(),
             message: shortened(&message.into(), MAX_MESSAGE_CHARS).into_owned(),
@@ -59,15 +61,37 @@ impl Cause {
     }
 }
 
+/// The verdict on a live object.
+///
+/// ```
+/// use channels::Health;
+/// use serde_json::json;
+///
+/// let widget = |condition: &str| json!({
+///     "apiVersion": "example.com/v1",
+///     "kind": "Widget",
+///     "status": {"conditions": [{"type": condition, "status": "False"}]},
+/// });
+/// assert!(Health::of(&widget("Ready")).fails_probe());
+/// assert!(Health::of(&widget("Paused")).is_ready());
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Health {
-    /// With a note, where there is something to know.
+    /// It works. There is a note where there is something to know.
     Ready(Option<Cause>),
+    /// It is on its way.
     Progressing(Cause),
+    /// It has failed.
     Unhealthy(Cause),
 }
 
 impl Health {
+    /// Judges an object, as the API server returns it, by the built-in rules.
+    pub fn of(object: &serde_json::Value) -> Self {
+        super::judge(object, &super::Context::default())
+    }
+
     pub(super) fn noted(reason: &str, message: impl Into<String>) -> Self {
         Self::Ready(Some(Cause::new(reason, message)))
     }
@@ -98,6 +122,7 @@ impl Health {
             .min_by_key(|verdict| std::cmp::Reverse(verdict.severity()))
     }
 
+    /// `Ready`, `Progressing` or `Unhealthy`.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Ready(_) => "Ready",
@@ -107,7 +132,7 @@ impl Health {
     }
 
     /// Orders verdicts from best to worst.
-    pub fn severity(&self) -> u8 {
+    pub(crate) fn severity(&self) -> u8 {
         match self {
             Self::Ready(_) => 0,
             Self::Progressing(_) => 1,
@@ -116,6 +141,7 @@ impl Health {
         }
     }
 
+    /// The cause, or the note on an object that is Ready.
     pub fn cause(&self) -> Option<&Cause> {
         match self {
             Self::Ready(note) => note.as_ref(),
@@ -123,10 +149,12 @@ impl Health {
         }
     }
 
+    /// Whether it is Ready.
     pub fn is_ready(&self) -> bool {
         matches!(self, Self::Ready(_))
     }
 
+    /// Whether it is Unhealthy by a rule that is not advisory.
     pub fn fails_probe(&self) -> bool {
         matches!(self, Self::Unhealthy(cause) if !cause.advisory)
     }

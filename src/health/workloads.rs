@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::status::{Condition, count, generation};
 use super::verdict::{Health, reason};
-use crate::object::text_at;
+use crate::k8s::object::text_at;
 
 pub fn deployment(object: &Value) -> Health {
     if is_unobserved(object) {

@@ -1,12 +1,12 @@
-//! Keeps a `Picture` of the addons current, for the probes, `status`, `--wait` and `dependsOn`.
+//! Keeps a `StatusSnapshot` of the addons current, for the probes, `status`, `--wait` and `dependsOn`.
 //!
 //! It watches metadata, reads a whole object only when one of ours has changed, and keeps verdicts
 //! rather than objects. So its memory follows the inventories and not the cluster.
 
-mod board;
-mod ledger;
 mod objects;
 mod pods;
+mod state;
+mod supervisor;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -14,55 +14,60 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use self::board::Board;
-use crate::channel::DriftMode;
+use self::supervisor::Supervisor;
+use crate::addon::channel::DriftMode;
+use crate::addon::record::AddonKey;
 use crate::cluster::Cluster;
-use crate::picture::Picture;
-use crate::record::AddonKey;
-use crate::retry::jittered;
-use crate::task::Task;
+use crate::report::snapshot::StatusSnapshot;
+use crate::runtime::retry::jittered;
+use crate::runtime::task::Task;
 
 /// The addons to judge; `None` for all that are installed.
 pub type Scope = Option<BTreeSet<AddonKey>>;
 
 pub struct Monitor {
-    picture: watch::Receiver<Rc<Picture>>,
+    snapshot: watch::Receiver<Rc<StatusSnapshot>>,
     _task: Task,
 }
 
 impl Monitor {
     /// Follows the cluster until it is dropped. `drift` is for addons whose entry does not say.
     pub fn follow(cluster: &Cluster, scope: watch::Receiver<Scope>, drift: DriftMode) -> Self {
-        Self::start(Board::new(cluster, scope, drift, true))
+        Self::start(Supervisor::new(cluster, scope, drift, true))
     }
 
     /// Reads everything once, and watches nothing.
-    pub async fn snapshot(cluster: &Cluster, scope: Scope, drift: DriftMode) -> Rc<Picture> {
-        Self::start(Board::new(cluster, watch::channel(scope).1, drift, false))
-            .next()
-            .await
+    pub async fn snapshot(cluster: &Cluster, scope: Scope, drift: DriftMode) -> Rc<StatusSnapshot> {
+        Self::start(Supervisor::new(
+            cluster,
+            watch::channel(scope).1,
+            drift,
+            false,
+        ))
+        .next()
+        .await
     }
 
-    fn start(board: Board) -> Self {
-        let (publish, picture) = watch::channel(Rc::default());
+    fn start(supervisor: Supervisor) -> Self {
+        let (publish, snapshot) = watch::channel(Rc::default());
         Self {
-            picture,
-            _task: Task::spawn(board.run(publish)),
+            snapshot,
+            _task: Task::spawn(supervisor.run(publish)),
         }
     }
 
-    /// The next picture that differs from the last. The first is a settled one.
-    pub async fn next(&mut self) -> Rc<Picture> {
-        if self.picture.changed().await.is_err() {
+    /// The next snapshot that differs from the last. The first is a settled one.
+    pub async fn next(&mut self) -> Rc<StatusSnapshot> {
+        if self.snapshot.changed().await.is_err() {
             std::future::pending::<()>().await;
         }
-        self.picture.borrow_and_update().clone()
+        self.snapshot.borrow_and_update().clone()
     }
 }
 
 /// Runs a list-and-watch, and for ever again if `follows`: at once if it had lasted, else after a
 /// pause that grows.
-async fn persevere(follows: bool, mut attempt: impl AsyncFnMut()) {
+async fn with_backoff(follows: bool, mut attempt: impl AsyncFnMut()) {
     const FIRST_PAUSE: Duration = Duration::from_millis(100);
     const LONGEST_PAUSE: Duration = Duration::from_secs(3);
     let mut pause = FIRST_PAUSE;

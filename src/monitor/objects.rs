@@ -8,36 +8,36 @@ use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Duration, Instant};
 
-use super::persevere;
-use crate::catalog::{Catalog, Resource};
+use super::with_backoff;
+use crate::addon::state::InventoryEntry;
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
-use crate::drift::{self, Drift};
 use crate::health::{self, Cause, Context, Health, Rule};
-use crate::metadata::{Metadata, Partial};
-use crate::object::ObjectId;
-use crate::picture::Sight;
-use crate::plan::needs::Lookup;
-use crate::rejection::{ApiError, Rejection};
-use crate::selector::LabelSelector;
-use crate::state::Item;
-use crate::task::Task;
+use crate::k8s::api_error::{ApiError, Rejection};
+use crate::k8s::discovery::{ApiResource, Discovery};
+use crate::k8s::metadata::{Metadata, PartialObjectMetadata};
+use crate::k8s::object::ObjectId;
+use crate::k8s::selector::LabelSelector;
+use crate::plan::drift::{self, Drift};
+use crate::plan::reads::Lookup;
+use crate::report::snapshot::ObjectStatus;
+use crate::runtime::task::Task;
 
 /// How often a kind that is not served is looked for again.
 const UNSERVED_PAUSE: Duration = Duration::from_secs(5);
 
 /// What to judge an object by. Of one that is not declared, only its presence matters.
 #[derive(Clone, PartialEq)]
-pub struct Brief {
-    pub item: Item,
+pub struct WatchSpec {
+    pub item: InventoryEntry,
     pub rules: Vec<Rule>,
 }
 
-pub type Briefs = BTreeMap<ObjectId, Brief>;
+pub type WatchSpecs = BTreeMap<ObjectId, WatchSpec>;
 
 #[derive(Clone, PartialEq)]
-pub struct Sighting {
-    pub sight: Sight,
+pub struct CachedStatus {
+    pub object: ObjectStatus,
     /// The selector of a workload that is not Ready.
     pub pods: Option<String>,
     /// The resource version and the rules that gave the verdict.
@@ -46,32 +46,32 @@ pub struct Sighting {
 
 /// What a watcher has found so far.
 #[derive(Clone, Default)]
-pub struct Findings {
-    pub sightings: HashMap<ObjectId, Sighting>,
+pub struct WatchResult {
+    pub statuses: HashMap<ObjectId, CachedStatus>,
     pub settled: bool,
     pub error: Option<String>,
 }
 
-/// Discovery, shared by all watchers, and read again when one of them finds it wanting.
+/// SharedDiscovery, shared by all watchers, and read again when one of them finds it wanting.
 #[derive(Default)]
-pub struct Discovery(Mutex<Option<(Instant, Rc<Catalog>)>>);
+pub struct SharedDiscovery(Mutex<Option<(Instant, Rc<Discovery>)>>);
 
-impl Discovery {
-    async fn catalog(
+impl SharedDiscovery {
+    async fn discovery(
         &self,
         cluster: &Cluster,
         not_before: Option<Instant>,
-    ) -> Result<Rc<Catalog>, ApiError> {
+    ) -> Result<Rc<Discovery>, ApiError> {
         let mut known = self.0.lock().await;
-        if let Some((_, catalog)) = known
+        if let Some((_, discovery)) = known
             .as_ref()
             .filter(|(asked, _)| not_before.is_none_or(|limit| *asked >= limit))
         {
-            return Ok(catalog.clone());
+            return Ok(discovery.clone());
         }
         let asked = Instant::now();
         Ok(known
-            .insert((asked, Rc::new(cluster.catalog().await?)))
+            .insert((asked, Rc::new(cluster.discovery().await?)))
             .1
             .clone())
     }
@@ -79,23 +79,23 @@ impl Discovery {
 
 pub struct Watcher {
     pub cluster: Cluster,
-    pub discovery: Rc<Discovery>,
+    pub discovery: Rc<SharedDiscovery>,
     pub namespace: String,
-    pub briefs: Rc<Briefs>,
-    pub findings: Rc<RefCell<Findings>>,
-    /// Called after each change to the findings, with whether it may be another runner's doing.
+    pub specs: Rc<WatchSpecs>,
+    pub result: Rc<RefCell<WatchResult>>,
+    /// Called after each change to the result, with whether it may be another runner's doing.
     pub changed: Rc<dyn Fn(bool)>,
     pub follows: bool,
 }
 
 impl Watcher {
     pub fn spawn(self) -> Task {
-        let mut distrust = None;
-        Task::spawn(persevere(self.follows, async move || {
-            let Err(error) = self.sync_and_follow(distrust).await else {
+        let mut refresh_discovery = None;
+        Task::spawn(with_backoff(self.follows, async move || {
+            let Err(error) = self.sync_and_follow(refresh_discovery).await else {
                 return;
             };
-            distrust = (error.rejection() == Rejection::NotFound).then(Instant::now);
+            refresh_discovery = (error.rejection() == Rejection::NotFound).then(Instant::now);
             // An expired resource version is routine, and the next list mends it.
             if !self.follows || error.status().is_none_or(|status| status.code != 410) {
                 self.report(Some(error.to_string()), false);
@@ -104,49 +104,58 @@ impl Watcher {
     }
 
     fn report(&self, error: Option<String>, is_suspect: bool) {
-        let mut findings = self.findings.borrow_mut();
-        (findings.settled, findings.error) = (true, error);
+        let mut result = self.result.borrow_mut();
+        (result.settled, result.error) = (true, error);
         (self.changed)(is_suspect);
     }
 
-    async fn locate(&self, distrust: Option<Instant>) -> Result<Option<Resource>, ApiError> {
-        let Some(brief) = self.briefs.values().next() else {
+    async fn locate(
+        &self,
+        refresh_discovery: Option<Instant>,
+    ) -> Result<Option<ApiResource>, ApiError> {
+        let Some(spec) = self.specs.values().next() else {
             return Ok(None);
         };
-        let (id, lookup) = Lookup::of(&brief.item);
+        let (id, lookup) = Lookup::of(&spec.item);
         let started = Instant::now();
-        let mut catalog = self.discovery.catalog(&self.cluster, distrust).await?;
+        let mut discovery = self
+            .discovery
+            .discovery(&self.cluster, refresh_discovery)
+            .await?;
         if !matches!(
-            catalog.find(&id.group, &id.kind, &lookup.version),
+            discovery.find(&id.group, &id.kind, &lookup.version),
             Ok(Some(_))
         ) {
-            catalog = self.discovery.catalog(&self.cluster, Some(started)).await?;
+            discovery = self
+                .discovery
+                .discovery(&self.cluster, Some(started))
+                .await?;
         }
-        self.cluster.locate(&catalog, &id, &lookup).await
+        self.cluster.locate(&discovery, &id, &lookup).await
     }
 
-    async fn sync_and_follow(&self, distrust: Option<Instant>) -> Result<(), ApiError> {
-        let Some(resource) = self.locate(distrust).await? else {
-            self.note(self.briefs.values().map(|brief| (brief, absent(brief))));
+    async fn sync_and_follow(&self, refresh_discovery: Option<Instant>) -> Result<(), ApiError> {
+        let Some(resource) = self.locate(refresh_discovery).await? else {
+            self.note(self.specs.values().map(|spec| (spec, absent(spec))));
             tokio::time::sleep(UNSERVED_PAUSE).await;
             return Ok(());
         };
         let declares_conditions = OnceCell::new();
         let (query, version) = {
-            let ids: BTreeSet<ObjectId> = self.briefs.keys().cloned().collect();
+            let ids: BTreeSet<ObjectId> = self.specs.keys().cloned().collect();
             let query = Query::covering(&resource, &self.namespace, &ids);
             let (found, version) = self.cluster.find(&query, &ids).await?;
-            let look = async |(id, brief)| {
-                self.look(&resource, brief, found.get(id), &declares_conditions)
+            let look = async |(id, spec)| {
+                self.look(&resource, spec, found.get(id), &declares_conditions)
                     .await
             };
-            let sightings: Vec<Sighting> = self
+            let statuses: Vec<CachedStatus> = self
                 .cluster
-                .each(&*self.briefs, look)
+                .each(&*self.specs, look)
                 .await
                 .into_iter()
                 .collect::<Result<_, _>>()?;
-            self.note(self.briefs.values().zip(sightings));
+            self.note(self.specs.values().zip(statuses));
             (query, version)
         };
         if !self.follows {
@@ -154,14 +163,14 @@ impl Watcher {
         }
         let mut watch = self.cluster.watch(&query, version);
         loop {
-            let event = watch.next::<Partial>().await?;
+            let event = watch.next::<PartialObjectMetadata>().await?;
             let live = &event.object.metadata;
-            if let Some(brief) = self.briefs.get(&resource.id(&live.namespace, &live.name)) {
+            if let Some(spec) = self.specs.get(&resource.id(&live.namespace, &live.name)) {
                 self.note([(
-                    brief,
+                    spec,
                     self.look(
                         &resource,
-                        brief,
+                        spec,
                         event.exists.then_some(live),
                         &declares_conditions,
                     )
@@ -171,35 +180,35 @@ impl Watcher {
         }
     }
 
-    fn note<'a>(&self, sightings: impl IntoIterator<Item = (&'a Brief, Sighting)>) {
+    fn note<'a>(&self, statuses: impl IntoIterator<Item = (&'a WatchSpec, CachedStatus)>) {
         let mut is_suspect = false;
-        for (brief, sighting) in sightings {
-            let now = signs_of_meddling(&sighting.sight);
+        for (spec, status) in statuses {
+            let now = external_change(&status.object);
             let before = self
-                .findings
+                .result
                 .borrow_mut()
-                .sightings
-                .insert(brief.item.object.clone(), sighting);
+                .statuses
+                .insert(spec.item.object.clone(), status);
             is_suspect |=
-                now.is_some() && now != before.and_then(|before| signs_of_meddling(&before.sight));
+                now.is_some() && now != before.and_then(|before| external_change(&before.object));
         }
         self.report(None, is_suspect);
     }
 
     async fn look(
         &self,
-        resource: &Resource,
-        brief: &Brief,
+        resource: &ApiResource,
+        spec: &WatchSpec,
         live: Option<&Metadata>,
         declares_conditions: &OnceCell<bool>,
-    ) -> Result<Sighting, ApiError> {
-        let id = &brief.item.object;
+    ) -> Result<CachedStatus, ApiError> {
+        let id = &spec.item.object;
         let Some(live) = live else {
-            return Ok(absent(brief));
+            return Ok(absent(spec));
         };
-        let drift = drift::detect(&brief.item, Some(live));
-        let mut sighting = Sighting {
-            sight: Sight {
+        let drift = drift::detect(&spec.item, Some(live));
+        let mut status = CachedStatus {
+            object: ObjectStatus {
                 exists: true,
                 health: Health::Ready(None),
                 drift,
@@ -208,68 +217,68 @@ impl Watcher {
             basis: None,
         };
         // A pending object may be going so that it can be made again. If it stays, the pass fails.
-        if !brief.item.is_declared() || (brief.item.pending && live.is_terminating()) {
-            sighting.sight.health = not_applied();
-            return Ok(sighting);
+        if !spec.item.is_declared() || (spec.item.pending && live.is_terminating()) {
+            status.object.health = not_applied();
+            return Ok(status);
         }
-        if !health::needs_content(id, &brief.rules) {
+        if !health::needs_content(id, &spec.rules) {
             if live.is_terminating() {
-                sighting.sight.health = health::terminating();
+                status.object.health = health::terminating();
             }
-            return Ok(sighting);
+            return Ok(status);
         }
-        sighting.basis = Some((live.resource_version.clone(), brief.rules.clone()));
+        status.basis = Some((live.resource_version.clone(), spec.rules.clone()));
         let known = self
-            .findings
+            .result
             .borrow()
-            .sightings
+            .statuses
             .get(id)
-            .filter(|known| known.basis == sighting.basis)
+            .filter(|known| known.basis == status.basis)
             .cloned();
         if let Some(known) = known {
-            (sighting.sight.health, sighting.pods) = (known.sight.health, known.pods);
-            return Ok(sighting);
+            (status.object.health, status.pods) = (known.object.health, known.pods);
+            return Ok(status);
         }
         let Some(object) = self.cluster.get::<Value>(resource, id).await? else {
-            return Ok(absent(brief));
+            return Ok(absent(spec));
         };
-        if brief.item.pending && object["metadata"]["deletionTimestamp"].is_string() {
-            sighting.sight.health = not_applied();
-            return Ok(sighting);
+        if spec.item.pending && object["metadata"]["deletionTimestamp"].is_string() {
+            status.object.health = not_applied();
+            return Ok(status);
         }
         let declares_conditions = health::lacks_status(&object)
             && *declares_conditions
                 .get_or_try_init(|| self.declares_conditions(resource))
                 .await?;
-        sighting.sight.health = health::judge(
+        status.object.health = health::judge(
             &object,
             &Context {
-                rules: &brief.rules,
+                rules: &spec.rules,
                 declares_conditions,
             },
         );
-        let selector = health::pod_selector(&object).filter(|_| !sighting.sight.health.is_ready());
-        sighting.pods = selector
+        let selector = health::pod_selector(&object).filter(|_| !status.object.health.is_ready());
+        status.pods = selector
             .and_then(LabelSelector::from_object)
             .map(|selector| selector.to_string());
-        Ok(sighting)
+        Ok(status)
     }
 
-    async fn declares_conditions(&self, resource: &Resource) -> Result<bool, ApiError> {
+    async fn declares_conditions(&self, resource: &ApiResource) -> Result<bool, ApiError> {
         let crd = self
             .cluster
-            .get::<Value>(&Resource::crds(), &resource.crd_id())
+            .get::<Value>(&ApiResource::crds(), &resource.crd_id())
             .await?;
         Ok(crd.is_some_and(|crd| health::declares_conditions(&crd, &resource.version)))
     }
 }
 
 /// Whether it exists, whether it is being deleted, and its drift, unless all is as it was applied.
-fn signs_of_meddling(sight: &Sight) -> Option<(bool, bool, Option<Drift>)> {
+fn external_change(object: &ObjectStatus) -> Option<(bool, bool, Option<Drift>)> {
     let signs = (
-        sight.exists,
-        sight.health == health::terminating(),
-        sight.drift.clone(),
+        object.exists,
+        object.health == health::terminating(),
+        object.drift.clone(),
     );
     Some(signs).filter(|signs| *signs != (true, false, None))
 }
@@ -279,14 +288,14 @@ fn not_applied() -> Health {
     Health::Progressing(Cause::new("NotApplied", "it has yet to be applied"))
 }
 
-fn absent(brief: &Brief) -> Sighting {
-    let item = &brief.item;
+fn absent(spec: &WatchSpec) -> CachedStatus {
+    let item = &spec.item;
     let health = match item.pending || !item.is_declared() {
         true => not_applied(),
         false => health::missing(&item.object),
     };
-    Sighting {
-        sight: Sight {
+    CachedStatus {
+        object: ObjectStatus {
             exists: false,
             health,
             drift: drift::detect(item, None),

@@ -6,14 +6,14 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::persevere;
-use crate::catalog::Resource;
+use super::with_backoff;
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
 use crate::health::{self, PodState};
-use crate::object::text_at;
-use crate::rejection::ApiError;
-use crate::task::Task;
+use crate::k8s::api_error::ApiError;
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::object::text_at;
+use crate::runtime::task::Task;
 
 /// Whole pods are large, and a DaemonSet has one on every node.
 const PAGE: usize = 50;
@@ -33,9 +33,9 @@ pub fn spawn(
         labels: selector.to_owned(),
         whole: true,
         page: PAGE,
-        ..Query::new(&Resource::core("Pod"), namespace)
+        ..Query::new(&ApiResource::core("Pod"), namespace)
     };
-    Task::spawn(persevere(follows, async move || {
+    Task::spawn(with_backoff(follows, async move || {
         if let Err(error) = sync_and_follow(&cluster, &query, &states, &*changed, follows).await {
             // The workload's own verdict stands without its pods' cause.
             tracing::debug!(

@@ -2,29 +2,29 @@
 
 use semver::Version;
 
-use super::candidate::{Candidate, Hold, Standing};
-use super::claims::Claims;
-use super::{Action, AddonPlan, Observation, Plan, Policy, Survey};
-use crate::catalog::Resource;
-use crate::channel::RollingUpdate;
-use crate::fault::Fault;
-use crate::metadata::{Metadata, Observed};
-use crate::pki::pki_ids;
-use crate::record::{AddonKey, Attempt};
-use crate::roles;
-use crate::state::{Item, Role, Settings, State};
-use crate::text::sha256_hex;
+use super::desired::{DesiredAddon, Hold, SyncStatus};
+use super::owners::Owners;
+use super::{Action, AddonPlan, DesiredState, LiveState, Plan, Policy};
+use crate::addon::channel::RollingUpdate;
+use crate::addon::error::Error;
+use crate::addon::pki::pki_ids;
+use crate::addon::record::{AddonKey, Attempt};
+use crate::addon::state::{InventoryEntry, Role, Settings, State};
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::metadata::{Metadata, Observed};
+use crate::k8s::node_roles;
+use crate::k8s::text::sha256_hex;
 
 pub struct Inputs<'a> {
-    pub survey: &'a Survey,
-    pub seen: &'a Observation,
+    pub survey: &'a DesiredState,
+    pub seen: &'a LiveState,
     pub policy: &'a Policy,
-    pub claims: &'a Claims,
+    pub owners: &'a Owners,
 }
 
 impl Inputs<'_> {
-    pub fn plan(&self, candidate: &Candidate, plan: &mut Plan) -> AddonPlan {
-        let standing = candidate.standing();
+    pub fn plan(&self, candidate: &DesiredAddon, plan: &mut Plan) -> AddonPlan {
+        let sync_status = candidate.sync_status();
         let installed = &candidate.installed;
         let mut addon = AddonPlan {
             key: candidate.key.clone(),
@@ -37,30 +37,30 @@ impl Inputs<'_> {
                 .unwrap_or_default(),
             revision: candidate.revision(),
             installed: installed.clone(),
-            due: standing == Standing::Due,
-            faults: candidate.faults.clone(),
+            due: sync_status == SyncStatus::OutOfSync,
+            errors: candidate.errors.clone(),
             state: installed.state().cloned().unwrap_or_default(),
             ..AddonPlan::default()
         };
-        addon.action = match (&candidate.hold, standing) {
-            _ if !candidate.faults.is_empty() => Action::Refuse,
+        addon.action = match (&candidate.hold, sync_status) {
+            _ if !candidate.errors.is_empty() => Action::Refuse,
             (Some(hold), _) => Action::Hold(hold.clone()),
-            (None, Standing::Due)
+            (None, SyncStatus::OutOfSync)
                 if installed.record.is_some() || addon.state.completed.is_some() =>
             {
                 Action::Upgrade
             }
-            (None, Standing::Due) => Action::Install,
-            (None, Standing::Unadopted) => Action::Adopt,
-            (None, Standing::Current) => Action::Tend,
+            (None, SyncStatus::OutOfSync) => Action::Install,
+            (None, SyncStatus::NotAdopted) => Action::Adopt,
+            (None, SyncStatus::Synced) => Action::Maintain,
         };
         if !candidate.is_free() {
             return addon;
         }
         addon.state.settings = Settings::of(&candidate.entry);
         self.plan_pki(candidate, &mut addon, plan);
-        match standing {
-            Standing::Due => {
+        match sync_status {
+            SyncStatus::OutOfSync => {
                 self.begin_revision(candidate, &mut addon);
                 self.plan_nodes(candidate, &mut addon);
                 let blocked = self.plan_steps(candidate, &mut addon);
@@ -69,17 +69,17 @@ impl Inputs<'_> {
                     addon.refuse();
                 }
             }
-            Standing::Unadopted => {
+            SyncStatus::NotAdopted => {
                 self.describe(candidate, &mut addon.state);
                 addon.state.completed = Some(candidate.revision());
                 if let Err(why) = self.adopt_objects(candidate, &mut addon) {
                     plan.warnings
                         .push(format!("{why}; the addon is not adopted yet"));
                     addon.action = Action::Hold(Hold::NextPass);
-                    addon.supplies.clear();
+                    addon.prerequisites.clear();
                 }
             }
-            Standing::Current => {
+            SyncStatus::Synced => {
                 self.tend_objects(candidate, &mut addon, plan);
                 self.tend_leftovers(candidate, &mut addon, plan);
             }
@@ -87,7 +87,12 @@ impl Inputs<'_> {
         addon
     }
 
-    pub fn plan_removal(&self, key: &AddonKey, items: &[Item], plan: &mut Plan) -> AddonPlan {
+    pub fn plan_removal(
+        &self,
+        key: &AddonKey,
+        items: &[InventoryEntry],
+        plan: &mut Plan,
+    ) -> AddonPlan {
         let installed = self
             .survey
             .installation
@@ -105,7 +110,7 @@ impl Inputs<'_> {
         state.set_inventory(
             items
                 .iter()
-                .map(|item| Item {
+                .map(|item| InventoryEntry {
                     role: Role::Leftover,
                     digest: None,
                     ..item.clone()
@@ -121,13 +126,13 @@ impl Inputs<'_> {
             ..AddonPlan::default()
         };
         self.dispose_of_leftovers(&mut addon, true, &[], plan);
-        if !addon.faults.is_empty() {
+        if !addon.errors.is_empty() {
             addon.refuse();
         }
         addon
     }
 
-    fn describe(&self, candidate: &Candidate, state: &mut State) {
+    fn describe(&self, candidate: &DesiredAddon, state: &mut State) {
         let server = &self.survey.server;
         let chosen_by_newer =
             Version::parse(&state.server_version).is_ok_and(|stored| stored > *server);
@@ -137,7 +142,7 @@ impl Inputs<'_> {
         (state.addon, state.channel) = (candidate.key.clone(), candidate.channel.clone());
     }
 
-    fn begin_revision(&self, candidate: &Candidate, addon: &mut AddonPlan) {
+    fn begin_revision(&self, candidate: &DesiredAddon, addon: &mut AddonPlan) {
         let (installed, state) = (&candidate.installed, &mut addon.state);
         self.describe(candidate, state);
         if !candidate.awaits_only_its_record() {
@@ -149,7 +154,7 @@ impl Inputs<'_> {
                     .as_ref()
                     .is_none_or(|completed| !record.names(completed))
             {
-                state.completed = Some(crate::record::Revision {
+                state.completed = Some(crate::addon::record::Revision {
                     id: record.id.clone(),
                     manifest_hash: record.manifest_hash.clone(),
                     content: String::new(),
@@ -179,7 +184,7 @@ impl Inputs<'_> {
         }
     }
 
-    fn plan_pki(&self, candidate: &Candidate, addon: &mut AddonPlan, plan: &mut Plan) {
+    fn plan_pki(&self, candidate: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {
         let is_in_manifest = |id: &_| {
             candidate
                 .declarations()
@@ -192,13 +197,13 @@ impl Inputs<'_> {
         {
             match self.seen.live.get(&id) {
                 Some(Ok(Observed::Absent | Observed::KindNotServed)) => {
-                    let resource = Resource {
+                    let resource = ApiResource {
                         group: id.group.clone(),
-                        ..Resource::core(&id.kind)
+                        ..ApiResource::core(&id.kind)
                     };
-                    addon.supplies.push((id, resource));
+                    addon.prerequisites.push((id, resource));
                 }
-                Some(Err(error)) => plan.faults.push(Fault::of_object(
+                Some(Err(error)) => plan.errors.push(Error::of_object(
                     &addon.key,
                     &id,
                     format!("cannot be read: {error}"),
@@ -208,7 +213,7 @@ impl Inputs<'_> {
         }
     }
 
-    fn plan_nodes(&self, candidate: &Candidate, addon: &mut AddonPlan) {
+    fn plan_nodes(&self, candidate: &DesiredAddon, addon: &mut AddonPlan) {
         let (true, Some(which), Some(nodes)) = (
             candidate.rolls_nodes(),
             candidate.entry.needs_rolling_update,
@@ -220,13 +225,13 @@ impl Inputs<'_> {
         let is_due = |node: &&Metadata| match which {
             // A node that has joined since runs the new revision from its start.
             _ if resumed => addon.state.nodes_to_mark.contains(&node.uid),
-            RollingUpdate::ControlPlane => roles::is_control_plane(&node.labels),
-            RollingUpdate::Workers => roles::is_worker(&node.labels),
+            RollingUpdate::ControlPlane => node_roles::is_control_plane(&node.labels),
+            RollingUpdate::Workers => node_roles::is_worker(&node.labels),
             RollingUpdate::All => true,
         };
         match nodes {
             Ok(nodes) => addon.nodes = nodes.iter().filter(is_due).cloned().collect(),
-            Err(error) => addon.faults.push(Fault::of_addon(
+            Err(error) => addon.errors.push(Error::of_addon(
                 &addon.key,
                 format!("cannot list the nodes to mark for rolling: {error}"),
             )),

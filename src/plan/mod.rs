@@ -4,14 +4,21 @@
 //! with what happens.
 
 mod addon;
-pub mod candidate;
-pub mod claims;
-pub mod disposals;
-pub mod needs;
-pub mod rehearsal;
+mod apply_ops;
+pub mod desired;
+pub mod diff;
+pub mod drift;
+pub mod dry_run;
+pub mod explain;
+pub mod order;
+pub mod outcome;
+pub mod owners;
+pub mod ownership;
+pub mod prune;
+pub mod prune_ops;
+pub mod reads;
 pub mod resolve;
 pub mod select;
-mod steps;
 #[cfg(test)]
 mod tests;
 
@@ -19,21 +26,21 @@ use std::collections::{HashMap, HashSet};
 
 use semver::Version;
 
-use self::candidate::{Candidate, Hold};
-use self::claims::Claims;
-use crate::catalog::{Catalog, Resource};
-use crate::channel::{DriftMode, Entry};
-use crate::diff::MaskedDiff;
-use crate::drift::Drift;
-use crate::fault::Fault;
-use crate::installed::{Installation, Installed};
-use crate::metadata::{Metadata, Observed};
-use crate::object::{Object, ObjectId};
-use crate::prune::contents::Doomed;
-use crate::prune::{Declared, Disposal};
-use crate::record::{AddonKey, Revision};
-use crate::rejection::ApiError;
-use crate::state::{Item, Role, State};
+use self::desired::{DesiredAddon, Hold};
+use self::owners::Owners;
+use crate::addon::channel::{DriftMode, Entry};
+use crate::addon::error::Error;
+use crate::addon::installed::{Installation, Installed};
+use crate::addon::record::{AddonKey, Revision};
+use crate::addon::state::{InventoryEntry, Role, State};
+use crate::k8s::api_error::ApiError;
+use crate::k8s::discovery::{ApiResource, Discovery};
+use crate::k8s::metadata::{Metadata, Observed};
+use crate::k8s::object::{Object, ObjectId};
+use crate::plan::diff::MaskedDiff;
+use crate::plan::drift::Drift;
+use crate::plan::prune::cascade::PendingDeletes;
+use crate::plan::prune::{Declared, PruneDecision};
 
 /// The operator's choices that bear on a plan.
 #[derive(Clone, Debug)]
@@ -45,25 +52,25 @@ pub struct Policy {
 }
 
 /// The channels beside the cluster's books.
-pub struct Survey {
+pub struct DesiredState {
     pub server: Version,
     pub installation: Installation,
-    pub catalog: Catalog,
-    pub candidates: Vec<Candidate>,
+    pub discovery: Discovery,
+    pub candidates: Vec<DesiredAddon>,
     pub orphans: Vec<AddonKey>,
     /// Every addon that these channels are responsible for, even if they could not be loaded.
     pub scope: Vec<AddonKey>,
     pub all_channels_loaded: bool,
-    pub faults: Vec<Fault>,
+    pub errors: Vec<Error>,
     pub warnings: Vec<String>,
 }
 
 /// The live objects that a plan depends on. What is not here was not looked at.
 #[derive(Default)]
-pub struct Observation {
+pub struct LiveState {
     pub live: HashMap<ObjectId, Result<Observed, ApiError>>,
     /// What each addon's prune selectors match.
-    pub selected: HashMap<AddonKey, Result<Vec<(Resource, Metadata)>, String>>,
+    pub selected: HashMap<AddonKey, Result<Vec<(ApiResource, Metadata)>, String>>,
     /// Secrets whose live values are the declared ones.
     pub same_secrets: HashSet<ObjectId>,
     pub nodes: Option<Result<Vec<Metadata>, ApiError>>,
@@ -75,16 +82,16 @@ pub struct Plan {
     /// Orphans that stay.
     pub orphans: Vec<AddonKey>,
     /// Those that belong to no one addon.
-    pub faults: Vec<Fault>,
+    pub errors: Vec<Error>,
     pub warnings: Vec<String>,
     pub declared: Declared,
     /// Objects of ours that have gone already, and may have left dependents behind.
-    pub departed: Doomed,
+    pub departed: PendingDeletes,
     pub namespaces: HashSet<String>,
     /// How many more deletes the limit allows.
     pub spare_deletes: usize,
     /// Objects of current addons that could not be read. That fails no pass.
-    pub unjudged: Vec<Fault>,
+    pub unjudged: Vec<Error>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -95,10 +102,10 @@ pub enum Action {
     Adopt,
     /// The revision is current. There may still be drift to correct, PKI to make or a setting to store.
     #[default]
-    Tend,
+    Maintain,
     Remove,
     Hold(Hold),
-    /// Nothing is written; the faults say why.
+    /// Nothing is written; the errors say why.
     Refuse,
 }
 
@@ -113,15 +120,15 @@ pub struct AddonPlan {
     pub due: bool,
     pub action: Action,
     /// Objects that are known to be unchanged have no step.
-    pub steps: Vec<Step>,
-    pub prunings: Vec<Pruning>,
+    pub steps: Vec<ApplyOp>,
+    pub prunings: Vec<PruneOp>,
     pub drift: Vec<Drifted>,
     /// What it needs that no manifest has: its PKI, and the Namespace for its record. These are
     /// made when missing, and never changed or deleted.
-    pub supplies: Vec<(ObjectId, Resource)>,
+    pub prerequisites: Vec<(ObjectId, ApiResource)>,
     pub nodes: Vec<Metadata>,
     /// With any of these the addon is not recorded, and nothing of it is deleted.
-    pub faults: Vec<Fault>,
+    pub errors: Vec<Error>,
     /// The state to store before the first write.
     pub state: State,
 }
@@ -134,16 +141,16 @@ pub enum Change {
 }
 
 #[derive(Clone)]
-pub struct Step {
+pub struct ApplyOp {
     /// As it will be sent.
     pub object: Object,
-    pub resource: Resource,
+    pub resource: ApiResource,
     /// False while the kind or version waits for its CRD.
     pub served: bool,
     pub live: Option<Metadata>,
     pub change: Change,
     /// What the inventory will hold once the reply is in, less the UID and fields.
-    pub item: Item,
+    pub item: InventoryEntry,
     /// False if the object is sent only because we cannot tell what was applied last.
     pub known_to_differ: bool,
     pub diff: Option<MaskedDiff>,
@@ -152,12 +159,12 @@ pub struct Step {
 }
 
 #[derive(Clone)]
-pub struct Pruning {
+pub struct PruneOp {
     pub id: ObjectId,
-    pub resource: Resource,
+    pub resource: ApiResource,
     /// Empty if the object was absent.
     pub resource_version: String,
-    pub disposal: Disposal,
+    pub disposal: PruneDecision,
 }
 
 pub struct Drifted {
@@ -166,10 +173,10 @@ pub struct Drifted {
     /// Whether a step of the plan overwrites it.
     pub corrected: bool,
     /// The step that would, for `diff` to show. It is never carried out.
-    pub illustration: Option<Step>,
+    pub illustration: Option<ApplyOp>,
 }
 
-/// Why an object is among an addon's `supplies`.
+/// Why an object is among an addon's `prerequisites`.
 pub fn supply_purpose(id: &ObjectId) -> &'static str {
     if id.is_namespace() {
         "the entry's `namespace`"
@@ -178,14 +185,14 @@ pub fn supply_purpose(id: &ObjectId) -> &'static str {
     }
 }
 
-impl Pruning {
+impl PruneOp {
     pub fn deletes(&self) -> bool {
-        matches!(self.disposal, Disposal::Delete { .. })
+        matches!(self.disposal, PruneDecision::Delete { .. })
     }
 
     /// Whether it has been deleted, and was still there when last seen.
     pub fn may_linger(&self) -> bool {
-        self.disposal == Disposal::Gone && !self.resource_version.is_empty()
+        self.disposal == PruneDecision::Gone && !self.resource_version.is_empty()
     }
 }
 
@@ -198,9 +205,9 @@ impl AddonPlan {
     pub fn writes(&self) -> bool {
         match self.action {
             Action::Install | Action::Upgrade | Action::Adopt | Action::Remove => true,
-            Action::Tend => {
+            Action::Maintain => {
                 !self.steps.is_empty()
-                    || !self.supplies.is_empty()
+                    || !self.prerequisites.is_empty()
                     || self.installed.state() != Some(&self.state)
             }
             Action::Hold(_) | Action::Refuse => false,
@@ -208,11 +215,11 @@ impl AddonPlan {
     }
 
     /// Whether a change to an immutable field may be made by deleting the object.
-    pub fn may_recreate(&self, step: &Step) -> bool {
+    pub fn may_recreate(&self, step: &ApplyOp) -> bool {
         self.entry.recreate
             && self.applies()
             && self.installed.corruption().is_none()
-            && crate::prune::may_recreate(&step.object.id)
+            && crate::plan::prune::may_recreate(&step.object.id)
     }
 
     /// Gives up on the addon for this pass, before anything of it is written.
@@ -221,19 +228,19 @@ impl AddonPlan {
         self.steps.clear();
         self.prunings.clear();
         self.nodes.clear();
-        self.supplies.clear();
+        self.prerequisites.clear();
     }
 
-    /// A fault of one object of the manifest, with where it stands there.
-    pub fn fault_at(&self, object: &Object, message: impl std::fmt::Display) -> Fault {
-        Fault::of_object(
+    /// A error of one object of the manifest, with where it stands there.
+    pub fn fault_at(&self, object: &Object, message: impl std::fmt::Display) -> Error {
+        Error::of_object(
             &self.key,
             &object.id,
             format!("{message} ({}:{})", self.manifest_file, object.line),
         )
     }
 
-    fn leftovers(&self) -> impl Iterator<Item = &Item> {
+    fn leftovers(&self) -> impl Iterator<Item = &InventoryEntry> {
         self.state
             .inventory
             .iter()
@@ -244,13 +251,13 @@ impl AddonPlan {
 impl Plan {
     /// `removals` are addons to remove, each with the objects found to be its own.
     pub fn new(
-        survey: Survey,
-        removals: Vec<(AddonKey, Vec<Item>)>,
-        seen: &Observation,
+        survey: DesiredState,
+        removals: Vec<(AddonKey, Vec<InventoryEntry>)>,
+        seen: &LiveState,
         policy: &Policy,
     ) -> Self {
         let leaving: Vec<&AddonKey> = removals.iter().map(|(key, _)| key).collect();
-        let claims = Claims::of(&survey, &leaving);
+        let owners = Owners::of(&survey, &leaving);
         let mut plan = Self {
             orphans: survey
                 .orphans
@@ -258,8 +265,8 @@ impl Plan {
                 .filter(|orphan| !leaving.contains(orphan))
                 .cloned()
                 .collect(),
-            faults: survey.faults.clone(),
-            warnings: [survey.warnings.as_slice(), &claims.warnings].concat(),
+            errors: survey.errors.clone(),
+            warnings: [survey.warnings.as_slice(), &owners.warnings].concat(),
             namespaces: survey.installation.namespaces.iter().cloned().collect(),
             ..Self::default()
         };
@@ -267,7 +274,7 @@ impl Plan {
             survey: &survey,
             seen,
             policy,
-            claims: &claims,
+            owners: &owners,
         };
         for candidate in survey
             .candidates
@@ -282,10 +289,10 @@ impl Plan {
             plan.addons.push(addon);
         }
         plan.supply_namespaces();
-        if let Some(unknown) = claims.unknown {
+        if let Some(unknown) = owners.unknown {
             plan.defer_deletes(&format!("{unknown} could not be loaded, and may declare what would be pruned; mend that first"));
         }
-        plan.declared = claims.declared;
+        plan.declared = owners.declared;
         plan
     }
 
@@ -297,11 +304,11 @@ impl Plan {
             .filter(|id| id.is_namespace())
             .cloned()
             .collect();
-        let namespaces = Resource::core("Namespace");
+        let namespaces = ApiResource::core("Namespace");
         for addon in self.addons.iter_mut().filter(|addon| addon.applies()) {
             let id = namespaces.id("", &addon.key.namespace);
             if !self.namespaces.contains(&id.name) && !coming.contains(&id) {
-                addon.supplies.push((id, namespaces.clone()));
+                addon.prerequisites.push((id, namespaces.clone()));
             }
         }
     }
@@ -317,10 +324,10 @@ impl Plan {
             .filter(move |key| key.namespace == namespace)
     }
 
-    pub fn all_faults(&self) -> Vec<Fault> {
-        self.faults
+    pub fn all_errors(&self) -> Vec<Error> {
+        self.errors
             .iter()
-            .chain(self.addons.iter().flat_map(|addon| &addon.faults))
+            .chain(self.addons.iter().flat_map(|addon| &addon.errors))
             .cloned()
             .collect()
     }

@@ -2,53 +2,53 @@
 
 use std::collections::HashMap;
 
-use super::Survey;
-use super::candidate::Candidate;
-use crate::catalog::{Catalog, GroupUnavailable, Resource};
-use crate::fault::Fault;
-use crate::object::{Object, ObjectId};
+use super::DesiredState;
+use super::desired::DesiredAddon;
+use crate::addon::error::Error;
+use crate::k8s::discovery::{ApiResource, Discovery, GroupUnavailable};
+use crate::k8s::object::{Object, ObjectId};
 
-pub struct Declaration {
+pub struct DesiredObject {
     pub object: Object,
-    pub target: Target,
+    pub target: Mapping,
 }
 
 /// Where an object is to be sent.
 #[derive(Clone, Debug)]
-pub enum Target {
-    Served(Resource),
+pub enum Mapping {
+    Served(ApiResource),
     /// A CRD of this pass defines its kind or version.
-    Defined(Resource),
+    Defined(ApiResource),
     /// With the version at which its kind is served, if there is one.
     NotServed(Option<String>),
     Unknown(GroupUnavailable),
 }
 
-impl Declaration {
+impl DesiredObject {
     pub fn unresolved(object: Object) -> Self {
         Self {
             object,
-            target: Target::NotServed(None),
+            target: Mapping::NotServed(None),
         }
     }
 
-    pub fn resource(&self) -> Option<&Resource> {
+    pub fn resource(&self) -> Option<&ApiResource> {
         match &self.target {
-            Target::Served(resource) | Target::Defined(resource) => Some(resource),
-            Target::NotServed(_) | Target::Unknown(_) => None,
+            Mapping::Served(resource) | Mapping::Defined(resource) => Some(resource),
+            Mapping::NotServed(_) | Mapping::Unknown(_) => None,
         }
     }
 }
 
 /// Resolves every loaded manifest, and fails the addons that cannot be applied as they stand.
-pub fn resolve(survey: &mut Survey) {
-    let (mut coming, mut mentioned) = (Catalog::default(), Catalog::default());
+pub fn resolve(survey: &mut DesiredState) {
+    let (mut coming, mut mentioned) = (Discovery::default(), Discovery::default());
     for candidate in &survey.candidates {
-        for Declaration { object, .. } in candidate.declarations() {
+        for DesiredObject { object, .. } in candidate.declarations() {
             for resource in object
                 .id
                 .is_crd()
-                .then(|| Resource::defined_by(&object.value()))
+                .then(|| ApiResource::defined_by(&object.value()))
                 .into_iter()
                 .flatten()
             {
@@ -62,11 +62,16 @@ pub fn resolve(survey: &mut Survey) {
         }
     }
     for candidate in &mut survey.candidates {
-        resolve_one(candidate, &survey.catalog, &coming, &mentioned);
+        resolve_one(candidate, &survey.discovery, &coming, &mentioned);
     }
 }
 
-fn resolve_one(candidate: &mut Candidate, served: &Catalog, coming: &Catalog, mentioned: &Catalog) {
+fn resolve_one(
+    candidate: &mut DesiredAddon,
+    served: &Discovery,
+    coming: &Discovery,
+    mentioned: &Discovery,
+) {
     let Some(manifest) = &mut candidate.manifest else {
         return;
     };
@@ -74,19 +79,19 @@ fn resolve_one(candidate: &mut Candidate, served: &Catalog, coming: &Catalog, me
     manifest.declarations.retain_mut(|declaration| {
         let object = &declaration.object;
         let [served, coming, mentioned] = [served, coming, mentioned]
-            .map(|catalog| catalog.find(&object.id.group, &object.id.kind, &object.version));
+            .map(|discovery| discovery.find(&object.id.group, &object.id.kind, &object.version));
         let any_version = [&served, &coming, &mentioned]
             .into_iter()
             .find_map(|found| found.clone().ok().flatten());
         declaration.target = match (served, coming) {
             (Ok(Some(resource)), _) if resource.version == object.version => {
-                Target::Served(resource.clone())
+                Mapping::Served(resource.clone())
             }
             (_, Ok(Some(resource))) if resource.version == object.version => {
-                Target::Defined(resource.clone())
+                Mapping::Defined(resource.clone())
             }
-            (Err(unavailable), _) => Target::Unknown(unavailable),
-            (Ok(other), _) => Target::NotServed(other.map(|resource| resource.version.clone())),
+            (Err(unavailable), _) => Mapping::Unknown(unavailable),
+            (Ok(other), _) => Mapping::NotServed(other.map(|resource| resource.version.clone())),
         };
         if let Some(resource) = any_version {
             place(
@@ -106,8 +111,8 @@ fn resolve_one(candidate: &mut Candidate, served: &Catalog, coming: &Catalog, me
                 manifest.file, twin.line, object.line
             );
             candidate
-                .faults
-                .push(Fault::of_object(&candidate.key, &object.id, why));
+                .errors
+                .push(Error::of_object(&candidate.key, &object.id, why));
         }
         false
     });

@@ -4,17 +4,17 @@ use std::collections::HashSet;
 
 use semver::Version;
 
-use super::candidate::{Candidate, Hold, Standing};
-use super::{Policy, Survey};
-use crate::catalog::Catalog;
-use crate::channel::{self, Entry, Problem};
-use crate::fault::Fault;
-use crate::installed::{Installation, Installed};
-use crate::record::AddonKey;
+use super::desired::{DesiredAddon, Hold, SyncStatus};
+use super::{DesiredState, Policy};
+use crate::addon::channel::{self, Diagnostic, Entry};
+use crate::addon::error::Error;
+use crate::addon::installed::{Installation, Installed};
+use crate::addon::record::AddonKey;
+use crate::k8s::discovery::Discovery;
 
 /// One URL of the command line.
 #[derive(Default)]
-pub struct Loaded {
+pub struct LoadedChannel {
     pub url: String,
     /// The same, as messages name it.
     pub file: String,
@@ -26,8 +26,8 @@ pub struct Loaded {
     pub warnings: Vec<String>,
 }
 
-impl Loaded {
-    pub fn describe(&self, problem: &Problem) -> String {
+impl LoadedChannel {
+    pub fn describe(&self, problem: &Diagnostic) -> String {
         let addon = problem
             .addon
             .as_ref()
@@ -35,7 +35,7 @@ impl Loaded {
         addon.unwrap_or_default() + &problem.located(&self.file)
     }
 
-    pub fn fail(&mut self, problem: &Problem) {
+    pub fn fail(&mut self, problem: &Diagnostic) {
         self.errors.push(self.describe(problem));
         self.entries.clear();
     }
@@ -46,11 +46,11 @@ fn key_of(entry: &Entry) -> AddonKey {
 }
 
 pub fn select(
-    mut channels: Vec<Loaded>,
+    mut channels: Vec<LoadedChannel>,
     server: Version,
     installation: Installation,
     policy: &Policy,
-) -> Survey {
+) -> DesiredState {
     fail_bad_dependencies(&mut channels, &server);
     let failed = |url: &str| {
         channels
@@ -61,7 +61,7 @@ pub fn select(
         .iter()
         .flat_map(|channel| channel.warnings.clone())
         .collect();
-    let mut candidates: Vec<Candidate> = Vec::new();
+    let mut candidates: Vec<DesiredAddon> = Vec::new();
     for (source, channel) in channels.iter().enumerate() {
         let chosen = channel::choose(&channel.entries, &server);
         let keys: HashSet<AddonKey> = chosen.iter().copied().map(key_of).collect();
@@ -87,9 +87,9 @@ pub fn select(
                 .errors
                 .iter()
                 .map(|problem| problem.located(&channel.file));
-            let faults = problems
+            let errors = problems
                 .chain(installed.check_format().err())
-                .map(|why| Fault::of_addon(&key, why))
+                .map(|why| Error::of_addon(&key, why))
                 .collect();
             if let Some(why) = installed.corruption() {
                 warnings.push(format!(
@@ -98,15 +98,15 @@ pub fn select(
                 ));
             }
             let channel = channel.url.clone();
-            candidates.push(Candidate {
+            candidates.push(DesiredAddon {
                 key,
                 entry: entry.clone(),
                 source,
                 channel,
                 installed,
                 hold,
-                faults,
-                ..Candidate::default()
+                errors,
+                ..DesiredAddon::default()
             });
         }
     }
@@ -120,15 +120,15 @@ pub fn select(
         .chain(unloaded.map(|(key, _)| key))
         .cloned()
         .collect();
-    Survey {
+    DesiredState {
         orphans: orphans(&channels, &installation),
         all_channels_loaded: channels.iter().all(|channel| channel.errors.is_empty()),
-        faults: channels
+        errors: channels
             .iter()
             .flat_map(|channel| &channel.errors)
-            .map(Fault::of_pass)
+            .map(Error::of_pass)
             .collect(),
-        catalog: Catalog::default(),
+        discovery: Discovery::default(),
         server,
         installation,
         candidates,
@@ -138,7 +138,7 @@ pub fn select(
 }
 
 /// Fails the channels with a cycle or an unknown name in `dependsOn`.
-fn fail_bad_dependencies(channels: &mut [Loaded], server: &Version) {
+fn fail_bad_dependencies(channels: &mut [LoadedChannel], server: &Version) {
     let all_loaded = channels.iter().all(|channel| channel.errors.is_empty());
     let (mut sources, mut entries) = (Vec::new(), Vec::new());
     for (source, channel) in channels.iter().enumerate() {
@@ -169,7 +169,7 @@ fn newer_choice(
 }
 
 /// Addons recorded from one of these channels that none of them lists, for any Kubernetes version.
-fn orphans(channels: &[Loaded], installation: &Installation) -> Vec<AddonKey> {
+fn orphans(channels: &[LoadedChannel], installation: &Installation) -> Vec<AddonKey> {
     // A channel that is missing or blank may be the one that lists them.
     if channels.iter().any(|channel| channel.entries.is_empty()) {
         return Vec::new();
@@ -191,8 +191,8 @@ fn orphans(channels: &[Loaded], installation: &Installation) -> Vec<AddonKey> {
     orphans.map(|(key, _)| key.clone()).collect()
 }
 
-impl Survey {
-    fn dependencies<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Candidate> {
+impl DesiredState {
+    fn dependencies<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a DesiredAddon> {
         self.candidates
             .iter()
             .filter(move |other| other.key.name == name)
@@ -219,7 +219,7 @@ impl Survey {
             dependencies.peek().is_none()
                 || dependencies.any(|other| !other.is_settled() || !ready.contains(&other.key))
         };
-        let awaited = |candidate: &Candidate| -> Vec<String> {
+        let awaited = |candidate: &DesiredAddon| -> Vec<String> {
             candidate
                 .entry
                 .depends_on
@@ -237,10 +237,10 @@ impl Survey {
     }
 }
 
-impl Candidate {
+impl DesiredAddon {
     /// Whether what runs now is what will go on running.
     fn is_settled(&self) -> bool {
-        self.standing() != Standing::Due
+        self.sync_status() != SyncStatus::OutOfSync
             || matches!(self.hold, Some(Hold::Paused | Hold::NewerServer(_)))
     }
 }

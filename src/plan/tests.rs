@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use serde_json::json;
 
-use super::candidate::Manifest;
-use super::resolve::{Declaration, resolve};
-use super::select::{Loaded, select};
+use super::desired::Manifest;
+use super::resolve::{DesiredObject, resolve};
+use super::select::{LoadedChannel, select};
 use super::*;
-use crate::metadata::fixture;
-use crate::record::Record;
-use crate::state::storage::Stored;
+use crate::addon::record::Record;
+use crate::addon::state::storage::Stored;
+use crate::k8s::metadata::fixture;
 
 const ADDONS: usize = 4;
 const NAMES: usize = 10;
@@ -54,10 +54,10 @@ impl Model {
             (entry.manifest_hash, entry.prune.inventory) = (format!("{objects:?}"), true);
             entry
         };
-        let loaded = Loaded {
+        let loaded = LoadedChannel {
             url: "url".to_owned(),
             entries: channel.iter().map(entry).collect(),
-            ..Loaded::default()
+            ..LoadedChannel::default()
         };
         let mut survey = select(
             vec![loaded],
@@ -65,16 +65,16 @@ impl Model {
             self.installation.clone(),
             &POLICY,
         );
-        survey.catalog.add(Resource::core("ConfigMap"), &[]);
+        survey.discovery.add(ApiResource::core("ConfigMap"), &[]);
         for candidate in &mut survey.candidates {
             if unloadable == Some(&candidate.key.name) {
                 candidate
-                    .faults
-                    .push(Fault::of_addon(&candidate.key, "unloadable"));
+                    .errors
+                    .push(Error::of_addon(&candidate.key, "unloadable"));
                 continue;
             }
             let declare = |name| {
-                Declaration::unresolved(Object::new(
+                DesiredObject::unresolved(Object::new(
                     &json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}),
                     1,
                 ))
@@ -86,7 +86,7 @@ impl Model {
             });
         }
         resolve(&mut survey);
-        let mut seen = Observation::default();
+        let mut seen = LiveState::default();
         for name in (0..NAMES).map(|n| n.to_string()) {
             let live = self.objects.get(&name).map(|(uid, ours)| {
                 let entry = json!({"manager": if *ours { "kops" } else { "stranger" }, "operation": "Apply"});
@@ -117,7 +117,7 @@ impl Model {
             let ahead = addon.state.clone();
             for step in addon.steps.iter().filter(|_| !crashed || rng.bool()) {
                 let uid = Some(self.put(&step.object.id.name, true));
-                *addon.state.item_mut(&step.object.id).unwrap() = Item {
+                *addon.state.item_mut(&step.object.id).unwrap() = InventoryEntry {
                     uid,
                     ..step.item.clone()
                 };
@@ -127,8 +127,8 @@ impl Model {
                 .addons
                 .entry(addon.key.clone())
                 .or_default();
-            if crashed || !addon.faults.is_empty() {
-                if addon.action != Action::Tend {
+            if crashed || !addon.errors.is_empty() {
+                if addon.action != Action::Maintain {
                     (books.attempt, books.stored) =
                         (ahead.attempt.clone(), Stored::Readable(Box::new(ahead)));
                 }
@@ -198,7 +198,7 @@ fn no_plan_deletes_what_is_declared_or_not_ours() {
             let unloadable = rng.choice(channel.keys()).filter(|_| rng.u8(..6) == 0);
             let plan = model.plan(&channel, unloadable);
             for pruning in plan.addons.iter().flat_map(|addon| &addon.prunings) {
-                let Disposal::Delete { uid } = &pruning.disposal else {
+                let PruneDecision::Delete { uid } = &pruning.disposal else {
                     continue;
                 };
                 let name = &pruning.id.name;

@@ -6,20 +6,22 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use crate::cluster::Cluster;
-use crate::explain;
-use crate::object::{Object, items_at, text_at};
-use crate::plan::{AddonPlan, Pruning, Step};
-use crate::prune::{self, Case, Claim, Declared, Disposal};
-use crate::rejection::{ApiError, Rejection};
+use crate::k8s::api_error::{ApiError, Rejection};
+use crate::k8s::object::{Object, items_at, text_at};
+use crate::plan::explain;
+use crate::plan::prune::{self, Case, Declared, PruneDecision, PruneReason};
+use crate::plan::{AddonPlan, ApplyOp, PruneOp};
 
 /// A Service that is to be pruned, and the position of its addon and its pruning.
 #[derive(Clone)]
-pub struct Doomed {
+pub struct PrunedService {
     pub at: (usize, usize),
-    pruning: Pruning,
+    pruning: PruneOp,
 }
 
-pub fn doomed_services<'a>(addons: impl Iterator<Item = (usize, &'a AddonPlan)>) -> Vec<Doomed> {
+pub fn doomed_services<'a>(
+    addons: impl Iterator<Item = (usize, &'a AddonPlan)>,
+) -> Vec<PrunedService> {
     let prunings = addons.flat_map(|(a, addon)| {
         addon
             .prunings
@@ -30,7 +32,7 @@ pub fn doomed_services<'a>(addons: impl Iterator<Item = (usize, &'a AddonPlan)>)
     let services = prunings
         .filter(|(_, pruning)| pruning.deletes() && pruning.id.group_kind() == ("", "Service"));
     services
-        .map(|(at, pruning)| Doomed {
+        .map(|(at, pruning)| PrunedService {
             at,
             pruning: pruning.clone(),
         })
@@ -76,10 +78,10 @@ fn without_allocations(service: &Object, kept: &HashSet<String>) -> Object {
 /// The Services whose pruning would let `step` through, or why there is no such way.
 pub async fn holders(
     cluster: &Cluster,
-    step: &Step,
+    step: &ApplyOp,
     error: &ApiError,
-    doomed: &[Doomed],
-) -> Result<Vec<Doomed>, String> {
+    doomed: &[PrunedService],
+) -> Result<Vec<PrunedService>, String> {
     let refusal = |error: &ApiError| explain::refusal(error, &step.object, step.live.as_ref());
     let mut wanted = allocations(&step.object.value());
     let mut holders = Vec::new();
@@ -97,10 +99,10 @@ pub async fn holders(
     if holders.is_empty() {
         return Err(refusal(error));
     }
-    // The server allocates before it validates, so the conflict may hide other faults.
+    // The server allocates before it validates, so the conflict may hide other errors.
     let freed = without_allocations(&step.object, &wanted);
     cluster
-        .rehearse_apply(&step.resource, &freed, false)
+        .dry_run_apply(&step.resource, &freed, false)
         .await
         .map_err(|error| refusal(&error))?;
     Ok(holders)
@@ -109,7 +111,7 @@ pub async fn holders(
 /// Whether the object may be deleted and made again. If so, returns its UID.
 pub async fn check_recreate(
     cluster: &Cluster,
-    step: &Step,
+    step: &ApplyOp,
     error: &ApiError,
 ) -> Result<String, String> {
     let (id, fields) = (
@@ -127,10 +129,10 @@ pub async fn check_recreate(
         .await
         .map_err(|error| not(&error))?
         .ok_or_else(|| not(&"it has just been deleted"))?;
-    if let Disposal::Keep(guard) = prune::verdict(&Case {
+    if let PruneDecision::Keep(guard) = prune::verdict(&Case {
         id,
         live: &live,
-        claim: Claim::Selector,
+        claim: PruneReason::Selector,
         declared: &Declared::new(),
     }) {
         return Err(not(&guard));
@@ -151,7 +153,7 @@ pub async fn check_recreate(
             ));
         }
     }
-    let mut checked = cluster.rehearse_create(&step.resource, &step.object).await;
+    let mut checked = cluster.dry_run_create(&step.resource, &step.object).await;
     if checked
         .as_ref()
         .is_err_and(|error| error.rejection() == Rejection::Allocated)
@@ -165,7 +167,7 @@ pub async fn check_recreate(
         );
         let others = &allocations(&step.object.value()) - &own;
         checked = cluster
-            .rehearse_create(&step.resource, &without_allocations(&step.object, &others))
+            .dry_run_create(&step.resource, &without_allocations(&step.object, &others))
             .await;
     }
     checked.map_err(|error| not(&format!("the replacement would be rejected too: {error}")))?;

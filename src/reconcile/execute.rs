@@ -2,30 +2,30 @@
 
 use std::collections::HashSet;
 
+use super::apply::{Job, Sender};
 use super::conflicts;
-use super::send::{Job, Sender};
-use super::work::{Trouble, Work};
-use crate::catalog::Resource;
+use super::progress::{AddonProgress, ApplyError};
+use crate::addon::error::Error;
+use crate::addon::record::AddonKey;
+use crate::addon::state::InventoryEntry;
 use crate::cluster::Cluster;
-use crate::fault::Fault;
-use crate::order::Stage;
-use crate::outcome::Outcome;
-use crate::plan::candidate::Hold;
-use crate::plan::{Action, Change, Plan, Pruning, Step, supply_purpose};
-use crate::record::AddonKey;
-use crate::rejection::Rejection;
-use crate::state::Item;
+use crate::k8s::api_error::Rejection;
+use crate::k8s::discovery::ApiResource;
+use crate::plan::desired::Hold;
+use crate::plan::order::Stage;
+use crate::plan::outcome::Outcome;
+use crate::plan::{Action, ApplyOp, Change, Plan, PruneOp, supply_purpose};
 
 pub struct Execution<'a> {
     pub cluster: &'a Cluster,
     pub plan: Plan,
-    pub works: Vec<Work>,
+    pub works: Vec<AddonProgress>,
     pub outcome: &'a mut Outcome,
 }
 
 /// Returns the addons that failed.
 pub async fn execute(cluster: &Cluster, plan: Plan, outcome: &mut Outcome) -> Vec<AddonKey> {
-    let works = plan.addons.iter().map(Work::new).collect();
+    let works = plan.addons.iter().map(AddonProgress::new).collect();
     let mut execution = Execution {
         cluster,
         plan,
@@ -38,13 +38,13 @@ pub async fn execute(cluster: &Cluster, plan: Plan, outcome: &mut Outcome) -> Ve
     execution.conclude()
 }
 
-fn is_interceptor(step: &Step) -> bool {
-    Stage::of(&step.object.id) == Stage::Interceptor
+fn is_webhook(step: &ApplyOp) -> bool {
+    Stage::of(&step.object.id) == Stage::Webhook
 }
 
 /// Whatever comes next, be it a further round or kubectl, looks for these kinds in discovery.
-async fn await_discovery(cluster: &Cluster, kinds: HashSet<Resource>) {
-    let is_listed = async |kind: &Resource| cluster.lists(kind).await.ok()?.then_some(());
+async fn await_discovery(cluster: &Cluster, kinds: HashSet<ApiResource>) {
+    let is_listed = async |kind: &ApiResource| cluster.lists(kind).await.ok()?.then_some(());
     cluster
         .each(&kinds, async |kind| {
             cluster
@@ -59,9 +59,9 @@ impl Execution<'_> {
         self.open_books().await;
 
         let jobs = self
-            .steps(|_, _, step| !is_interceptor(step))
+            .steps(|_, _, step| !is_webhook(step))
             .into_iter()
-            .chain(self.supplies(|_| true))
+            .chain(self.prerequisites(|_| true))
             .collect();
         self.send(jobs, false).await;
         // What was refused for want of another object of the pass has that by now.
@@ -75,16 +75,16 @@ impl Execution<'_> {
         )
         .await;
         self.free_allocations().await;
-        if !self.steps(|_, _, step| is_interceptor(step)).is_empty() {
+        if !self.steps(|_, _, step| is_webhook(step)).is_empty() {
             // A webhook whose pods cannot run yet may refuse every later write, ours included.
             self.close_books(|addon, work| {
                 work.troubles.is_empty()
-                    && !addon.steps.iter().any(is_interceptor)
-                    && !addon.prunings.iter().any(Pruning::deletes)
+                    && !addon.steps.iter().any(is_webhook)
+                    && !addon.prunings.iter().any(PruneOp::deletes)
             })
             .await;
             self.send(
-                self.steps(|_, _, step| is_interceptor(step) && step.change != Change::Create),
+                self.steps(|_, _, step| is_webhook(step) && step.change != Change::Create),
                 false,
             )
             .await;
@@ -103,19 +103,16 @@ impl Execution<'_> {
             .await;
         }
         // A new webhook would only lock out the cluster if what is to serve it is not there.
-        let is_whole = |a: usize| self.plan.addons[a].faults.is_empty() || !self.works[a].booked;
+        let is_whole = |a: usize| self.plan.addons[a].errors.is_empty() || !self.works[a].booked;
         let is_applied = |a: usize| {
             self.works[a]
                 .troubles
                 .values()
-                .all(|trouble| matches!(trouble, Trouble::Unhealthy(_)))
+                .all(|trouble| matches!(trouble, ApplyError::Unhealthy(_)))
         };
         self.send(
             self.steps(|a, _, step| {
-                is_interceptor(step)
-                    && step.change == Change::Create
-                    && is_whole(a)
-                    && is_applied(a)
+                is_webhook(step) && step.change == Change::Create && is_whole(a) && is_applied(a)
             }),
             false,
         )
@@ -129,28 +126,28 @@ impl Execution<'_> {
     }
 
     /// Kinds that were not served when the pass began, and of which it has applied an object.
-    fn new_kinds(&self) -> HashSet<Resource> {
+    fn new_kinds(&self) -> HashSet<ApiResource> {
         let has_succeeded = |a: usize| self.works[a].has_succeeded(&self.plan.addons[a]);
         self.steps(|a, _, _| has_succeeded(a))
             .into_iter()
-            .chain(self.supplies(has_succeeded))
+            .chain(self.prerequisites(has_succeeded))
             .map(|job| job.subject(&self.plan))
             .filter(|(_, _, served)| !served)
             .map(|(_, resource, _)| resource.clone())
             .collect()
     }
 
-    fn supplies(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<Job> {
+    fn prerequisites(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<Job> {
         let addons = self.plan.addons.iter().enumerate();
         addons
             .filter(|(a, _)| is_wanted(*a))
             .flat_map(|(a, addon)| {
-                (0..addon.supplies.len()).map(move |index| Job::Supply(a, index))
+                (0..addon.prerequisites.len()).map(move |index| Job::Supply(a, index))
             })
             .collect()
     }
 
-    fn steps(&self, is_wanted: impl Fn(usize, usize, &Step) -> bool) -> Vec<Job> {
+    fn steps(&self, is_wanted: impl Fn(usize, usize, &ApplyOp) -> bool) -> Vec<Job> {
         let all = self.plan.addons.iter().enumerate().flat_map(|(a, addon)| {
             addon
                 .steps
@@ -159,7 +156,7 @@ impl Execution<'_> {
                 .map(move |(s, step)| (a, s, step))
         });
         all.filter(|(a, s, step)| is_wanted(*a, *s, step))
-            .map(|(a, s, _)| Job::Step(a, s))
+            .map(|(a, s, _)| Job::ApplyOp(a, s))
             .collect()
     }
 
@@ -168,7 +165,7 @@ impl Execution<'_> {
             self.works[a]
                 .troubles
                 .get(&s)
-                .and_then(Trouble::rejection)
+                .and_then(ApplyError::rejection)
                 .is_some_and(|rejection| rejections.contains(&rejection))
         })
     }
@@ -179,23 +176,26 @@ impl Execution<'_> {
         self.plan.spare_deletes = spare_deletes;
         for (job, result) in results {
             match job {
-                Job::Step(a, s) => self.note_step(a, s, result),
+                Job::ApplyOp(a, s) => self.note_step(a, s, result),
                 Job::Supply(a, index) => {
                     let (addon, Err(trouble)) = (&self.plan.addons[a], result) else {
                         continue;
                     };
-                    let fault = Fault::of_object(
+                    let error = Error::of_object(
                         &addon.key,
-                        &addon.supplies[index].0,
-                        format!("{}: {trouble}", supply_purpose(&addon.supplies[index].0)),
+                        &addon.prerequisites[index].0,
+                        format!(
+                            "{}: {trouble}",
+                            supply_purpose(&addon.prerequisites[index].0)
+                        ),
                     );
-                    self.works[a].supply_faults.push(fault);
+                    self.works[a].supply_faults.push(error);
                 }
             }
         }
     }
 
-    fn note_step(&mut self, a: usize, s: usize, result: Result<Item, Trouble>) {
+    fn note_step(&mut self, a: usize, s: usize, result: Result<InventoryEntry, ApplyError>) {
         let (addon, work) = (&mut self.plan.addons[a], &mut self.works[a]);
         match result {
             Ok(item) => {
@@ -216,8 +216,8 @@ impl Execution<'_> {
     /// Prunes, ahead of its time, a Service that holds a port or an address which a new one needs.
     async fn free_allocations(&mut self) {
         for job in self.refused(&[Rejection::Allocated]) {
-            let Job::Step(a, s) = job else { continue };
-            let Some(Trouble::Refused(error)) = self.works[a].troubles.get(&s) else {
+            let Job::ApplyOp(a, s) = job else { continue };
+            let Some(ApplyError::Refused(error)) = self.works[a].troubles.get(&s) else {
                 continue;
             };
             let doomed = conflicts::doomed_services(
@@ -238,7 +238,7 @@ impl Execution<'_> {
                     self.send(self.refused(&[Rejection::Allocated]), false)
                         .await;
                 }
-                Err(why) => drop(self.works[a].troubles.insert(s, Trouble::Other(why))),
+                Err(why) => drop(self.works[a].troubles.insert(s, ApplyError::Other(why))),
             }
         }
     }
@@ -252,7 +252,7 @@ impl Execution<'_> {
         } = self;
         let mut failed = Vec::new();
         outcome.waiting.clear();
-        outcome.add_faults(plan.faults);
+        outcome.add_errors(plan.errors);
         let unjudged = plan.unjudged.first().map(ToString::to_string);
         for warning in plan.warnings.into_iter().chain(unjudged) {
             if !outcome.warnings.contains(&warning) {
@@ -264,13 +264,13 @@ impl Execution<'_> {
                 failed.push(addon.key.clone());
             }
             match &addon.action {
-                Action::Tend => outcome.failed_corrections.extend(work.step_faults(&addon)),
+                Action::Maintain => outcome.failed_corrections.extend(work.step_faults(&addon)),
                 Action::Hold(Hold::Waiting(names)) => {
                     outcome.waiting.push((addon.key.clone(), names.clone()))
                 }
-                _ => outcome.add_faults(work.step_faults(&addon)),
+                _ => outcome.add_errors(work.step_faults(&addon)),
             }
-            outcome.add_faults(addon.faults.into_iter().chain(work.supply_faults));
+            outcome.add_errors(addon.errors.into_iter().chain(work.supply_faults));
         }
         failed
     }

@@ -8,16 +8,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::Mutex;
 
-use super::Runner;
-use crate::channel::{self, Entry, Parsed, Problem};
-use crate::detached;
-use crate::fault::Fault;
-use crate::hash::{self, HashCheck};
-use crate::manifest::{self, MAX_OBJECTS};
-use crate::object::Object;
-use crate::plan::candidate::{Candidate, Manifest};
-use crate::plan::resolve::Declaration;
-use crate::plan::select::Loaded;
+use super::Reconciler;
+use crate::addon::channel::{self, Diagnostic, Entry, Parsed};
+use crate::addon::error::Error;
+use crate::addon::hash::{self, HashCheck};
+use crate::addon::manifest::{self, MAX_OBJECTS};
+use crate::k8s::object::Object;
+use crate::plan::desired::{DesiredAddon, Manifest};
+use crate::plan::resolve::DesiredObject;
+use crate::plan::select::LoadedChannel;
+use crate::runtime::blocking;
 use crate::source::Location;
 
 /// The manifests of one pass, so that planning again fetches and parses as little as it can.
@@ -36,15 +36,15 @@ pub struct Manifests {
 
 impl Manifests {
     /// Parses on another thread, so that requests, watches and the Lease go on meanwhile.
-    async fn parse(&self, bytes: &Bytes) -> Result<Rc<[Object]>, Vec<Problem>> {
+    async fn parse(&self, bytes: &Bytes) -> Result<Rc<[Object]>, Vec<Diagnostic>> {
         let _turn = self.parser.lock().await;
         let digest = hash::digest(bytes);
         if let Some(objects) = self.parsed.borrow().get(&digest) {
             return Ok(objects.clone());
         }
         let bytes = bytes.clone();
-        let parsed = detached::run(Duration::MAX, move || manifest::parse(&bytes)).await;
-        let unparsed = |error| vec![Problem::at(1, format!("cannot run the parser: {error}"))];
+        let parsed = blocking::run(Duration::MAX, move || manifest::parse(&bytes)).await;
+        let unparsed = |error| vec![Diagnostic::at(1, format!("cannot run the parser: {error}"))];
         let objects: Rc<[Object]> = parsed.map_err(unparsed)??.into();
         self.objects.update(|count| count + objects.len());
         self.parsed.borrow_mut().insert(digest, objects.clone());
@@ -56,23 +56,23 @@ impl Manifests {
     }
 }
 
-impl Runner {
+impl Reconciler {
     async fn fetch(&self, at: &Location) -> Result<Bytes, String> {
         let fetched = self.sources.fetch(at).await;
-        self.cluster.beat();
+        self.cluster.record_progress();
         fetched.map_err(|error| error.to_string())
     }
 
-    pub(super) async fn load_channel(&self, at: &Location, manifests: &Manifests) -> Loaded {
-        let mut loaded = Loaded {
+    pub(super) async fn load_channel(&self, at: &Location, manifests: &Manifests) -> LoadedChannel {
+        let mut loaded = LoadedChannel {
             url: at.recorded(),
             file: at.to_string(),
-            ..Loaded::default()
+            ..LoadedChannel::default()
         };
         let bytes = match self.fetch(at).await {
             Ok(bytes) => bytes,
             Err(why) => {
-                return Loaded {
+                return LoadedChannel {
                     errors: vec![why],
                     ..loaded
                 };
@@ -106,7 +106,7 @@ impl Runner {
         loaded
     }
 
-    fn manifest_location(&self, candidate: &Candidate) -> Result<Location, String> {
+    fn manifest_location(&self, candidate: &DesiredAddon) -> Result<Location, String> {
         let channel = &self.channels[candidate.source];
         channel
             .join(&candidate.entry.manifest)
@@ -116,7 +116,7 @@ impl Runner {
     /// The digest of a manifest for which the channel gives no hash.
     pub(super) async fn content_digest(
         &self,
-        candidate: &Candidate,
+        candidate: &DesiredAddon,
         manifests: &Manifests,
     ) -> Result<String, String> {
         let at = self.manifest_location(candidate)?;
@@ -126,7 +126,12 @@ impl Runner {
         Ok(digest)
     }
 
-    fn mismatch(&self, candidate: &Candidate, at: &Location, check: &HashCheck) -> Option<String> {
+    fn mismatch(
+        &self,
+        candidate: &DesiredAddon,
+        at: &Location,
+        check: &HashCheck,
+    ) -> Option<String> {
         let (HashCheck::Mismatch { actual }, false) = (check, self.skip_hash_check) else {
             return None;
         };
@@ -145,18 +150,18 @@ impl Runner {
 
     /// An author who edits a manifest and forgets its hash would be told only that nothing is due.
     /// A local file costs nothing to look at.
-    pub(super) async fn unpinned_edit(&self, candidate: &Candidate) -> Option<String> {
+    pub(super) async fn unpinned_edit(&self, candidate: &DesiredAddon) -> Option<String> {
         let at = self
             .manifest_location(candidate)
             .ok()
             .filter(|at| at.path().is_some_and(|path| path.is_file()))?;
         let check = hash::check_hash(&candidate.entry.manifest_hash, &self.fetch(&at).await.ok()?);
-        Some(Fault::of_addon(&candidate.key, self.mismatch(candidate, &at, &check)?).to_string())
+        Some(Error::of_addon(&candidate.key, self.mismatch(candidate, &at, &check)?).to_string())
     }
 
     pub(super) async fn load_manifest(
         &self,
-        candidate: &Candidate,
+        candidate: &DesiredAddon,
         manifests: &Manifests,
     ) -> Result<Manifest, Vec<String>> {
         let at = self.manifest_location(candidate).map_err(|why| vec![why])?;
@@ -166,7 +171,7 @@ impl Runner {
             declarations: objects
                 .iter()
                 .cloned()
-                .map(Declaration::unresolved)
+                .map(DesiredObject::unresolved)
                 .collect(),
         };
         let known = manifests

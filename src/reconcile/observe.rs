@@ -4,40 +4,40 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::{Depth, Memo, Runner};
-use crate::catalog::Resource;
-use crate::channel::PruneKind;
+use super::{Cache, Depth, Reconciler};
+use crate::addon::channel::PruneKind;
+use crate::addon::error::Error;
+use crate::addon::record::AddonKey;
+use crate::addon::state::InventoryEntry;
 use crate::cluster::lists::{FEW_NAMESPACES, Query, collections};
-use crate::diff::has_secret_values;
-use crate::fault::Fault;
-use crate::metadata::{Metadata, Observed};
-use crate::object::{Object, ObjectId, text_at};
-use crate::plan::candidate::Candidate;
-use crate::plan::claims::Claims;
-use crate::plan::needs::{self, Lookup};
-use crate::plan::{Observation, Survey};
-use crate::record::AddonKey;
-use crate::selector::LabelSelector;
-use crate::state::Item;
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::metadata::{Metadata, Observed};
+use crate::k8s::object::{Object, ObjectId, text_at};
+use crate::k8s::selector::LabelSelector;
+use crate::plan::desired::DesiredAddon;
+use crate::plan::diff::has_secret_values;
+use crate::plan::owners::Owners;
+use crate::plan::reads::{self, Lookup};
+use crate::plan::{DesiredState, LiveState};
 
 /// So few Secrets are read one by one, which leaves other people's unread.
 const FEW_SECRETS: usize = 8;
 const SECRETS_PAGE: usize = 100;
 
 type Pruner<'a> = (&'a AddonKey, &'a PruneKind);
-type Selected = HashMap<AddonKey, Result<Vec<(Resource, Metadata)>, String>>;
+type Selected = HashMap<AddonKey, Result<Vec<(ApiResource, Metadata)>, String>>;
 
-impl Runner {
+impl Reconciler {
     pub(super) async fn observe(
         &self,
-        survey: &mut Survey,
-        removals: &[(AddonKey, Vec<Item>)],
-        memo: &Memo<'_>,
+        survey: &mut DesiredState,
+        removals: &[(AddonKey, Vec<InventoryEntry>)],
+        cache: &Cache<'_>,
         depth: Depth,
-    ) -> Result<Observation, Fault> {
+    ) -> Result<LiveState, Error> {
         let leaving: Vec<&AddonKey> = removals.iter().map(|(key, _)| key).collect();
-        let claims = Claims::of(survey, &leaving);
-        let mut lookups = needs::lookups(survey, &claims, &self.policy, memo.hints);
+        let owners = Owners::of(survey, &leaving);
+        let mut lookups = reads::lookups(survey, &owners, &self.policy, cache.watch_cache);
         lookups.extend(removals.iter().flat_map(|(_, items)| items).map(Lookup::of));
         let is_homeless = |id: &ObjectId| {
             !id.namespace.is_empty() && !survey.installation.namespaces.contains(&id.namespace)
@@ -50,37 +50,37 @@ impl Runner {
             self.need_catalog(survey).await?;
         }
         let nodes = async {
-            if survey.candidates.iter().any(Candidate::rolls_nodes) {
+            if survey.candidates.iter().any(DesiredAddon::rolls_nodes) {
                 Some(self.cluster.nodes().await)
             } else {
                 None
             }
         };
         let (mut live, selected, same_secrets, nodes) = futures::join!(
-            self.cluster.observe(&survey.catalog, &lookups),
-            self.selected(survey, &claims),
+            self.cluster.observe(&survey.discovery, &lookups),
+            self.selected(survey, &owners),
             self.same_secrets(survey),
             nodes
         );
         live.extend(homeless.into_iter().map(|id| (id, Ok(Observed::Absent))));
-        let seen = Observation {
+        let seen = LiveState {
             live,
             selected,
             same_secrets,
             nodes,
         };
-        let needs_manifest = |candidate: &Candidate| {
-            candidate.needs_manifest(&seen, &claims, &self.policy, depth == Depth::Diff)
+        let needs_manifest = |candidate: &DesiredAddon| {
+            candidate.needs_manifest(&seen, &owners, &self.policy, depth == Depth::Diff)
         };
         if survey.candidates.iter().any(needs_manifest) {
-            self.load_manifests(survey, memo, needs_manifest).await?;
+            self.load_manifests(survey, cache, needs_manifest).await?;
             self.resolve(survey).await?;
         }
         Ok(seen)
     }
 
     /// What the prune selectors match, with one list for all the addons that prune a kind.
-    async fn selected(&self, survey: &Survey, claims: &Claims) -> Selected {
+    async fn selected(&self, survey: &DesiredState, owners: &Owners) -> Selected {
         let mut kinds: BTreeMap<(&str, &str, &str), Vec<Pruner>> = BTreeMap::new();
         for candidate in survey
             .candidates
@@ -98,8 +98,8 @@ impl Runner {
             .cluster
             .each(kinds, async |((group, kind, fields), pruners)| {
                 let prunes: Vec<&PruneKind> = pruners.iter().map(|(_, prune)| *prune).collect();
-                let found = match survey.catalog.find(group, kind, "") {
-                    Ok(Some(resource)) => self.undeclared(resource, fields, &prunes, claims).await,
+                let found = match survey.discovery.find(group, kind, "") {
+                    Ok(Some(resource)) => self.undeclared(resource, fields, &prunes, owners).await,
                     Ok(None) => Ok(Vec::new()),
                     Err(unavailable) => Err(unavailable.to_string()),
                 };
@@ -111,7 +111,7 @@ impl Runner {
         let mut selected = Selected::new();
         for (pruners, found) in listed.await {
             for (addon, prune) in pruners {
-                let matches = |(_, live): &&(Resource, Metadata)| {
+                let matches = |(_, live): &&(ApiResource, Metadata)| {
                     prune.label_selector.matches(&live.labels)
                         && (prune.namespaces.is_empty()
                             || prune.namespaces.contains(&live.namespace))
@@ -131,11 +131,11 @@ impl Runner {
 
     async fn undeclared(
         &self,
-        resource: &Resource,
+        resource: &ApiResource,
         fields: &str,
         prunes: &[&PruneKind],
-        claims: &Claims,
-    ) -> Result<Vec<(Resource, Metadata)>, String> {
+        owners: &Owners,
+    ) -> Result<Vec<(ApiResource, Metadata)>, String> {
         let mut namespaces: BTreeSet<&str> = prunes
             .iter()
             .flat_map(|prune| &prune.namespaces)
@@ -157,7 +157,7 @@ impl Runner {
                 ..Query::new(resource, namespace)
             };
             let keep = |live: Metadata| {
-                let is_declared = claims
+                let is_declared = owners
                     .declared
                     .contains_key(&resource.id(&live.namespace, &live.name));
                 if !is_declared
@@ -177,12 +177,12 @@ impl Runner {
     }
 
     /// A Secret that cannot be read counts as changed, which costs one apply and no more.
-    async fn same_secrets(&self, survey: &Survey) -> HashSet<ObjectId> {
-        let declared: HashMap<&ObjectId, &Object> = needs::secrets_to_compare(survey)
+    async fn same_secrets(&self, survey: &DesiredState) -> HashSet<ObjectId> {
+        let declared: HashMap<&ObjectId, &Object> = reads::secrets_to_compare(survey)
             .into_iter()
             .map(|secret| (&secret.id, secret))
             .collect();
-        let secrets = Resource::core("Secret");
+        let secrets = ApiResource::core("Secret");
         let same = |live: Value| {
             let id = secrets.id(
                 text_at(&live, "/metadata/namespace"),

@@ -2,38 +2,38 @@
 
 use std::collections::BTreeMap;
 
-use super::{Depth, Memo, Runner, execute};
-use crate::catalog::Resource;
+use super::{Cache, Depth, Reconciler, execute};
+use crate::addon::error::Error;
+use crate::addon::pki::pki_ids;
+use crate::addon::record::{AddonKey, RECORD_PREFIX};
+use crate::addon::state::InventoryEntry;
 use crate::cluster::lists::Query;
-use crate::fault::Fault;
-use crate::metadata::ADDON_MANAGER;
-use crate::object::ObjectId;
-use crate::outcome::Outcome;
-use crate::pki::pki_ids;
-use crate::plan::candidate::{Hold, Standing};
-use crate::plan::{Plan, Survey};
-use crate::record::{AddonKey, RECORD_PREFIX};
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::metadata::ADDON_MANAGER;
+use crate::k8s::object::ObjectId;
+use crate::plan::desired::{Hold, SyncStatus};
+use crate::plan::outcome::Outcome;
+use crate::plan::{DesiredState, Plan};
 use crate::source::Location;
-use crate::state::Item;
 
-fn found_item(resource: &Resource, object: ObjectId, uid: Option<String>) -> Item {
-    Item {
+fn found_item(resource: &ApiResource, object: ObjectId, uid: Option<String>) -> InventoryEntry {
+    InventoryEntry {
         object,
         version: resource.version.clone(),
         resource: resource.plural.clone(),
         pending: uid.is_none(),
         uid,
-        ..Item::default()
+        ..InventoryEntry::default()
     }
 }
 
-impl Runner {
+impl Reconciler {
     /// The inventory; and where kOps applied the addon, its recorded manifest or kOps's labels.
     pub(super) async fn objects_of(
         &self,
-        survey: &mut Survey,
+        survey: &mut DesiredState,
         key: &AddonKey,
-    ) -> Result<Vec<Item>, String> {
+    ) -> Result<Vec<InventoryEntry>, String> {
         let installed = survey
             .installation
             .addons
@@ -54,11 +54,11 @@ impl Runner {
         }
         self.need_catalog(survey)
             .await
-            .map_err(|fault| fault.message)?;
+            .map_err(|error| error.message)?;
         let recorded = survey.candidates.iter().find(|candidate| {
             candidate.key == *key
                 && candidate.manifest.is_some()
-                && candidate.standing() == Standing::Unadopted
+                && candidate.sync_status() == SyncStatus::NotAdopted
         });
         let found = match recorded {
             Some(candidate) => {
@@ -88,13 +88,17 @@ impl Runner {
         Ok(items.collect::<BTreeMap<_, _>>().into_values().collect())
     }
 
-    async fn labelled_by_kops(&self, survey: &Survey, key: &AddonKey) -> Result<Vec<Item>, String> {
+    async fn labelled_by_kops(
+        &self,
+        survey: &DesiredState,
+        key: &AddonKey,
+    ) -> Result<Vec<InventoryEntry>, String> {
         let labels = format!(
             "addon.kops.k8s.io/name={},app.kubernetes.io/managed-by=kops",
             key.name
         );
         let kinds = survey
-            .catalog
+            .discovery
             .stored_kinds()
             .map_err(|unavailable| format!("cannot look for its objects: {unavailable}"))?;
         let lists = self.cluster.each(kinds, async |resource| {
@@ -142,13 +146,13 @@ impl Runner {
         names: &[String],
         write: bool,
         announce: impl FnOnce(&Plan),
-    ) -> Result<Outcome, Fault> {
-        self.cluster.connect().await.map_err(Fault::of_pass)?;
+    ) -> Result<Outcome, Error> {
+        self.cluster.connect().await.map_err(Error::of_pass)?;
         let installation = self
             .cluster
             .installation()
             .await
-            .map_err(Fault::reading_records)?;
+            .map_err(Error::reading_records)?;
         let keys = installation.named(names)?;
         for at in keys
             .iter()
@@ -159,26 +163,26 @@ impl Runner {
             }
         }
         let writer = if write {
-            self.take_turn().await?
+            self.acquire_lease().await?
         } else {
             self.cluster.clone()
         };
         let mut outcome = Outcome::default();
         match self.plan_deletion(keys).await.inspect(announce) {
             Ok(plan) if write => drop(execute::execute(&writer, plan, &mut outcome).await),
-            Ok(plan) => (outcome.faults, outcome.warnings) = (plan.all_faults(), plan.warnings),
-            Err(fault) => outcome.faults.push(fault),
+            Ok(plan) => (outcome.errors, outcome.warnings) = (plan.all_errors(), plan.warnings),
+            Err(error) => outcome.errors.push(error),
         }
-        self.cluster.end_turn().await;
+        self.cluster.release_lease().await;
         Ok(outcome)
     }
 
-    async fn plan_deletion(&self, keys: Vec<AddonKey>) -> Result<Plan, Fault> {
-        let memo = Memo::default();
-        let mut survey = self.survey(&memo).await?;
+    async fn plan_deletion(&self, keys: Vec<AddonKey>) -> Result<Plan, Error> {
+        let cache = Cache::default();
+        let mut survey = self.survey(&cache).await?;
         // The recorded channels serve only to find objects and to warn, and may well be gone.
-        let unloaded = survey.faults.drain(..).map(|fault| {
-            format!("cannot tell whether the recorded channel still lists the addon: {fault}")
+        let unloaded = survey.errors.drain(..).map(|error| {
+            format!("cannot tell whether the recorded channel still lists the addon: {error}")
         });
         survey.warnings = unloaded.collect();
         for candidate in survey
@@ -199,11 +203,11 @@ impl Runner {
             candidate.manifest.is_some() && candidate.installed.record.is_some()
         });
         for candidate in &mut survey.candidates {
-            (candidate.hold, candidate.faults) = (Some(Hold::NextPass), Vec::new());
+            (candidate.hold, candidate.errors) = (Some(Hold::NextPass), Vec::new());
         }
         (survey.orphans, survey.all_channels_loaded) = (Vec::new(), true);
-        let (mut plan, unfound) = self.plan_with(survey, keys, &memo, Depth::Outline).await?;
-        plan.faults.extend(unfound);
+        let (mut plan, unfound) = self.plan_with(survey, keys, &cache, Depth::Outline).await?;
+        plan.errors.extend(unfound);
         Ok(plan)
     }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::style::Style;
 use super::table::Table;
-use crate::installed::Installation;
+use crate::addon::installed::Installation;
 
 pub const NO_ADDONS: &str = "No managed addons found\n";
 

@@ -3,22 +3,22 @@
 use serde::Serialize;
 
 use super::format::yaml;
-use crate::diff::MaskedDiff;
-use crate::fault::Fault;
-use crate::object::ObjectId;
-use crate::order::Stage;
-use crate::outcome::Outcome;
-use crate::plan::candidate::Hold;
-use crate::plan::{Action, AddonPlan, Change, Plan, Step, supply_purpose};
-use crate::prune::Disposal;
-use crate::record::AddonKey;
+use crate::addon::error::Error;
+use crate::addon::record::AddonKey;
+use crate::k8s::object::ObjectId;
+use crate::plan::desired::Hold;
+use crate::plan::diff::MaskedDiff;
+use crate::plan::order::Stage;
+use crate::plan::outcome::Outcome;
+use crate::plan::prune::PruneDecision;
+use crate::plan::{Action, AddonPlan, ApplyOp, Change, Plan, supply_purpose};
 
 #[derive(Default, Serialize)]
 pub struct Changes {
     /// Sorted by name.
     pub addons: Vec<AddonChanges>,
     pub orphans: Vec<AddonKey>,
-    pub errors: Vec<Fault>,
+    pub errors: Vec<Error>,
     pub warnings: Vec<String>,
 }
 
@@ -26,7 +26,7 @@ pub struct Changes {
 pub struct AddonChanges {
     #[serde(flatten)]
     pub key: AddonKey,
-    pub action: Verb,
+    pub action: ActionKind,
     /// Whether the channel's revision is not the recorded one.
     pub due: bool,
     pub current: String,
@@ -45,7 +45,7 @@ pub struct AddonChanges {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Verb {
+pub enum ActionKind {
     Install,
     Upgrade,
     Adopt,
@@ -60,7 +60,7 @@ pub enum Verb {
 pub struct ObjectChange {
     #[serde(flatten)]
     pub id: ObjectId,
-    pub change: Fate,
+    pub change: ChangeKind,
     /// Why it is kept, or how it has drifted.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
@@ -72,7 +72,7 @@ pub struct ObjectChange {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Fate {
+pub enum ChangeKind {
     Create,
     Update,
     Recreate,
@@ -85,7 +85,7 @@ pub enum Fate {
 }
 
 impl ObjectChange {
-    fn new(id: &ObjectId, change: Fate, reason: String) -> Self {
+    fn new(id: &ObjectId, change: ChangeKind, reason: String) -> Self {
         Self {
             id: id.clone(),
             change,
@@ -96,14 +96,14 @@ impl ObjectChange {
     }
 
     /// `None` if a dry run has shown that nothing would change.
-    fn of_step(step: &Step) -> Option<Self> {
+    fn of_step(step: &ApplyOp) -> Option<Self> {
         let looks_same = step.diff.as_ref().is_some_and(MaskedDiff::is_empty);
         let change = match step.change {
-            Change::Create => Fate::Create,
-            Change::Recreate => Fate::Recreate,
+            Change::Create => ChangeKind::Create,
+            Change::Recreate => ChangeKind::Recreate,
             Change::Update if looks_same && step.unchecked.is_none() => return None,
-            Change::Update if looks_same && !step.known_to_differ => Fate::Unknown,
-            Change::Update => Fate::Update,
+            Change::Update if looks_same && !step.known_to_differ => ChangeKind::Unknown,
+            Change::Update => ChangeKind::Update,
         };
         Some(Self {
             unchecked: step.unchecked.clone(),
@@ -113,11 +113,11 @@ impl ObjectChange {
     }
 
     pub fn is_difference(&self) -> bool {
-        !matches!(self.change, Fate::Keep | Fate::Unknown)
+        !matches!(self.change, ChangeKind::Keep | ChangeKind::Unknown)
     }
 }
 
-fn unified(step: &Step) -> Option<String> {
+fn unified(step: &ApplyOp) -> Option<String> {
     let (before, after) = step.diff.as_ref().filter(|diff| !diff.is_empty())?.sides();
     let (before, after) = (
         if before.is_null() {
@@ -151,14 +151,14 @@ fn held_because(hold: &Hold) -> String {
 impl AddonChanges {
     fn new(addon: &AddonPlan) -> Self {
         let (action, reason) = match &addon.action {
-            Action::Install => (Verb::Install, String::new()),
-            Action::Upgrade => (Verb::Upgrade, String::new()),
-            Action::Adopt => (Verb::Adopt, String::new()),
-            Action::Remove => (Verb::Remove, String::new()),
-            Action::Tend => (Verb::None, String::new()),
-            Action::Refuse => (Verb::Fail, String::new()),
-            Action::Hold(hold @ Hold::Waiting(_)) => (Verb::Wait, held_because(hold)),
-            Action::Hold(hold) => (Verb::Hold, held_because(hold)),
+            Action::Install => (ActionKind::Install, String::new()),
+            Action::Upgrade => (ActionKind::Upgrade, String::new()),
+            Action::Adopt => (ActionKind::Adopt, String::new()),
+            Action::Remove => (ActionKind::Remove, String::new()),
+            Action::Maintain => (ActionKind::None, String::new()),
+            Action::Refuse => (ActionKind::Fail, String::new()),
+            Action::Hold(hold @ Hold::Waiting(_)) => (ActionKind::Wait, held_because(hold)),
+            Action::Hold(hold) => (ActionKind::Hold, held_because(hold)),
         };
         Self {
             key: addon.key.clone(),
@@ -176,7 +176,7 @@ impl AddonChanges {
                 String::new()
             },
             version: addon.entry.version.clone(),
-            pki: addon.supplies.iter().any(|(id, _)| !id.is_namespace()),
+            pki: addon.prerequisites.iter().any(|(id, _)| !id.is_namespace()),
             reason,
             objects: objects(addon),
             nodes: addon.nodes.iter().map(|node| node.name.clone()).collect(),
@@ -203,31 +203,32 @@ fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
             .unwrap_or_default();
     }
     objects.extend(
-        addon
-            .supplies
-            .iter()
-            .map(|(id, _)| ObjectChange::new(id, Fate::Create, supply_purpose(id).to_owned())),
+        addon.prerequisites.iter().map(|(id, _)| {
+            ObjectChange::new(id, ChangeKind::Create, supply_purpose(id).to_owned())
+        }),
     );
     for drifted in addon.drift.iter().filter(|drifted| !drifted.corrected) {
         let diff = drifted.illustration.as_ref().and_then(unified);
         objects.push(ObjectChange {
             diff,
-            ..ObjectChange::new(&drifted.id, Fate::Drift, drifted.drift.to_string())
+            ..ObjectChange::new(&drifted.id, ChangeKind::Drift, drifted.drift.to_string())
         });
     }
     let mut prunings: Vec<_> = addon.prunings.iter().collect();
     prunings.sort_by_key(|pruning| std::cmp::Reverse(Stage::of(&pruning.id)));
     for pruning in prunings {
         match &pruning.disposal {
-            Disposal::Delete { .. } => {
-                objects.push(ObjectChange::new(&pruning.id, Fate::Prune, String::new()))
-            }
-            Disposal::Keep(guard) => objects.push(ObjectChange::new(
+            PruneDecision::Delete { .. } => objects.push(ObjectChange::new(
                 &pruning.id,
-                Fate::Keep,
+                ChangeKind::Prune,
+                String::new(),
+            )),
+            PruneDecision::Keep(guard) => objects.push(ObjectChange::new(
+                &pruning.id,
+                ChangeKind::Keep,
                 guard.to_string(),
             )),
-            Disposal::Gone => {}
+            PruneDecision::Gone => {}
         }
     }
     objects
@@ -237,11 +238,11 @@ impl Changes {
     pub fn new(plan: &Plan) -> Self {
         let mut addons: Vec<AddonChanges> = plan.addons.iter().map(AddonChanges::new).collect();
         addons.sort_by(|a, b| a.key.cmp(&b.key));
-        let unjudged = plan.unjudged.iter().take(1).map(Fault::to_string);
+        let unjudged = plan.unjudged.iter().take(1).map(Error::to_string);
         Self {
             addons,
             orphans: plan.orphans.clone(),
-            errors: plan.all_faults(),
+            errors: plan.all_errors(),
             warnings: plan.warnings.iter().cloned().chain(unjudged).collect(),
         }
     }
@@ -252,7 +253,7 @@ impl Changes {
             addon.done |=
                 outcome.updated.contains(&addon.key) || outcome.removed.contains(&addon.key);
         }
-        self.errors = [outcome.faults.as_slice(), &outcome.failed_corrections].concat();
+        self.errors = [outcome.errors.as_slice(), &outcome.failed_corrections].concat();
         for warning in &outcome.warnings {
             if !self.warnings.contains(warning) {
                 self.warnings.push(warning.clone());
@@ -263,7 +264,7 @@ impl Changes {
     /// Whether any object or node would be written, or has drifted.
     pub fn has_differences(&self) -> bool {
         self.addons.iter().any(|addon| {
-            matches!(addon.action, Verb::Wait | Verb::Remove)
+            matches!(addon.action, ActionKind::Wait | ActionKind::Remove)
                 || !addon.nodes.is_empty()
                 || addon.objects.iter().any(ObjectChange::is_difference)
         })

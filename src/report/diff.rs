@@ -1,9 +1,9 @@
 //! What `diff` prints.
 
-use super::changes::{AddonChanges, Changes, Fate, ObjectChange, Verb};
+use super::changes::{ActionKind, AddonChanges, ChangeKind, Changes, ObjectChange};
 use super::plan::orphan_note;
 use super::style::{Colour, Style, lines};
-use crate::text::printable;
+use crate::k8s::text::printable;
 
 impl Changes {
     pub fn render_diff(&self, style: Style) -> String {
@@ -25,14 +25,16 @@ impl AddonChanges {
     fn render_diff(&self, style: Style) -> Option<String> {
         let is_bare = self.objects.is_empty() && self.nodes.is_empty();
         let what = match self.action {
-            Verb::Install | Verb::Upgrade if is_bare => "only its record would change",
-            Verb::Install => "install",
-            Verb::Upgrade => "upgrade",
-            Verb::Remove => "remove",
-            Verb::Wait | Verb::Hold if self.due => &format!("not checked, as {}", self.reason),
+            ActionKind::Install | ActionKind::Upgrade if is_bare => "only its record would change",
+            ActionKind::Install => "install",
+            ActionKind::Upgrade => "upgrade",
+            ActionKind::Remove => "remove",
+            ActionKind::Wait | ActionKind::Hold if self.due => {
+                &format!("not checked, as {}", self.reason)
+            }
             _ if is_bare => return None,
-            Verb::Fail => "fails",
-            Verb::Adopt | Verb::None | Verb::Wait | Verb::Hold => "current",
+            ActionKind::Fail => "fails",
+            ActionKind::Adopt | ActionKind::None | ActionKind::Wait | ActionKind::Hold => "current",
         };
         let mut text =
             style.paint(Colour::Bold, &format!("addon {:?}: {what}", self.key.name)) + "\n";
@@ -51,13 +53,13 @@ impl AddonChanges {
 impl ObjectChange {
     fn render(&self, style: Style) -> String {
         let (colour, verb) = match self.change {
-            Fate::Create => (Colour::Green, "create"),
-            Fate::Update => (Colour::Yellow, "change"),
-            Fate::Recreate => (Colour::Red, "recreate"),
-            Fate::Prune => (Colour::Red, "prune"),
-            Fate::Keep => (Colour::Cyan, "keep"),
-            Fate::Drift => (Colour::Yellow, "drift"),
-            Fate::Unknown => (Colour::Cyan, "resend"),
+            ChangeKind::Create => (Colour::Green, "create"),
+            ChangeKind::Update => (Colour::Yellow, "change"),
+            ChangeKind::Recreate => (Colour::Red, "recreate"),
+            ChangeKind::Prune => (Colour::Red, "prune"),
+            ChangeKind::Keep => (Colour::Cyan, "keep"),
+            ChangeKind::Drift => (Colour::Yellow, "drift"),
+            ChangeKind::Unknown => (Colour::Cyan, "resend"),
         };
         let reason = if self.reason.is_empty() {
             String::new()
@@ -78,7 +80,7 @@ impl ObjectChange {
         for line in self
             .diff
             .iter()
-            .filter(|_| self.change != Fate::Create || style.wide)
+            .filter(|_| self.change != ChangeKind::Create || style.wide)
             .flat_map(|diff| diff.lines())
         {
             let line = match line.chars().next() {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::template::{Template, TemplateError};
-use crate::text::{inert_json, printable};
+use crate::k8s::text::{inert_json, printable};
 
 #[derive(Clone, Debug, Default)]
 pub enum Format {

@@ -6,6 +6,7 @@ mod diff;
 pub mod format;
 pub mod objects;
 pub mod plan;
+pub mod snapshot;
 pub mod status;
 pub mod style;
 pub mod table;

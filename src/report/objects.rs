@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::table::Table;
 use crate::health::{self, Context, Health, PodState};
-use crate::object::{ObjectId, split_api_version, text_at};
-use crate::selector::LabelSelector;
-use crate::text::counted;
+use crate::k8s::object::{ObjectId, split_api_version, text_at};
+use crate::k8s::selector::LabelSelector;
+use crate::k8s::text::counted;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct ObjectRow {

@@ -1,10 +1,10 @@
 //! What `apply` and `delete` print. Scripts read kOps's table, so anything more goes below it.
 
-use super::changes::{AddonChanges, Changes, Fate, ObjectChange, Verb};
+use super::changes::{ActionKind, AddonChanges, ChangeKind, Changes, ObjectChange};
 use super::style::{Style, lines};
 use super::table::Table;
-use crate::outcome::Outcome;
-use crate::text::counted;
+use crate::k8s::text::counted;
+use crate::plan::outcome::Outcome;
 
 pub fn orphan_note(name: &str) -> String {
     format!(
@@ -14,30 +14,35 @@ pub fn orphan_note(name: &str) -> String {
 
 impl AddonChanges {
     fn is_in_table(&self) -> bool {
-        self.pki || (self.due && self.action != Verb::Hold)
+        self.pki || (self.due && self.action != ActionKind::Hold)
     }
 
     fn notes(&self) -> Vec<String> {
         let name = &self.key.name;
         let mut notes = Vec::new();
         match self.action {
-            Verb::Wait => notes.push(format!("Hold {name:?}: {}", self.reason)),
-            Verb::Hold if self.due => notes.push(format!("Hold {name:?}: {}", self.reason)),
-            Verb::Remove => notes.push(format!("Remove {name:?}")),
+            ActionKind::Wait => notes.push(format!("Hold {name:?}: {}", self.reason)),
+            ActionKind::Hold if self.due => notes.push(format!("Hold {name:?}: {}", self.reason)),
+            ActionKind::Remove => notes.push(format!("Remove {name:?}")),
             _ => {}
         }
-        let is_changing = matches!(self.action, Verb::Install | Verb::Upgrade | Verb::Remove);
+        let is_changing = matches!(
+            self.action,
+            ActionKind::Install | ActionKind::Upgrade | ActionKind::Remove
+        );
         for ObjectChange {
             id, change, reason, ..
         } in &self.objects
         {
             notes.push(match change {
-                Fate::Prune if self.action == Verb::Remove => format!("  delete {id}"),
-                Fate::Keep if self.action == Verb::Remove => format!("  keep {id}: {reason}"),
-                Fate::Prune => format!("Prune {id} from {name:?}"),
-                Fate::Keep if is_changing => format!("Keep {id} of {name:?}: {reason}"),
-                Fate::Recreate => format!("Recreate {id} of {name:?}"),
-                Fate::Create | Fate::Update if reason.starts_with("drift") => {
+                ChangeKind::Prune if self.action == ActionKind::Remove => format!("  delete {id}"),
+                ChangeKind::Keep if self.action == ActionKind::Remove => {
+                    format!("  keep {id}: {reason}")
+                }
+                ChangeKind::Prune => format!("Prune {id} from {name:?}"),
+                ChangeKind::Keep if is_changing => format!("Keep {id} of {name:?}: {reason}"),
+                ChangeKind::Recreate => format!("Recreate {id} of {name:?}"),
+                ChangeKind::Create | ChangeKind::Update if reason.starts_with("drift") => {
                     format!("Restore {id} of {name:?} ({reason})")
                 }
                 _ => continue,
@@ -52,8 +57,9 @@ impl AddonChanges {
     }
 
     fn has_work(&self) -> bool {
-        let is_work = |object: &ObjectChange| !matches!(object.change, Fate::Keep | Fate::Drift);
-        self.is_in_table() || self.action == Verb::Remove || self.objects.iter().any(is_work)
+        let is_work =
+            |object: &ObjectChange| !matches!(object.change, ChangeKind::Keep | ChangeKind::Drift);
+        self.is_in_table() || self.action == ActionKind::Remove || self.objects.iter().any(is_work)
     }
 }
 
@@ -100,7 +106,10 @@ impl Changes {
             .collect();
         for addon in &rows {
             let sent = addon.objects.iter().filter(|object| {
-                matches!(object.change, Fate::Create | Fate::Update | Fate::Recreate)
+                matches!(
+                    object.change,
+                    ChangeKind::Create | ChangeKind::Update | ChangeKind::Recreate
+                )
             });
             let pki = if addon.pki { "yes" } else { "no" };
             let cells = [
@@ -131,11 +140,11 @@ impl Changes {
             } in &addon.objects
             {
                 match change {
-                    Fate::Drift if with_drift => remarks.push(format!(
+                    ChangeKind::Drift if with_drift => remarks.push(format!(
                         "addon {:?}: drift: {id}: {reason}; --drift correct puts it back",
                         addon.key.name
                     )),
-                    Fate::Keep if addon.action == Verb::None => remarks.push(format!(
+                    ChangeKind::Keep if addon.action == ActionKind::None => remarks.push(format!(
                         "addon {:?}: {id} is kept: {reason}",
                         addon.key.name
                     )),
@@ -148,7 +157,7 @@ impl Changes {
 }
 
 pub fn render_outcome(outcome: &Outcome) -> String {
-    let named = |verb: &str, keys: &[crate::record::AddonKey]| {
+    let named = |verb: &str, keys: &[crate::addon::record::AddonKey]| {
         let mut lines: Vec<String> = keys
             .iter()
             .map(|key| format!("{verb} {:?}", key.name))

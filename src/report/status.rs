@@ -6,10 +6,10 @@ use super::addons::NO_ADDONS;
 use super::objects::ObjectRow;
 use super::style::{Colour, Style, lines};
 use super::table::Table;
-use crate::drift::Drift;
 use crate::health::Health;
-use crate::object::ObjectId;
-use crate::picture::AddonView;
+use crate::k8s::object::ObjectId;
+use crate::plan::drift::Drift;
+use crate::report::snapshot::AddonView;
 
 /// Beyond this many lines for one addon, `-o wide` is needed.
 const SHOWN: usize = 10;
@@ -47,7 +47,7 @@ impl StatusReport {
     pub fn new(addons: &[AddonView]) -> Self {
         let row = |addon: &AddonView| {
             let health = addon.health();
-            let object = |object: &crate::picture::ObjectView| DriftRow {
+            let object = |object: &crate::report::snapshot::ObjectView| DriftRow {
                 object: ObjectRow::new(&object.id, &object.health),
                 drift: object.drift.clone(),
             };

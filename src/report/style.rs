@@ -1,6 +1,6 @@
 //! What the output is going to, and the few ways in which that changes it.
 
-use crate::text::printable;
+use crate::k8s::text::printable;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Style {

@@ -1,6 +1,6 @@
 //! Columns of text.
 
-use crate::text::printable;
+use crate::k8s::text::printable;
 
 const GAP: usize = 2;
 /// A last column narrower than this is too hard to read wrapped.

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::jsonpath::{MAX_COMMAS, Path, PathError};
-use crate::text::{printable, shortened};
+use crate::k8s::jsonpath::{MAX_COMMAS, Path, PathError};
+use crate::k8s::text::{printable, shortened};
 
 const MAX_RANGE_DEPTH: usize = 16;
 
@@ -172,7 +172,7 @@ fn render(pieces: &[Piece], current: &Value) -> String {
 fn shown(value: &Value) -> String {
     match value {
         Value::String(text) => printable(text).into_owned(),
-        other => crate::text::inert_json(&other.to_string()).into_owned(),
+        other => crate::k8s::text::inert_json(&other.to_string()).into_owned(),
     }
 }
 

@@ -1,7 +1,7 @@
 //! What `validate cluster` prints for a person, laid out as kOps has it.
 
 use super::table::Table;
-use crate::validate::Validation;
+use crate::health::validation::Validation;
 
 pub fn render(validation: &Validation, wide: bool, width: Option<usize>) -> String {
     let columns = ["NAME", "ROLE", "READY", "ZONE", "HOSTNAME"];
@@ -39,7 +39,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::validate::Validator;
+    use crate::health::validation::Validator;
 
     #[test]
     fn failures_follow_the_nodes() {

@@ -6,13 +6,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Response, StatusCode};
 
-use crate::retry::{Setback, retry_after};
+use crate::runtime::retry::{RetryError, retry_after};
 use crate::yaml::MAX_FILE_BYTES;
 
-pub type Attempt<T> = Result<T, Setback<Failure>>;
+pub type FetchResult<T> = Result<T, RetryError<FetchError>>;
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Failure {
+pub enum FetchError {
     #[error("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)]
     TooLarge,
     #[error("timed out after {0:?}; --request-timeout sets the limit")]
@@ -21,22 +21,22 @@ pub enum Failure {
     Other(String),
 }
 
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Failure {
+impl From<io::Error> for FetchError {
+    fn from(error: io::Error) -> FetchError {
         match error.kind() {
-            io::ErrorKind::FileTooLarge => Failure::TooLarge,
-            _ => Failure::Other(error.to_string()),
+            io::ErrorKind::FileTooLarge => FetchError::TooLarge,
+            _ => FetchError::Other(error.to_string()),
         }
     }
 }
 
 /// A failure that another attempt would only repeat.
-pub fn hopeless(why: impl Into<String>) -> Setback<Failure> {
-    Setback::Final(Failure::Other(why.into()))
+pub fn permanent(why: impl Into<String>) -> RetryError<FetchError> {
+    RetryError::Final(FetchError::Other(why.into()))
 }
 
 /// The body of a `200 OK`. Any other reply is a failure, a partial or an empty one included.
-pub fn content(reply: Response<Bytes>) -> Attempt<Bytes> {
+pub fn content(reply: Response<Bytes>) -> FetchResult<Bytes> {
     match reply.status() {
         StatusCode::OK => Ok(reply.into_body()),
         _ => Err(refusal("the server", &reply)),
@@ -45,15 +45,15 @@ pub fn content(reply: Response<Bytes>) -> Attempt<Bytes> {
 
 /// A reply that is not a success. Its body is left out, since some servers echo the request's
 /// credentials there, but for the store's code for the error.
-pub fn refusal(who: &str, reply: &Response<Bytes>) -> Setback<Failure> {
+pub fn refusal(who: &str, reply: &Response<Bytes>) -> RetryError<FetchError> {
     let status = reply.status();
-    let failure = Failure::Other(match error_field(reply.body(), "Code") {
+    let failure = FetchError::Other(match error_field(reply.body(), "Code") {
         Some(code) => format!("{who} answered {status} ({code})"),
         None => format!("{who} answered {status}"),
     });
     match status.as_u16() {
-        408 | 429 | 500 | 502..=504 => Setback::Transient(failure, retry_after(reply.headers())),
-        _ => Setback::Final(failure),
+        408 | 429 | 500 | 502..=504 => RetryError::Transient(failure, retry_after(reply.headers())),
+        _ => RetryError::Final(failure),
     }
 }
 

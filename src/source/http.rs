@@ -8,10 +8,12 @@ use http::{HeaderValue, Request, Response};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::failure::{Attempt, Failure, hopeless};
-use crate::retry::Setback;
+use super::failure::{FetchError, FetchResult, permanent};
+use crate::k8s::text;
+use crate::runtime::blocking;
+use crate::runtime::proxy;
+use crate::runtime::retry::RetryError;
 use crate::yaml::MAX_FILE_BYTES;
-use crate::{detached, proxy, text};
 
 /// Enough of an error's body to find its code.
 const MAX_ERROR_BYTES: usize = 16 << 10;
@@ -23,19 +25,19 @@ const GOOGLE_METADATA_HOST: &str = "metadata.google.internal";
 #[derive(Clone, Debug)]
 pub struct Http {
     timeout: Duration,
-    options: Options,
+    options: HttpOptions,
     /// Has no root certificates, which take time to load and which a machine may lack.
     plain: Arc<OnceCell<reqwest::Client>>,
     secure: Arc<OnceCell<reqwest::Client>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
+pub struct HttpOptions {
     pub ignore_proxies: bool,
     pub accept_any_certificate: bool,
 }
 
-impl Options {
+impl HttpOptions {
     fn proxy_for(self, url: &Url) -> Result<Option<Url>, proxy::BadProxy> {
         if self.ignore_proxies || url.host_str() == Some(GOOGLE_METADATA_HOST) {
             return Ok(None);
@@ -45,7 +47,7 @@ impl Options {
 }
 
 impl Http {
-    pub fn new(timeout: Duration, options: Options) -> Http {
+    pub fn new(timeout: Duration, options: HttpOptions) -> Http {
         Http {
             timeout,
             options,
@@ -67,27 +69,29 @@ impl Http {
     }
 
     /// The reply, whatever its status. The deadline covers the body too.
-    pub async fn send(&self, request: Request<Bytes>) -> Attempt<Response<Bytes>> {
+    pub async fn send(&self, request: Request<Bytes>) -> FetchResult<Response<Bytes>> {
         let request = reqwest::Request::try_from(request).map_err(broken)?;
         let client = self.client_for(request.url()).await?;
         tokio::time::timeout(self.timeout, exchange(client, request))
             .await
-            .unwrap_or(Err(Setback::TimedOut(Failure::TimedOut(self.timeout))))
+            .unwrap_or(Err(RetryError::TimedOut(FetchError::TimedOut(
+                self.timeout,
+            ))))
     }
 
-    async fn client_for(&self, url: &Url) -> Attempt<&reqwest::Client> {
+    async fn client_for(&self, url: &Url) -> FetchResult<&reqwest::Client> {
         let options = self.options;
         let proxy = options
             .proxy_for(url)
-            .map_err(|error| hopeless(error.to_string()))?;
+            .map_err(|error| permanent(error.to_string()))?;
         let secure = proxy.iter().chain([url]).any(|url| url.scheme() == "https");
         let cell = if secure { &self.secure } else { &self.plain };
         cell.get_or_try_init(|| async {
-            let built = detached::run(self.timeout, move || build_client(secure, options)).await;
+            let built = blocking::run(self.timeout, move || build_client(secure, options)).await;
             built
-                .map_err(|error| Setback::Final(error.into()))?
+                .map_err(|error| RetryError::Final(error.into()))?
                 .map_err(|error| {
-                    hopeless(format!("cannot set up TLS: {}", text::with_causes(&error)))
+                    permanent(format!("cannot set up TLS: {}", text::with_causes(&error)))
                 })
         })
         .await
@@ -95,20 +99,20 @@ impl Http {
 }
 
 /// A `GET` of `url`.
-pub fn get(url: &str) -> Attempt<Request<Bytes>> {
+pub fn get(url: &str) -> FetchResult<Request<Bytes>> {
     let request = Request::get(url).body(Bytes::new());
-    request.map_err(|error| hopeless(format!("the request cannot be made: {error}")))
+    request.map_err(|error| permanent(format!("the request cannot be made: {error}")))
 }
 
 /// A header that carries a credential.
-pub fn secret_header(value: &str) -> Attempt<HeaderValue> {
+pub fn secret_header(value: &str) -> FetchResult<HeaderValue> {
     let mut header = HeaderValue::from_str(value)
-        .map_err(|_| hopeless("the credential is not valid in a header"))?;
+        .map_err(|_| permanent("the credential is not valid in a header"))?;
     header.set_sensitive(true);
     Ok(header)
 }
 
-fn build_client(secure: bool, options: Options) -> reqwest::Result<reqwest::Client> {
+fn build_client(secure: bool, options: HttpOptions) -> reqwest::Result<reqwest::Client> {
     // This fails only if a provider is installed already.
     #[allow(
         deprecated,
@@ -130,18 +134,21 @@ fn build_client(secure: bool, options: Options) -> reqwest::Result<reqwest::Clie
     .build()
 }
 
-async fn exchange(client: &reqwest::Client, request: reqwest::Request) -> Attempt<Response<Bytes>> {
+async fn exchange(
+    client: &reqwest::Client,
+    request: reqwest::Request,
+) -> FetchResult<Response<Bytes>> {
     let mut incoming = client.execute(request).await.map_err(broken)?;
     let mut body = Vec::new();
     if incoming.status().is_success() {
         let stated = usize::try_from(incoming.content_length().unwrap_or(0)).unwrap_or(usize::MAX);
         if stated > MAX_FILE_BYTES {
-            return Err(Setback::Final(Failure::TooLarge));
+            return Err(RetryError::Final(FetchError::TooLarge));
         }
         body.reserve_exact(stated);
         while let Some(chunk) = incoming.chunk().await.map_err(cut_short)? {
             if body.len() + chunk.len() > MAX_FILE_BYTES {
-                return Err(Setback::Final(Failure::TooLarge));
+                return Err(RetryError::Final(FetchError::TooLarge));
             }
             body.extend_from_slice(&chunk);
         }
@@ -158,20 +165,20 @@ async fn exchange(client: &reqwest::Client, request: reqwest::Request) -> Attemp
     Ok(reply)
 }
 
-fn broken(error: reqwest::Error) -> Setback<Failure> {
+fn broken(error: reqwest::Error) -> RetryError<FetchError> {
     let is_final = error.is_builder();
     // The URL may hold a signature.
     let why = text::with_causes(&error.without_url());
     if is_final || why.contains("invalid peer certificate") {
-        return hopeless(why);
+        return permanent(why);
     }
-    Setback::Transient(Failure::Other(why), None)
+    RetryError::Transient(FetchError::Other(why), None)
 }
 
-fn cut_short(error: reqwest::Error) -> Setback<Failure> {
+fn cut_short(error: reqwest::Error) -> RetryError<FetchError> {
     let why = text::with_causes(&error.without_url());
-    Setback::Transient(
-        Failure::Other(format!("the reply was cut short: {why}")),
+    RetryError::Transient(
+        FetchError::Other(format!("the reply was cut short: {why}")),
         None,
     )
 }

@@ -157,8 +157,8 @@ fn absolute(path: &Path) -> std::io::Result<PathBuf> {
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.place {
-            Place::File(path) => f.write_str(&crate::text::printable(&path.to_string_lossy())),
-            _ => f.write_str(&crate::text::printable(&self.recorded)),
+            Place::File(path) => f.write_str(&crate::k8s::text::printable(&path.to_string_lossy())),
+            _ => f.write_str(&crate::k8s::text::printable(&self.recorded)),
         }
     }
 }

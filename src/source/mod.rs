@@ -12,14 +12,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use self::failure::Failure;
-use self::http::{Http, Options};
+use self::failure::FetchError;
+use self::http::{Http, HttpOptions};
 pub use self::location::Location;
 use self::location::Place;
 use self::store::Stores;
-use crate::retry::retry;
+use crate::k8s::text;
+use crate::runtime::blocking;
+use crate::runtime::retry::retry;
 use crate::yaml::MAX_FILE_BYTES;
-use crate::{detached, text};
 
 /// Why a location is not valid or cannot be read. It never quotes a credential.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -37,7 +38,7 @@ struct Clients {
 
 impl Sources {
     pub fn new(request_timeout: Duration) -> Sources {
-        let http = Http::new(request_timeout, Options::default());
+        let http = Http::new(request_timeout, HttpOptions::default());
         Sources(Arc::new(Clients {
             stores: Stores::new(&http),
             http,
@@ -49,10 +50,10 @@ impl Sources {
         let Clients { http, stores } = &*self.0;
         let content = match at.place() {
             // Never tried twice: a second read of a pipe would give only the rest.
-            Place::File(path) => detached::read(path, MAX_FILE_BYTES, http.timeout())
+            Place::File(path) => blocking::read(path, MAX_FILE_BYTES, http.timeout())
                 .await
                 .map(Bytes::from)
-                .map_err(Failure::from),
+                .map_err(FetchError::from),
             Place::Web => retry(|| web::get(http, at.url())).await,
             Place::Store(object) => retry(|| stores.get(object)).await,
         };

@@ -8,12 +8,12 @@ use http::{HeaderValue, Response};
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
-use super::failure::{Attempt, content, hopeless};
+use super::failure::{FetchResult, content, permanent};
 use super::http::{Http, get as request_for, secret_header};
 
 const MAX_REDIRECTS: usize = 10;
 
-pub async fn get(http: &Http, start: &Url) -> Attempt<Bytes> {
+pub async fn get(http: &Http, start: &Url) -> FetchResult<Bytes> {
     let mut url = start.clone();
     for _ in 0..=MAX_REDIRECTS {
         let address = &url[Position::BeforeHost..Position::AfterQuery];
@@ -24,11 +24,11 @@ pub async fn get(http: &Http, start: &Url) -> Attempt<Bytes> {
         }
         let reply = http.send(request).await?;
         match redirect(&reply) {
-            Some(target) => url = follow(&url, &target).map_err(hopeless)?,
+            Some(target) => url = follow(&url, &target).map_err(permanent)?,
             None => return content(reply),
         }
     }
-    Err(hopeless(format!(
+    Err(permanent(format!(
         "it redirects more than {MAX_REDIRECTS} times"
     )))
 }

@@ -3,10 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use ::channels::{Channel, Manifest};
+use serde_json::{Value, json};
 use testkit::{Scratch, channels};
-
-use crate::{range, yaml};
 
 fn data(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -36,11 +35,13 @@ fn every_range_agrees_with_kops() {
     let rows = rows("version-ranges.tsv");
     assert_eq!(rows.len(), 118);
     for row in rows {
-        let version = range::server_version(&row[1]).unwrap();
-        let ours = match range::Range::parse(&row[0]) {
-            Ok(range) if range.matches(&version) => "true",
-            Ok(range) if !range.is_broken_off() => "false",
-            _ => "error",
+        let entry = json!({"name": "a", "manifest": "a", "kubernetesVersion": row[0]});
+        let file = json!({"kind": "Addons", "spec": {"addons": [entry]}});
+        let channel = Channel::parse(file.to_string().as_bytes()).unwrap();
+        let ours = match channel.addons_for(&row[1]).unwrap().first() {
+            None => "false",
+            Some(addon) if addon.errors().is_empty() => "true",
+            Some(_) => "error",
         };
         assert_eq!(ours, row[2], "{row:?}");
     }
@@ -51,9 +52,12 @@ fn scalars_agree_with_kubernetes() {
     let rows = rows("yaml-scalars.tsv");
     assert_eq!(rows.len(), 135);
     let disagrees = |row: &&Vec<String>| {
-        let text = format!("key: {}\n", row[0]);
-        let ours = yaml::documents(text.as_bytes()).next().unwrap().ok();
-        let ours = ours.map(|document| document.value["key"].clone());
+        let text = format!(
+            "apiVersion: v1\nkind: Any\nmetadata: {{name: a}}\nkey: {}\n",
+            row[0]
+        );
+        let manifest = Manifest::parse(text.as_bytes()).ok();
+        let ours = manifest.map(|manifest| manifest.objects().next().unwrap()["key"].clone());
         // The API server reads Go's `-0` as the integer.
         let theirs = if row[1] == "-0" { "0" } else { &row[1] };
         ours != serde_json::from_str::<Value>(theirs).ok()

@@ -19,7 +19,7 @@ const TIME_TO_SIGN_IN: Duration = Duration::from_secs(300);
 /// The `status` of an `ExecCredential`.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Credential {
+pub struct ExecCredential {
     pub token: Option<String>,
     pub client_certificate_data: Option<String>,
     pub client_key_data: Option<String>,
@@ -27,12 +27,12 @@ pub struct Credential {
 }
 
 #[derive(Deserialize)]
-struct Output {
-    status: Credential,
+struct ExecOutput {
+    status: ExecCredential,
 }
 
 /// Errors name the program alone: its arguments and its output may hold credentials.
-pub async fn run(plugin: &ExecConfig, timeout: Duration) -> Result<Credential, ConnectError> {
+pub async fn run(plugin: &ExecConfig, timeout: Duration) -> Result<ExecCredential, ConnectError> {
     let program = plugin.command.as_deref().unwrap_or_default();
     let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never)
         && std::io::stdin().is_terminal();
@@ -51,7 +51,7 @@ async fn credential(
     program: &str,
     plugin: &ExecConfig,
     interactive: bool,
-) -> Result<Credential, String> {
+) -> Result<ExecCredential, String> {
     let mut request = json!({
         "apiVersion": plugin.api_version,
         "kind": "ExecCredential",
@@ -90,7 +90,7 @@ async fn credential(
         return Err(format!("failed ({status})"));
     }
     // kubectl takes YAML as well as JSON.
-    serde_saphyr::from_slice::<Output>(&output)
+    serde_saphyr::from_slice::<ExecOutput>(&output)
         .ok()
         .map(|output| output.status)
         .filter(|found| found.token.is_some() || found.client_key_data.is_some())

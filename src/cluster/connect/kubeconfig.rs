@@ -12,7 +12,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::{ConnectError, Target};
-use crate::proxy;
+use crate::runtime::proxy;
 
 const SERVICE_ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 

@@ -11,7 +11,7 @@ use kube::config::{AuthInfo, ExecConfig};
 use tokio::sync::Mutex;
 
 use super::{ConnectError, exec};
-use crate::detached;
+use crate::runtime::blocking;
 
 const MAX_TOKEN_BYTES: usize = 1 << 20;
 const REREAD_FILE_AFTER: SignedDuration = SignedDuration::from_secs(60);
@@ -100,7 +100,7 @@ impl Token {
 
 async fn from_file(path: &Path, timeout: Duration) -> Result<Current, ConnectError> {
     let failed = |why: String| ConnectError(format!("token file {}: {why}", path.display()));
-    let bytes = detached::read(path, MAX_TOKEN_BYTES, timeout).await;
+    let bytes = blocking::read(path, MAX_TOKEN_BYTES, timeout).await;
     let bytes = bytes.map_err(|error| failed(error.to_string()))?;
     Ok(Current {
         header: bearer(&bytes).ok_or_else(|| failed("it does not hold one token".into()))?,
@@ -108,7 +108,7 @@ async fn from_file(path: &Path, timeout: Duration) -> Result<Current, ConnectErr
     })
 }
 
-fn from_plugin(credential: exec::Credential) -> Result<Current, ConnectError> {
+fn from_plugin(credential: exec::ExecCredential) -> Result<Current, ConnectError> {
     let header = bearer(credential.token.unwrap_or_default().as_bytes())
         .ok_or_else(|| ConnectError("the kubeconfig's exec plugin gave no usable token".into()))?;
     let renew_at = match credential.expiration_timestamp {

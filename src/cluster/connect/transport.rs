@@ -21,7 +21,7 @@ use url::{Position, Url};
 use super::ConnectError;
 use super::kubeconfig::Access;
 use super::token::Token;
-use crate::text;
+use crate::k8s::text;
 
 /// Finds a dead peer under a watch, which may rightly be silent for minutes.
 const KEEPALIVE: Duration = Duration::from_secs(15);

@@ -75,8 +75,8 @@ fn the_documentation_lists_every_reason() {
     let codes = include_str!("../verdict.rs")
         .lines()
         .filter_map(|line| line.split_once("&str = \"")?.1.strip_suffix("\";"))
-        .chain(vocabulary::IMAGE_FAILURES.iter().copied())
-        .chain(vocabulary::START_FAILURES.iter().copied());
+        .chain(allowlists::IMAGE_FAILURES.iter().copied())
+        .chain(allowlists::START_FAILURES.iter().copied());
     let (listed, unlisted): (Vec<_>, Vec<_>) =
         codes.partition(|code| docs.contains(&format!("`{code}`")));
     assert!(listed.contains(&reason::MISSING));

@@ -12,7 +12,7 @@ use reqsign_core::{ProvideCredentialChain, SigningCredential};
 
 use super::session::Store;
 use super::{StoredObject, base_url, chain, variable};
-use crate::source::failure::{Attempt, hopeless};
+use crate::source::failure::{FetchResult, permanent};
 use crate::source::http::{Http, get, secret_header};
 
 /// Tokens are accepted from version 2017-11-09 on.
@@ -23,7 +23,7 @@ pub struct Azure(pub Http);
 impl Store for Azure {
     type Credential = Credential;
 
-    async fn sign_in(&self) -> Attempt<Credential> {
+    async fn sign_in(&self) -> FetchResult<Credential> {
         // A chain of its own hides its failure: the CLI need be neither installed nor signed in.
         let cli = ProvideCredentialChain::new().push(AzureCliCredentialProvider::new());
         let links: [chain::Link<Credential>; _] = [
@@ -56,9 +56,9 @@ impl Store for Azure {
         &self,
         object: &StoredObject,
         credential: &Credential,
-    ) -> Attempt<Response<Bytes>> {
+    ) -> FetchResult<Response<Bytes>> {
         let Credential::BearerToken { token, .. } = credential else {
-            return Err(hopeless("the Azure credential is not a token"));
+            return Err(permanent("the Azure credential is not a token"));
         };
         let account = match variable("AZURE_STORAGE_SERVICE_ENDPOINT") {
             Some(endpoint) => base_url(&endpoint, "https"),

@@ -14,9 +14,9 @@ use reqsign_core::{
 use tokio::io::AsyncReadExt;
 
 use super::crypto::Ring;
-use crate::detached;
-use crate::retry::Setback;
-use crate::source::failure::{Attempt, Failure, hopeless, refusal};
+use crate::runtime::blocking;
+use crate::runtime::retry::RetryError;
+use crate::source::failure::{FetchError, FetchResult, permanent, refusal};
 use crate::source::http::Http;
 
 const MAX_CREDENTIAL_BYTES: usize = 4 << 20;
@@ -38,7 +38,7 @@ pub fn context(http: &Http) -> Context {
 
 /// The first credential in `links`. One that is configured and fails ends the search, where
 /// `reqsign`'s own chains would hide the cause and go on under another identity.
-pub async fn first<C>(context: &Context, links: &[Link<'_, C>], advice: &str) -> Attempt<C>
+pub async fn first<C>(context: &Context, links: &[Link<'_, C>], advice: &str) -> FetchResult<C>
 where
     C: Send + Sync + Unpin + 'static,
 {
@@ -49,17 +49,19 @@ where
             Err(error) => return Err(setback(&format!("no credentials from {name}"), &error)),
         }
     }
-    Err(hopeless(format!("no credentials were found; {advice}")))
+    Err(permanent(format!("no credentials were found; {advice}")))
 }
 
 /// What can safely be said of an error from `reqsign`.
-pub fn setback(doing: &str, error: &Error) -> Setback<Failure> {
-    let failure = |why: &dyn std::fmt::Display| Failure::Other(format!("{doing}: {why}"));
+pub fn setback(doing: &str, error: &Error) -> RetryError<FetchError> {
+    let failure = |why: &dyn std::fmt::Display| FetchError::Other(format!("{doing}: {why}"));
     let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
     match causes.find_map(|cause| cause.downcast_ref::<Ours>()) {
-        Some(Ours(Setback::Final(why))) => Setback::Final(failure(why)),
-        Some(Ours(Setback::TimedOut(why))) => Setback::TimedOut(failure(why)),
-        Some(Ours(Setback::Transient(why, pause))) => Setback::Transient(failure(why), *pause),
+        Some(Ours(RetryError::Final(why))) => RetryError::Final(failure(why)),
+        Some(Ours(RetryError::TimedOut(why))) => RetryError::TimedOut(failure(why)),
+        Some(Ours(RetryError::Transient(why, pause))) => {
+            RetryError::Transient(failure(why), *pause)
+        }
         None => {
             // What follows a colon, and the causes, quote files and replies.
             let message = error.to_string();
@@ -72,8 +74,8 @@ pub fn setback(doing: &str, error: &Error) -> Setback<Failure> {
                 why = format!("{why} ({status})");
             }
             match error.is_retryable() {
-                true => Setback::Transient(failure(&why), None),
-                false => Setback::Final(failure(&why)),
+                true => RetryError::Transient(failure(&why), None),
+                false => RetryError::Final(failure(&why)),
             }
         }
     }
@@ -82,7 +84,7 @@ pub fn setback(doing: &str, error: &Error) -> Setback<Failure> {
 /// A failure of our I/O, on its way through `reqsign`.
 #[derive(Debug, thiserror::Error)]
 #[error("the request failed")]
-struct Ours(Setback<Failure>);
+struct Ours(RetryError<FetchError>);
 
 impl From<Ours> for Error {
     fn from(ours: Ours) -> Error {
@@ -115,8 +117,8 @@ impl Env for Outside {
 
 impl FileRead for Outside {
     async fn file_read(&self, path: &str) -> Result<Vec<u8>, Error> {
-        let read = detached::read(path.as_ref(), MAX_CREDENTIAL_BYTES, self.0.timeout()).await;
-        read.map_err(|error| Ours(hopeless(format!("{path}: {error}"))).into())
+        let read = blocking::read(path.as_ref(), MAX_CREDENTIAL_BYTES, self.0.timeout()).await;
+        read.map_err(|error| Ours(permanent(format!("{path}: {error}"))).into())
     }
 }
 
@@ -129,7 +131,7 @@ impl HttpSend for Outside {
         };
         let reply = http.send(request).await.map_err(Ours)?;
         match refusal("it", &reply) {
-            transient @ Setback::Transient(..) => Err(Ours(transient).into()),
+            transient @ RetryError::Transient(..) => Err(Ours(transient).into()),
             _ => Ok(reply),
         }
     }
@@ -165,9 +167,9 @@ impl CommandExecute for Outside {
         let timeout = self.0.timeout();
         match tokio::time::timeout(timeout, run).await {
             Ok(output) => {
-                output.map_err(|error| Ours(hopeless(format!("{program}: {error}"))).into())
+                output.map_err(|error| Ours(permanent(format!("{program}: {error}"))).into())
             }
-            Err(_) => Err(Ours(Setback::TimedOut(Failure::TimedOut(timeout))).into()),
+            Err(_) => Err(Ours(RetryError::TimedOut(FetchError::TimedOut(timeout))).into()),
         }
     }
 }

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::session::Store;
 use super::{StoredObject, base_url, chain, variable};
-use crate::source::failure::Attempt;
+use crate::source::failure::FetchResult;
 use crate::source::http::{Http, get, secret_header};
 
 const API: &str = "https://storage.googleapis.com/storage/v1";
@@ -31,7 +31,7 @@ pub struct Account {
 impl Store for Gcs {
     type Credential = Account;
 
-    async fn sign_in(&self) -> Attempt<Account> {
+    async fn sign_in(&self) -> FetchResult<Account> {
         if let Some(emulator) = variable("STORAGE_EMULATOR_HOST") {
             let api = format!("{}/storage/v1", base_url(&emulator, "http"));
             return Ok(Account { api, token: None });
@@ -57,7 +57,11 @@ impl Store for Gcs {
         account.token.as_ref().is_none_or(Token::is_valid)
     }
 
-    async fn request(&self, object: &StoredObject, account: &Account) -> Attempt<Response<Bytes>> {
+    async fn request(
+        &self,
+        object: &StoredObject,
+        account: &Account,
+    ) -> FetchResult<Response<Bytes>> {
         let mut request = get(&format!(
             "{}/b/{}/o/{}?alt=media",
             account.api,

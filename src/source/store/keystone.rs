@@ -8,21 +8,21 @@ pub struct Login {
     pub tokens_url: String,
     /// Holds the password.
     pub request: Value,
-    pub service: Service,
+    pub service: CatalogEntry,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Service {
+pub struct CatalogEntry {
     pub kind: String,
     pub name: Option<String>,
     pub region: Option<String>,
     pub interface: String,
 }
 
-type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+type GetVariable<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// The `OS_` variables are used if they are complete, and otherwise the file.
-pub fn login(variable: Lookup, file: &Ini) -> Result<Login, String> {
+pub fn login(variable: GetVariable, file: &Ini) -> Result<Login, String> {
     let setting = |section: &str, key: &str| {
         let value = file.get_from(Some(section), key);
         value.filter(|value| !value.is_empty()).map(str::to_owned)
@@ -33,7 +33,7 @@ pub fn login(variable: Lookup, file: &Ini) -> Result<Login, String> {
          an application credential, or name a file in OPENSTACK_CREDENTIAL_FILE",
     )?;
     let region = variable("OS_REGION_NAME").map(|region| region.trim_matches('\'').to_owned());
-    let service = Service {
+    let service = CatalogEntry {
         kind: setting("Swift", "service_type").unwrap_or_else(|| "object-store".to_owned()),
         name: setting("Swift", "service_name"),
         region: region
@@ -64,7 +64,7 @@ fn key_in_file(variable: &str) -> Option<&'static str> {
     })
 }
 
-fn token_request(setting: Lookup) -> Option<(String, Value)> {
+fn token_request(setting: GetVariable) -> Option<(String, Value)> {
     let url = setting("OS_AUTH_URL")?;
     // `{"id": ..}` or `{"name": ..}`, from the first prefix that has either.
     let reference = |prefixes: &[&str]| {

@@ -17,7 +17,7 @@ use bytes::Bytes;
 use self::object::Service;
 pub use self::object::StoredObject;
 use self::session::Session;
-use super::failure::{Attempt, hopeless};
+use super::failure::{FetchResult, permanent};
 use super::http::Http;
 
 pub struct Stores {
@@ -37,9 +37,9 @@ impl Stores {
         }
     }
 
-    pub async fn get(&self, object: &StoredObject) -> Attempt<Bytes> {
+    pub async fn get(&self, object: &StoredObject) -> FetchResult<Bytes> {
         match object.service {
-            Service::S3Compatible if variable("S3_ENDPOINT").is_none() => Err(hopeless(
+            Service::S3Compatible if variable("S3_ENDPOINT").is_none() => Err(permanent(
                 "this scheme needs S3_ENDPOINT, S3_ACCESS_KEY_ID and S3_SECRET_ACCESS_KEY",
             )),
             Service::S3 | Service::S3Compatible => self.s3.get(object).await,

@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 
 use super::session::Store;
 use super::{StoredObject, base_url, chain, variable};
-use crate::source::failure::{Attempt, error_field, hopeless, is_word};
+use crate::source::failure::{FetchResult, error_field, is_word, permanent};
 use crate::source::http::{Http, get};
 
 const DEFAULT_REGION: &str = "us-east-1";
@@ -42,7 +42,7 @@ impl S3 {
         }
     }
 
-    async fn aws_account(&self) -> Attempt<Account> {
+    async fn aws_account(&self) -> FetchResult<Account> {
         let profile = SharedConfig::new().load(&self.context).await;
         let profile = profile.map_err(|error| chain::setback("reading the AWS profile", &error))?;
         let profiles = DefaultCredentialProvider::builder()
@@ -76,7 +76,7 @@ impl S3 {
         region: &str,
         object: &StoredObject,
         account: &Account,
-    ) -> Attempt<Response<Bytes>> {
+    ) -> FetchResult<Response<Bytes>> {
         let bucket = bucket_url(account.endpoint.as_deref(), region, &object.bucket);
         let (mut head, body) = get(&format!("{bucket}/{}", object.path()))?.into_parts();
         head.headers.insert(
@@ -91,7 +91,7 @@ impl S3 {
     }
 
     /// S3 names a bucket's region in reply to a `HEAD` of it, even one that it refuses.
-    async fn ask_for_region(&self, bucket_url: &str) -> Attempt<Option<String>> {
+    async fn ask_for_region(&self, bucket_url: &str) -> FetchResult<Option<String>> {
         let mut request = get(bucket_url)?;
         *request.method_mut() = Method::HEAD;
         Ok(region_named_in(&self.http.send(request).await?))
@@ -101,12 +101,13 @@ impl S3 {
 impl Store for S3 {
     type Credential = Account;
 
-    async fn sign_in(&self) -> Attempt<Account> {
+    async fn sign_in(&self) -> FetchResult<Account> {
         let Some(endpoint) = variable("S3_ENDPOINT") else {
             return self.aws_account().await;
         };
         let required = |name| {
-            variable(name).ok_or_else(|| hopeless(format!("S3_ENDPOINT is set, and {name} is not")))
+            variable(name)
+                .ok_or_else(|| permanent(format!("S3_ENDPOINT is set, and {name} is not")))
         };
         Ok(Account {
             credential: Credential {
@@ -123,7 +124,11 @@ impl Store for S3 {
         account.credential.is_valid()
     }
 
-    async fn request(&self, object: &StoredObject, account: &Account) -> Attempt<Response<Bytes>> {
+    async fn request(
+        &self,
+        object: &StoredObject,
+        account: &Account,
+    ) -> FetchResult<Response<Bytes>> {
         let known = self.regions.lock().await.get(&object.bucket).cloned();
         let region = known.as_deref().unwrap_or(&account.region);
         let reply = self.request_in(region, object, account).await?;

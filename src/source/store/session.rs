@@ -7,12 +7,12 @@ use http::Response;
 use tokio::sync::Mutex;
 
 use super::StoredObject;
-use crate::source::failure::{Attempt, content};
+use crate::source::failure::{FetchResult, content};
 
 pub trait Store {
     type Credential;
 
-    async fn sign_in(&self) -> Attempt<Self::Credential>;
+    async fn sign_in(&self) -> FetchResult<Self::Credential>;
 
     fn is_fresh(credential: &Self::Credential) -> bool;
 
@@ -20,7 +20,7 @@ pub trait Store {
         &self,
         object: &StoredObject,
         credential: &Self::Credential,
-    ) -> Attempt<Response<Bytes>>;
+    ) -> FetchResult<Response<Bytes>>;
 }
 
 pub struct Session<S: Store> {
@@ -37,7 +37,7 @@ impl<S: Store> Session<S> {
         }
     }
 
-    pub async fn get(&self, object: &StoredObject) -> Attempt<Bytes> {
+    pub async fn get(&self, object: &StoredObject) -> FetchResult<Bytes> {
         let (credential, was_kept) = self.credential_other_than(None).await?;
         let reply = self.store.request(object, &credential).await?;
         // A key may be rotated, or a token revoked, before its time. S3 says so with a 400 too.
@@ -52,7 +52,7 @@ impl<S: Store> Session<S> {
     async fn credential_other_than(
         &self,
         refused: Option<&Arc<S::Credential>>,
-    ) -> Attempt<(Arc<S::Credential>, bool)> {
+    ) -> FetchResult<(Arc<S::Credential>, bool)> {
         let mut slot = self.credential.lock().await;
         if let Some(kept) = &*slot
             && S::is_fresh(kept)

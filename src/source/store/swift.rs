@@ -10,12 +10,12 @@ use ini::Ini;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::keystone::{self, Service};
+use super::keystone::{self, CatalogEntry};
 use super::session::Store;
 use super::{StoredObject, base_url, variable};
-use crate::detached;
-use crate::source::failure::{Attempt, hopeless, refusal};
-use crate::source::http::{Http, Options, get};
+use crate::runtime::blocking;
+use crate::source::failure::{FetchResult, permanent, refusal};
+use crate::source::http::{Http, HttpOptions, get};
 
 const MAX_CONFIG_BYTES: usize = 1 << 20;
 const RENEW_BEFORE_EXPIRY: SignedDuration = SignedDuration::from_secs(120);
@@ -31,7 +31,7 @@ pub struct Account {
 impl Swift {
     pub fn new(timeout: Duration) -> Swift {
         let skip = variable("KOPS_OS_TLS_INSECURE_SKIP_VERIFY");
-        let options = Options {
+        let options = HttpOptions {
             // kOps never proxies these, so a cluster's `NO_PROXY` need not list them.
             ignore_proxies: true,
             accept_any_certificate: matches!(skip.as_deref(), Some("true" | "1")),
@@ -39,7 +39,7 @@ impl Swift {
         Swift(Http::new(timeout, options))
     }
 
-    async fn config_file(&self) -> Attempt<Ini> {
+    async fn config_file(&self) -> FetchResult<Ini> {
         let default =
             || Some(std::env::home_dir()?.join(".openstack/config")).filter(|path| path.exists());
         let Some(path) = variable("OPENSTACK_CREDENTIAL_FILE")
@@ -48,10 +48,10 @@ impl Swift {
         else {
             return Ok(Ini::new());
         };
-        let bytes = detached::read(&path, MAX_CONFIG_BYTES, self.0.timeout()).await;
-        let bytes = bytes.map_err(|error| hopeless(format!("{}: {error}", path.display())))?;
+        let bytes = blocking::read(&path, MAX_CONFIG_BYTES, self.0.timeout()).await;
+        let bytes = bytes.map_err(|error| permanent(format!("{}: {error}", path.display())))?;
         Ini::load_from_str_noescape(&String::from_utf8_lossy(&bytes)).map_err(|error| {
-            hopeless(format!(
+            permanent(format!(
                 "{}: line {} is not valid",
                 path.display(),
                 error.line
@@ -63,9 +63,9 @@ impl Swift {
 impl Store for Swift {
     type Credential = Account;
 
-    async fn sign_in(&self) -> Attempt<Account> {
+    async fn sign_in(&self) -> FetchResult<Account> {
         let file = self.config_file().await?;
-        let login = keystone::login(&variable, &file).map_err(hopeless)?;
+        let login = keystone::login(&variable, &file).map_err(permanent)?;
         let mut request = get(&login.tokens_url)?;
         *request.method_mut() = Method::POST;
         *request.body_mut() = login.request.to_string().into();
@@ -81,14 +81,14 @@ impl Store for Swift {
         token.set_sensitive(true);
         let body: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
         let url = endpoint(&body["token"]["catalog"], &login.service).ok_or_else(|| {
-            let Service {
+            let CatalogEntry {
                 kind,
                 interface,
                 region,
                 ..
             } = &login.service;
             let region = region.as_deref().unwrap_or("any region");
-            hopeless(format!(
+            permanent(format!(
                 "Keystone lists no {interface} {kind} endpoint in {region}; check OS_REGION_NAME"
             ))
         })?;
@@ -108,7 +108,11 @@ impl Store for Swift {
             .is_none_or(|expiry| expiry > Timestamp::now() + RENEW_BEFORE_EXPIRY)
     }
 
-    async fn request(&self, object: &StoredObject, account: &Account) -> Attempt<Response<Bytes>> {
+    async fn request(
+        &self,
+        object: &StoredObject,
+        account: &Account,
+    ) -> FetchResult<Response<Bytes>> {
         let mut request = get(&format!(
             "{}/{}/{}",
             account.url,
@@ -122,7 +126,7 @@ impl Store for Swift {
     }
 }
 
-fn endpoint<'a>(catalog: &'a Value, wanted: &Service) -> Option<&'a str> {
+fn endpoint<'a>(catalog: &'a Value, wanted: &CatalogEntry) -> Option<&'a str> {
     let in_region = |endpoint: &Value, region: &str| {
         endpoint["region"] == region || endpoint["region_id"] == region
     };

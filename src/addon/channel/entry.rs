@@ -1,0 +1,258 @@
+//! One entry of `spec.addons`.
+//!
+//! The comments on these types are also what an editor shows, through the JSON Schema.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Diagnostic;
+use super::fields::{Diagnostics, Fields, quoted};
+use super::prune::{self, Prune};
+use crate::addon::hash;
+use crate::addon::range::Range;
+use crate::health::rule::Rule;
+use crate::k8s::names;
+use crate::k8s::text::sha256_hex;
+use crate::yaml::Node;
+
+pub const DEFAULT_NAMESPACE: &str = "kube-system";
+
+/// One version or variant of an addon.
+#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema)]
+#[schemars(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Entry {
+    /// The addon's name. Defaults to the channel's `metadata.name`.
+    pub name: String,
+    /// Where the addon's record is kept, and where its objects go if they name no namespace.
+    /// Defaults to `kube-system`.
+    pub namespace: String,
+    /// The manifest's URL, usually relative to the channel's.
+    pub manifest: String,
+    /// The manifest's SHA-256, as `channels pin channel` sets it. Anything but 64 hex digits is a
+    /// label, and is not checked.
+    pub manifest_hash: String,
+    /// Tells variants of one addon apart. The addon is applied again when it changes.
+    pub id: String,
+    /// Of several entries for one addon, the highest version is chosen if all give one.
+    pub version: String,
+    /// The Kubernetes versions that this entry is for, such as `>=1.30.0 <1.33.0 || 1.34.x`.
+    #[schemars(rename = "kubernetesVersion", with = "String")]
+    pub range: Range,
+    /// The nodes that an update marks for kOps's next rolling update.
+    pub needs_rolling_update: Option<RollingUpdate>,
+    /// Makes a CA and a cert-manager Issuer for the addon, if they are missing.
+    #[schemars(rename = "needsPKI")]
+    pub needs_pki: bool,
+    /// What to delete once it has left the manifest.
+    pub prune: Prune,
+    /// More rules by which to judge the health of the addon's objects.
+    pub health: Vec<Rule>,
+    /// What to do about changes made by hand. Overrides `--drift`.
+    pub drift: Option<DriftMode>,
+    /// Deletes an object and makes it again when an immutable field changes.
+    pub recreate: bool,
+    /// Addons that must be Ready before this one is applied.
+    pub depends_on: Vec<String>,
+    #[schemars(skip)]
+    pub line: usize,
+    /// With any, this addon fails and the others go on. Its name may then be any text.
+    #[schemars(skip)]
+    pub errors: Vec<Diagnostic>,
+    /// What stands for the addon on versions outside `range`, if the range could not be read.
+    #[schemars(skip)]
+    pub(super) unreadable: Option<Box<Entry>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum RollingUpdate {
+    ControlPlane,
+    Workers,
+    All,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+pub enum DriftMode {
+    /// Show changes made by hand, and leave them
+    #[default]
+    Report,
+    /// Put back what the manifest says
+    Correct,
+    /// Do not look for them
+    Ignore,
+}
+
+impl Entry {
+    /// The addon that a bare manifest stands for, named as kOps names it.
+    pub fn for_manifest(url: &str, content: &[u8]) -> Self {
+        Self {
+            name: format!("manifest-{}", &sha256_hex(url.as_bytes())[..12]),
+            namespace: DEFAULT_NAMESPACE.to_owned(),
+            manifest: url.to_owned(),
+            manifest_hash: hash::digest(content),
+            line: 1,
+            ..Self::default()
+        }
+    }
+
+    /// Whether the two say the same, apart from `manifestHash`, wherever they stand in a file.
+    pub fn has_the_settings_of(&self, other: &Self) -> bool {
+        let settings = |entry: &Self| Self {
+            manifest_hash: String::new(),
+            line: 0,
+            errors: Vec::new(),
+            unreadable: None,
+            ..entry.clone()
+        };
+        settings(self) == settings(other)
+    }
+
+    /// `errors`, and any that only some Kubernetes versions meet.
+    pub fn errors_on_any_version(&self) -> &[Diagnostic] {
+        &self.unreadable.as_deref().unwrap_or(self).errors
+    }
+}
+
+/// Reads an entry, and adds its warnings to `warnings`.
+pub(super) fn read(node: &Node, channel_name: &str, warnings: &mut Vec<Diagnostic>) -> Entry {
+    let mut diagnostics = Diagnostics::default();
+    let mut fields = Fields::new(node, "an addon", &mut diagnostics);
+    let (range, range_error) = range(&mut fields);
+    let mut entry = Entry {
+        name: name(&mut fields, channel_name),
+        namespace: namespace(&mut fields),
+        manifest: fields.text("manifest"),
+        manifest_hash: fields.text("manifestHash"),
+        id: fields.text("id"),
+        version: fields.text("version"),
+        range,
+        needs_rolling_update: fields.one_of(
+            "needsRollingUpdate",
+            &[
+                ("control-plane", RollingUpdate::ControlPlane),
+                ("workers", RollingUpdate::Workers),
+                ("all", RollingUpdate::All),
+            ],
+        ),
+        needs_pki: fields.flag("needsPKI"),
+        prune: fields
+            .get("prune")
+            .map(|node| prune::read(node, fields.diagnostics))
+            .unwrap_or_default(),
+        health: fields
+            .list("health")
+            .iter()
+            .map(|node| health_rule(node, fields.diagnostics))
+            .collect(),
+        drift: fields.one_of(
+            "drift",
+            &[
+                ("report", DriftMode::Report),
+                ("correct", DriftMode::Correct),
+                ("ignore", DriftMode::Ignore),
+            ],
+        ),
+        recreate: fields.flag("recreate"),
+        depends_on: fields.texts("dependsOn"),
+        line: node.line(),
+        ..Entry::default()
+    };
+    fields.accept(&["selector"]);
+    if entry.manifest.trim().is_empty() {
+        fields.error("manifest", "the addon has no `manifest`");
+    }
+    fields.warn_of_unknown_keys();
+
+    let named = |problem: Diagnostic| problem.of_addon(&entry.name);
+    warnings.extend(diagnostics.warnings.into_iter().map(named));
+    entry.errors = diagnostics.errors.into_iter().map(named).collect();
+    if let Some(error) = range_error.map(named) {
+        let mut failed = entry.clone();
+        failed.errors.push(error);
+        if !entry.range.is_broken_off() {
+            entry.errors.clone_from(&failed.errors);
+        }
+        entry.unreadable = Some(Box::new(failed));
+    }
+    entry
+}
+
+fn name(fields: &mut Fields, channel_name: &str) -> String {
+    let own = fields.text("name");
+    let name = if own.is_empty() { channel_name } else { &own };
+    if name.is_empty() {
+        fields.error(
+            "name",
+            "the addon has no `name`, and the channel no `metadata.name`",
+        );
+    } else if !names::is_key_name(name) {
+        let rule =
+            "at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
+        fields.error("name", format!("the name {} must be {rule}", quoted(name)));
+    }
+    name.to_owned()
+}
+
+fn namespace(fields: &mut Fields) -> String {
+    let namespace = fields.text("namespace");
+    if names::is_dns_label(&namespace) {
+        return namespace;
+    }
+    if !namespace.is_empty() {
+        fields.error(
+            "namespace",
+            format!("{} is not a valid namespace", quoted(&namespace)),
+        );
+    }
+    DEFAULT_NAMESPACE.to_owned()
+}
+
+/// As much of the range as can be read, and what is wrong with the rest.
+fn range(fields: &mut Fields) -> (Range, Option<Diagnostic>) {
+    const KEY: &str = "kubernetesVersion";
+    let (text, line) = (fields.text(KEY), fields.line(KEY));
+    let unreadable = |cause: &str| {
+        let example = "write it like \">=1.30.0 <1.33.0 || 1.34.x\"";
+        Diagnostic::at(
+            line,
+            format!(
+                "`{KEY}` {} cannot be read: {cause}; {example}",
+                quoted(&text)
+            ),
+        )
+    };
+    match Range::parse(&text) {
+        Ok(range) => {
+            if let Some(surprise) = range.surprise() {
+                fields.warn(KEY, format!("in `{KEY}` {}, {surprise}", quoted(&text)));
+            }
+            let error = range
+                .is_broken_off()
+                .then(|| unreadable("it has `||` twice in a row"));
+            (range, error)
+        }
+        Err(error) => (Range::default(), Some(unreadable(&error.to_string()))),
+    }
+}
+
+fn health_rule(node: &Node, diagnostics: &mut Diagnostics) -> Rule {
+    let mut fields = Fields::new(node, "a health rule", diagnostics);
+    let given = |text: String| (!text.is_empty()).then_some(text);
+    let rule = Rule {
+        group: fields.text("group"),
+        kind: fields.text("kind"),
+        conditions: fields.texts("conditions"),
+        ready: given(fields.text("ready")),
+        unhealthy: given(fields.text("unhealthy")),
+    };
+    if let Err(fault) = rule.check() {
+        fields
+            .diagnostics
+            .errors
+            .push(Diagnostic::at(node.line(), fault));
+    }
+    fields.warn_of_unknown_keys();
+    rule
+}

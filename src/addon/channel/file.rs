@@ -1,0 +1,204 @@
+//! Tells a channel from a manifest, and reads what surrounds the entries.
+//!
+//! An addon that a channel no longer lists may be removed. So whatever could hide an entry, such
+//! as a cut, a misspelt `addons` or a lost `-`, fails the whole channel.
+
+use std::collections::HashMap;
+
+use super::fields::{Diagnostics, Fields, quoted};
+use super::{Diagnostic, Entry, entry};
+use crate::k8s::selector::LabelSelector;
+use crate::yaml::{self, Content, Node};
+
+const MAX_ENTRIES: usize = 10_000;
+
+#[derive(Clone, Debug)]
+pub enum Parsed {
+    Channel(ChannelFile),
+    /// Not `kind: Addons`, and so one addon's manifest.
+    Manifest,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ChannelFile {
+    pub entries: Vec<Entry>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// Reads a file that has to be a channel.
+pub fn parse_channel(bytes: &[u8]) -> Result<ChannelFile, Vec<Diagnostic>> {
+    match parse(bytes)? {
+        Parsed::Channel(channel) => Ok(channel),
+        Parsed::Manifest => Err(vec![Diagnostic::at(
+            1,
+            "this is a manifest; a channel has `kind: Addons`",
+        )]),
+    }
+}
+
+/// An error fails the whole channel. One that fails a single addon is in its entry.
+pub fn parse(bytes: &[u8]) -> Result<Parsed, Vec<Diagnostic>> {
+    let fail = |line, message: &str| vec![Diagnostic::at(line, message)];
+    let text = yaml::decode(bytes).map_err(|error| vec![error.into()])?;
+    if text.trim().is_empty() {
+        let warnings = vec![Diagnostic::at(
+            1,
+            "the file is empty, so it lists no addons",
+        )];
+        return Ok(Parsed::Channel(ChannelFile {
+            entries: Vec::new(),
+            warnings,
+        }));
+    }
+    let mut documents = yaml::trees(&text).map(|tree| tree.map_err(|error| vec![error.into()]));
+    let Some(root) = documents.next().transpose()? else {
+        return Err(fail(1, "the file has only comments; was it cut short?"));
+    };
+    let kind = root.field("kind").and_then(|pair| pair.value.text());
+    if kind != Some("Addons") {
+        if root.field("apiVersion").is_some() || kind == Some("List") {
+            return Ok(Parsed::Manifest);
+        }
+        let line = root.field("kind").map_or(&root, |pair| &pair.key).line();
+        return Err(fail(
+            line,
+            "this is neither a channel, which has `kind: Addons`, nor a manifest, which has an `apiVersion`",
+        ));
+    }
+    if let Some(second) = documents.next().transpose()? {
+        return Err(fail(
+            second.line(),
+            "a channel is one document, but a second starts here",
+        ));
+    }
+
+    let mut diagnostics = Diagnostics::default();
+    find_duplicate_keys(&root, true, &mut diagnostics.errors);
+    find_cut_selector(&root, &text, &mut diagnostics.errors);
+    let entries = read_entries(&root, &mut diagnostics);
+    let Diagnostics {
+        mut errors,
+        mut warnings,
+    } = diagnostics;
+    if errors.is_empty() {
+        warnings.sort_by_key(|warning| warning.line);
+        return Ok(Parsed::Channel(ChannelFile { entries, warnings }));
+    }
+    errors.extend(entries.into_iter().flat_map(|entry| entry.errors));
+    errors.sort_by_key(|error| error.line);
+    Err(errors)
+}
+
+fn read_entries(root: &Node, diagnostics: &mut Diagnostics) -> Vec<Entry> {
+    let mut top = Fields::new(root, "a channel", diagnostics);
+    top.accept(&["kind", "apiVersion"]);
+    let name = top
+        .get("metadata")
+        .map(|node| read_name(node, top.diagnostics))
+        .unwrap_or_default();
+    let Some(spec) = top.get("spec") else {
+        top.error(
+            "spec",
+            "the channel has no `spec.addons`; was it cut short?",
+        );
+        top.refuse_unknown_keys();
+        return Vec::new();
+    };
+    top.warn_of_unknown_keys();
+
+    let mut fields = Fields::new(spec, "`spec`", diagnostics);
+    let nodes = fields.list("addons");
+    if nodes.len() > MAX_ENTRIES {
+        fields.error(
+            "addons",
+            format!("more than {MAX_ENTRIES} entries, which is the limit"),
+        );
+        return Vec::new();
+    }
+    match spec.field("addons") {
+        Some(addons) if addons.value.is_blank() => {
+            fields.error("addons", "nothing follows `addons`; was the file cut short? For no addons, write `addons: []`");
+        }
+        _ if nodes.is_empty() => fields.warn("addons", "the channel lists no addons"),
+        _ => {}
+    }
+    if nodes.is_empty() {
+        fields.refuse_unknown_keys();
+    } else {
+        fields.warn_of_unknown_keys();
+    }
+
+    let mut entries = Vec::new();
+    for node in nodes {
+        if node.field("name").or(node.field("manifest")).is_some() {
+            entries.push(entry::read(node, &name, &mut diagnostics.warnings));
+        } else {
+            let message = "an entry has neither `name` nor `manifest`; was the file cut short?";
+            diagnostics
+                .errors
+                .push(Diagnostic::at(node.line(), message));
+        }
+    }
+    entries
+}
+
+fn read_name(metadata: &Node, diagnostics: &mut Diagnostics) -> String {
+    let mut fields = Fields::new(metadata, "`metadata`", diagnostics);
+    let name = fields.text("name");
+    fields.accept(&["namespace", "labels", "annotations", "creationTimestamp"]);
+    fields.warn_of_unknown_keys();
+    name
+}
+
+fn find_duplicate_keys(node: &Node, any_case: bool, errors: &mut Vec<Diagnostic>) {
+    for item in node.items().unwrap_or_default() {
+        find_duplicate_keys(item, any_case, errors);
+    }
+    let mut lines = HashMap::new();
+    for pair in node
+        .pairs()
+        .unwrap_or_default()
+        .iter()
+        .filter(|pair| !pair.merged)
+    {
+        let lowercase = pair.name().to_ascii_lowercase();
+        let holds_labels = matches!(&*lowercase, "selector" | "labels" | "annotations");
+        let key = if any_case {
+            lowercase
+        } else {
+            pair.name().to_owned()
+        };
+        if let Some(first) = lines.insert(key, pair.key.line()) {
+            let message = format!(
+                "duplicate key {}, first on line {first}; remove one, or start a new entry with `-`",
+                quoted(pair.name())
+            );
+            errors.push(Diagnostic::at(pair.key.line(), message));
+        }
+        find_duplicate_keys(&pair.value, any_case && !holds_labels, errors);
+    }
+}
+
+/// `labelSelector: addon=a` that is cut before the `=` is still valid, and selects every addon.
+fn find_cut_selector(node: &Node, text: &str, errors: &mut Vec<Diagnostic>) {
+    let last = match &node.content {
+        Content::Sequence(items) => items.last(),
+        Content::Mapping(pairs) => pairs.last().map(|pair| &pair.value),
+        Content::Scalar(..) => None,
+    };
+    if let Some(pair) = node.field("labelSelector")
+        && pair.value.span().end == text.len()
+        && let Some(selector) = pair
+            .value
+            .text()
+            .filter(|selector| text.ends_with(selector))
+        && let Ok(last_term) = LabelSelector::parse(selector.rsplit(',').next().unwrap_or(selector))
+        && !last_term.names_a_value()
+    {
+        let message =
+            "the file seems to be cut short in this `labelSelector`; if it is whole, end the line";
+        errors.push(Diagnostic::at(pair.key.line(), message));
+    } else if let Some(last) = last {
+        find_cut_selector(last, text, errors);
+    }
+}

@@ -1,0 +1,20 @@
+//! The channel file: which addons there are, and where their manifests lie.
+
+mod choice;
+mod dependencies;
+mod entry;
+mod fields;
+mod file;
+mod prune;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+pub use super::diagnostic::Diagnostic;
+pub use choice::choose;
+pub use dependencies::dependency_problems;
+pub use entry::{DEFAULT_NAMESPACE, DriftMode, Entry, RollingUpdate};
+pub use fields::nearest;
+pub use file::{ChannelFile, Parsed, parse, parse_channel};
+pub use prune::PruneKind;
+pub use schema::schema;

@@ -1,0 +1,170 @@
+//! What the cluster's records and state say is installed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::addon::error::Error;
+use crate::addon::record::{
+    ATTEMPT_PREFIX, AddonKey, Attempt, PAUSED_PREFIX, RECORD_PREFIX, Record,
+};
+use crate::addon::state::storage::{self, ConfigMap, Stored};
+use crate::addon::state::{InventoryEntry, State};
+use crate::k8s::metadata::Metadata;
+
+#[derive(Clone, Debug, Default)]
+pub struct Installed {
+    pub record: Option<Record>,
+    pub record_is_corrupt: bool,
+    /// The annotation. The state has an attempt of its own.
+    pub attempt: Option<Attempt>,
+    pub paused: bool,
+    pub stored: Stored,
+    /// The names of the state's parts, with any that an interrupted write left behind.
+    pub parts: Vec<String>,
+}
+
+impl Installed {
+    pub fn state(&self) -> Option<&State> {
+        match &self.stored {
+            Stored::Readable(state) => Some(state),
+            Stored::Missing | Stored::Corrupt(_) | Stored::Newer(_) => None,
+        }
+    }
+
+    pub fn inventory(&self) -> &[InventoryEntry] {
+        self.state().map_or(&[], |state| &state.inventory)
+    }
+
+    /// The channel that it came from, or was coming from.
+    pub fn channel(&self) -> &str {
+        let recorded = self.record.as_ref().map(|record| &record.channel);
+        recorded
+            .or(self.state().map(|state| &state.channel))
+            .map_or("", String::as_str)
+    }
+
+    pub fn unfinished(&self) -> Option<&Attempt> {
+        self.attempt
+            .as_ref()
+            .or_else(|| self.state()?.attempt.as_ref())
+    }
+
+    /// What is wrong with the record or the state.
+    pub fn corruption(&self) -> Option<&str> {
+        match &self.stored {
+            Stored::Corrupt(why) => Some(why),
+            _ => self
+                .record_is_corrupt
+                .then_some("its record cannot be read"),
+        }
+    }
+
+    /// The state, if nothing was applied behind its back: by kOps, or by a pass that could not
+    /// write it.
+    pub fn trusted_state(&self) -> Option<&State> {
+        let state = self.state()?;
+        let same_revision = match (&self.record, &state.completed) {
+            (Some(record), Some(completed)) => record.satisfies(completed),
+            (None, None) => !self.record_is_corrupt,
+            _ => false,
+        };
+        (same_revision && (self.attempt.is_none() || self.attempt == state.attempt))
+            .then_some(state)
+    }
+
+    /// An error for state that only a later release may touch.
+    pub fn check_format(&self) -> Result<(), String> {
+        match self.stored {
+            Stored::Newer(format) => Err(format!(
+                "its state is in format {format}, from a later release of channels, and is left alone; run that release"
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Installation {
+    pub addons: BTreeMap<AddonKey, Installed>,
+    pub namespaces: BTreeSet<String>,
+}
+
+impl Installation {
+    pub fn add_namespace(&mut self, namespace: Metadata) {
+        for (annotation, value) in &namespace.annotations {
+            let Some(slash) = annotation.find('/') else {
+                continue;
+            };
+            let (prefix, name) = annotation.split_at(slash + 1);
+            if ![RECORD_PREFIX, ATTEMPT_PREFIX, PAUSED_PREFIX].contains(&prefix) {
+                continue;
+            }
+            let addon = self
+                .addons
+                .entry(AddonKey::new(&namespace.name, name))
+                .or_default();
+            match prefix {
+                RECORD_PREFIX => {
+                    addon.record = Record::parse(value);
+                    addon.record_is_corrupt = addon.record.is_none();
+                }
+                // One that cannot be read still says that something began.
+                ATTEMPT_PREFIX => {
+                    addon.attempt = Some(serde_json::from_str(value).unwrap_or_default())
+                }
+                _ => addon.paused = value != "false",
+            }
+        }
+        self.namespaces.insert(namespace.name);
+    }
+
+    /// To be called once every namespace has been added.
+    pub fn add_states(&mut self, maps: &BTreeMap<String, ConfigMap>) {
+        for (name, map) in maps {
+            let Some(key) = storage::addon_of(map) else {
+                continue;
+            };
+            let is_part = *name != storage::head_name(&key);
+            let addon = self.addons.entry(key).or_default();
+            if is_part {
+                addon.parts.push(name.clone());
+            }
+        }
+        for (key, addon) in &mut self.addons {
+            addon.stored = storage::decode(key, maps);
+        }
+    }
+
+    /// The addons that a person means by `NAME` or `NAMESPACE/NAME`, each once.
+    pub fn named(&self, names: &[String]) -> Result<Vec<AddonKey>, Error> {
+        let keys: BTreeSet<&AddonKey> = names
+            .iter()
+            .map(|name| self.one_named(name))
+            .collect::<Result<_, _>>()
+            .map_err(Error::of_pass)?;
+        Ok(keys.into_iter().cloned().collect())
+    }
+
+    fn one_named(&self, typed: &str) -> Result<&AddonKey, String> {
+        let matching: Vec<&AddonKey> = self
+            .addons
+            .keys()
+            .filter(|key| key.answers_to(typed))
+            .collect();
+        match matching[..] {
+            [only] => Ok(only),
+            [] => Err(format!(
+                "no addon named {typed:?} is installed; `channels get addons` lists those that are"
+            )),
+            _ => {
+                let choices: Vec<String> = matching
+                    .iter()
+                    .map(|key| format!("{}/{}", key.namespace, key.name))
+                    .collect();
+                Err(format!(
+                    "several addons are named {typed:?}; say which: {}",
+                    choices.join(" or ")
+                ))
+            }
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! A manifest: the objects of one addon.
+//!
+//! No message here quotes a value, since it may be a Secret's.
+
+mod secret;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use crate::addon::channel::Diagnostic;
+pub use crate::addon::hash::{HashCheck, check_hash, digest};
+use crate::k8s::names;
+use crate::k8s::object::{Object, ObjectId, split_api_version, text_at};
+use crate::yaml::{self, Node};
+
+/// The most objects in a manifest, and in a pass.
+pub const MAX_OBJECTS: usize = 50_000;
+/// A file with more is not a manifest with slips in it, and is read no further.
+const MAX_PROBLEMS: usize = 100;
+/// What `kubectl get` prints and an apply must not send.
+const SET_BY_THE_SERVER: [&str; 6] = [
+    "creationTimestamp",
+    "generation",
+    "managedFields",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
+/// The objects in the order of the file, with Lists flattened.
+pub fn parse(bytes: &[u8]) -> Result<Vec<Object>, Vec<Diagnostic>> {
+    let text = yaml::decode(bytes).map_err(|error| vec![error.into()])?;
+    let mut found = Found::default();
+    let outcome = yaml::trees(&text).try_for_each(|root| found.add(&root?, None));
+    found.problems.extend(outcome.err());
+    if found.problems.is_empty() {
+        Ok(found.objects)
+    } else {
+        Err(found.problems)
+    }
+}
+
+#[derive(Default)]
+struct Found {
+    objects: Vec<Object>,
+    positions: HashMap<ObjectId, usize>,
+    /// Repeats count too.
+    declared: usize,
+    problems: Vec<Diagnostic>,
+}
+
+impl Found {
+    /// Adds an object, or a List's. An error ends the reading.
+    fn add(&mut self, node: &Node, list: Option<&Node>) -> Result<(), Diagnostic> {
+        let outcome = match check_is_one_object(node).and_then(|()| list_items(node)) {
+            Ok(Some(items)) => return items.iter().try_for_each(|item| self.add(item, Some(node))),
+            Ok(None) => read_object(node, list).and_then(|object| self.insert(object)),
+            Err(problem) => Err(problem),
+        };
+        self.problems.extend(outcome.err());
+        self.declared += 1;
+        if self.declared > MAX_OBJECTS {
+            let message = format!("more than {MAX_OBJECTS} objects, which is the limit");
+            return Err(Diagnostic::at(node.line(), message));
+        }
+        if self.problems.len() >= MAX_PROBLEMS {
+            return Err(Diagnostic::at(
+                node.line(),
+                "too many problems; the rest was not read",
+            ));
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, object: Object) -> Result<(), Diagnostic> {
+        match self
+            .positions
+            .get(&object.id)
+            .map(|&position| &self.objects[position])
+        {
+            Some(first) if first.json() == object.json() => {}
+            Some(first) => {
+                let message = format!(
+                    "{} is declared twice with different content, first on line {}; remove one",
+                    object.id, first.line
+                );
+                return Err(Diagnostic::at(object.line, message));
+            }
+            None => {
+                self.positions.insert(object.id.clone(), self.objects.len());
+                self.objects.push(object);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_is_one_object(node: &Node) -> Result<(), Diagnostic> {
+    let Some(pairs) = node.pairs() else {
+        let what = match node.text() {
+            Some(text) if text.starts_with('<') => "a web page",
+            Some(_) => "plain text",
+            None => "a bare list",
+        };
+        return Err(Diagnostic::at(
+            node.line(),
+            format!("this is {what}, not a Kubernetes object"),
+        ));
+    };
+    // A repeated key overrides the first, so two objects run together would lose one, to be pruned.
+    let second = |key| {
+        pairs
+            .iter()
+            .filter(|pair| !pair.merged && pair.name() == key)
+            .nth(1)
+    };
+    match second("kind")
+        .and(second("metadata"))
+        .and(second("apiVersion").or(second("kind")))
+    {
+        Some(pair) => Err(Diagnostic::at(
+            pair.key.line(),
+            "a second object starts here, with no `---` before it",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// `None` for what is not a List. A custom kind may end in `List` too, but its objects have names.
+fn list_items<'a>(node: &'a Node<'a>) -> Result<Option<&'a [Node<'a>]>, Diagnostic> {
+    let kind = text_of(node, "kind");
+    let is_named = node
+        .get("metadata")
+        .is_some_and(|metadata| !text_of(metadata, "name").is_empty());
+    if kind != "List" && (!kind.ends_with("List") || is_named) {
+        return Ok(None);
+    }
+    let items = node.get("items").filter(|items| !items.is_blank());
+    match items.and_then(|items| {
+        if items.is_null() {
+            Some(&[][..])
+        } else {
+            items.items()
+        }
+    }) {
+        Some(items) => Ok(Some(items)),
+        None => Err(Diagnostic::at(
+            node.line(),
+            "the List has no `items`; was the file cut short?",
+        )),
+    }
+}
+
+fn text_of<'a>(node: &'a Node, key: &str) -> &'a str {
+    node.get(key).and_then(Node::text).unwrap_or_default()
+}
+
+fn read_object(node: &Node, list: Option<&Node>) -> Result<Object, Diagnostic> {
+    let mut value = node.to_value()?;
+    // The server leaves the type out of the items of a `ConfigMapList` and the like.
+    if let Some(list) = list
+        && let Some(kind) = text_of(list, "kind").strip_suffix("List")
+        && !kind.is_empty()
+        && node.get("kind").or(node.get("apiVersion")).is_none()
+    {
+        value["kind"] = kind.into();
+        value["apiVersion"] = text_of(list, "apiVersion").into();
+    }
+    check_identity(&value)
+        .map_err(|(path, message)| Diagnostic::at(line_of(node, path), message))?;
+    if let Some(metadata) = value["metadata"].as_object_mut() {
+        metadata.retain(|key, value| match key.as_str() {
+            "namespace" => value.as_str().is_some_and(|name| !name.is_empty()),
+            key => !SET_BY_THE_SERVER.contains(&key),
+        });
+    }
+    if ObjectId::of(&value).is_secret() {
+        secret::normalise(&mut value, node)?;
+    }
+    Ok(Object::new(&value, node.line()))
+}
+
+/// The line of the value at `path`, or of as much of the path as there is.
+fn line_of(mut node: &Node, path: &[&str]) -> usize {
+    for key in path {
+        match node.get(key) {
+            Some(inner) => node = inner,
+            None => break,
+        }
+    }
+    node.line()
+}
+
+/// Checks the parts of which a request's path is made. An error says which one is at fault.
+fn check_identity(object: &Value) -> Result<(), (&'static [&'static str], String)> {
+    let kind = text_at(object, "/kind");
+    if kind == "Addons" && object["apiVersion"].is_null() {
+        return Err((
+            &["kind"],
+            "this is a channel, where a manifest is expected".into(),
+        ));
+    }
+    if !names::is_kind(kind) {
+        return Err((
+            &["kind"],
+            "the object needs a `kind` such as `ConfigMap`".into(),
+        ));
+    }
+    let api_version = text_at(object, "/apiVersion");
+    let (group, version) = split_api_version(api_version);
+    if !names::is_dns_label(version) || (api_version != version && !names::is_dns_subdomain(group))
+    {
+        return Err((
+            &["apiVersion"],
+            format!("the {kind} needs an `apiVersion` such as `v1` or `apps/v1`"),
+        ));
+    }
+    let metadata = &object["metadata"];
+    let name_fault = match &metadata["name"] {
+        Value::String(name) if is_path_segment(name) => None,
+        Value::String(name) if !name.is_empty() => {
+            Some("has a name that Kubernetes does not allow")
+        }
+        Value::Number(_) | Value::Bool(_) => Some("has a name that is not text; put it in quotes"),
+        _ if metadata["generateName"].is_string() => {
+            Some("has only a `generateName`; give it a `name`, so that it can be found again")
+        }
+        _ => Some("has no `metadata.name`"),
+    };
+    if let Some(fault) = name_fault {
+        return Err((&["metadata", "name"], format!("the {kind} {fault}")));
+    }
+    let namespace_fault = match &metadata["namespace"] {
+        Value::Null => return Ok(()),
+        Value::String(name) if name.is_empty() || names::is_dns_label(name) => return Ok(()),
+        Value::String(_) => "a namespace that Kubernetes does not allow",
+        _ => "a namespace that is not text; put it in quotes",
+    };
+    Err((
+        &["metadata", "namespace"],
+        format!("the {kind} has {namespace_fault}"),
+    ))
+}
+
+/// The loosest rule that any kind has: RBAC's names may hold colons and spaces.
+fn is_path_segment(name: &str) -> bool {
+    !matches!(name, "" | "." | "..")
+        && !name.contains(|c: char| c.is_control() || matches!(c, '/' | '%'))
+}

@@ -1,0 +1,13 @@
+//! Addons as channels declare them, and as the cluster's records and our state describe them.
+
+pub mod api;
+pub mod channel;
+pub mod diagnostic;
+pub mod error;
+pub mod hash;
+pub mod installed;
+pub mod manifest;
+pub mod pki;
+pub mod range;
+pub mod record;
+pub mod state;

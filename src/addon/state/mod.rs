@@ -1,0 +1,146 @@
+//! What we remember of an addon. `docs/state.md` describes the format, which is promised: a later
+//! release must read whatever an earlier one stored.
+
+pub mod storage;
+
+use serde::{Deserialize, Serialize};
+
+use crate::addon::channel::{DriftMode, Entry};
+use crate::addon::record::{AddonKey, Attempt, Revision};
+use crate::health::rule::Rule;
+use crate::k8s::fields::Fingerprint;
+use crate::k8s::metadata::Metadata;
+use crate::k8s::object::ObjectId;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct State {
+    pub addon: AddonKey,
+    pub channel: String,
+    /// The last revision that was applied whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub completed: Option<Revision>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<Attempt>,
+    /// Why the attempt has not ended.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub failure: String,
+    /// The newest API server that chose the revision.
+    pub server_version: String,
+    #[serde(default)]
+    pub settings: Settings,
+    /// The UIDs of the nodes that `completed` has yet to mark for rolling.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes_to_mark: Vec<String>,
+    /// Sorted by object.
+    pub inventory: Vec<InventoryEntry>,
+}
+
+/// The parts of a channel entry that commands need when they have only the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Settings {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub version: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub health: Vec<Rule>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drift: Option<DriftMode>,
+    #[serde(rename = "needsPKI", skip_serializing_if = "std::ops::Not::not")]
+    pub needs_pki: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub prune_inventory: bool,
+}
+
+impl Settings {
+    pub fn of(entry: &Entry) -> Self {
+        Self {
+            version: entry.version.clone(),
+            health: entry.health.clone(),
+            drift: entry.drift,
+            needs_pki: entry.needs_pki,
+            prune_inventory: entry.prune.inventory,
+        }
+    }
+}
+
+/// One object of an inventory.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InventoryEntry {
+    pub object: ObjectId,
+    pub version: String,
+    /// The kind's plural, by which its CRD can be found when discovery does not list it.
+    pub resource: String,
+    #[serde(default, skip_serializing_if = "Role::is_owned")]
+    pub role: Role,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    /// Of the object as it was last applied, if we know that. A Secret's values are no part of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+    /// The fields whose loss is drift.
+    #[serde(default, skip_serializing_if = "Fingerprint::is_empty")]
+    pub fields: Fingerprint,
+    /// An apply may have been sent whose result is not stored.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pending: bool,
+    /// The object deletes itself when it is done, as a Job with a TTL does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub expires: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    #[default]
+    Owned,
+    /// Declared here, and applied by another addon that declares it too.
+    Shared,
+    /// No longer declared, and not deleted.
+    Leftover,
+}
+
+impl Role {
+    pub fn is_owned(&self) -> bool {
+        *self == Self::Owned
+    }
+}
+
+impl InventoryEntry {
+    pub fn is_declared(&self) -> bool {
+        self.role != Role::Leftover
+    }
+
+    /// Whether `live` is the object that we made. Where no reply was stored, the server's note of
+    /// who applied it stands in for the UID.
+    pub fn is(&self, live: &Metadata) -> bool {
+        match &self.uid {
+            Some(uid) if *uid == live.uid => true,
+            _ if self.pending => live.may_be_ours(),
+            Some(_) => false,
+            None => live.our_entry().is_some(),
+        }
+    }
+}
+
+impl State {
+    pub fn item(&self, id: &ObjectId) -> Option<&InventoryEntry> {
+        self.position(id).map(|index| &self.inventory[index])
+    }
+
+    pub fn item_mut(&mut self, id: &ObjectId) -> Option<&mut InventoryEntry> {
+        self.position(id).map(|index| &mut self.inventory[index])
+    }
+
+    fn position(&self, id: &ObjectId) -> Option<usize> {
+        self.inventory
+            .binary_search_by(|item| item.object.cmp(id))
+            .ok()
+    }
+
+    pub fn set_inventory(&mut self, mut items: Vec<InventoryEntry>) {
+        items.sort_by(|a, b| a.object.cmp(&b.object));
+        self.inventory = items;
+    }
+}

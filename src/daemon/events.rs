@@ -1,0 +1,216 @@
+//! Tells of what has changed, in the log and in Events, and of nothing that has not.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use tokio::sync::Notify;
+
+use super::corrections::DriftBackoff;
+use crate::addon::record::AddonKey;
+use crate::cluster::Cluster;
+use crate::cluster::events::Event;
+use crate::health::Health;
+use crate::plan::outcome::Outcome;
+use crate::report::snapshot::{AddonView, StatusSnapshot};
+
+/// While the API server is away, older event gives way to newer.
+const QUEUE: usize = 200;
+
+pub struct EventRecorder {
+    /// `None` if nothing may be written.
+    cluster: Option<Cluster>,
+    queue: RefCell<VecDeque<Event>>,
+    queued: Notify,
+    /// Each failing addon's error, as last told.
+    failures: RefCell<HashMap<AddonKey, String>>,
+}
+
+fn event(addon: &AddonKey, is_warning: bool, reason: &'static str, message: String) -> Event {
+    Event {
+        addon: addon.clone(),
+        is_warning,
+        reason,
+        message,
+    }
+}
+
+fn log(event: &Event) {
+    let (addon, reason, message) = (&event.addon.name, event.reason, &event.message);
+    if event.is_warning {
+        tracing::warn!(addon, reason, "{message}");
+    } else {
+        tracing::info!(addon, reason, "{message}");
+    }
+}
+
+fn summary(mut lines: Vec<String>) -> String {
+    const SHOWN: usize = 3;
+    if lines.len() > SHOWN {
+        let more = lines.split_off(SHOWN).len();
+        lines.push(format!("and {more} more"));
+    }
+    lines.join("; ")
+}
+
+impl EventRecorder {
+    pub fn new(cluster: Option<Cluster>) -> Self {
+        Self {
+            cluster,
+            queue: RefCell::default(),
+            queued: Notify::new(),
+            failures: RefCell::default(),
+        }
+    }
+
+    pub async fn deliver(&self) {
+        let Some(cluster) = &self.cluster else { return };
+        loop {
+            let next = self.queue.borrow_mut().pop_front();
+            match next {
+                Some(event) => cluster.publish(&event).await,
+                None => self.queued.notified().await,
+            }
+        }
+    }
+
+    fn record(&self, event: Event) {
+        log(&event);
+        let mut queue = self.queue.borrow_mut();
+        if queue.len() == QUEUE {
+            queue.pop_front();
+        }
+        queue.push_back(event);
+        self.queued.notify_one();
+    }
+
+    /// A good pass's Events are written before it counts as ended. A failed one's are queued, as the
+    /// API server may be what failed.
+    pub async fn record_pass(&self, outcome: &Outcome, backoffs: Vec<DriftBackoff>) {
+        let mut all: Vec<Event> = outcome
+            .updated
+            .iter()
+            .map(|addon| event(addon, false, "Updated", "applied and recorded".to_owned()))
+            .collect();
+        all.extend(outcome.removed.iter().map(|addon| {
+            event(
+                addon,
+                false,
+                "Removed",
+                "removed, as its channel no longer lists it".to_owned(),
+            )
+        }));
+        let mut corrected: BTreeMap<&AddonKey, Vec<String>> = BTreeMap::new();
+        for (addon, id) in &outcome.corrected {
+            corrected.entry(addon).or_default().push(id.to_string());
+        }
+        all.extend(corrected.into_iter().map(|(addon, ids)| {
+            event(
+                addon,
+                false,
+                "DriftCorrected",
+                format!("put back {}", summary(ids)),
+            )
+        }));
+        for DriftBackoff {
+            addon,
+            object,
+            pause,
+        } in backoffs
+        {
+            let message = format!(
+                "something keeps changing {object} back; backing off for {pause:?}. Take the field out of the manifest, or set `drift: report`"
+            );
+            all.push(event(&addon, true, "DriftFight", message));
+        }
+        all.extend(self.new_failures(outcome));
+        match self.cluster.as_ref().filter(|_| outcome.errors.is_empty()) {
+            Some(cluster) => drop(
+                cluster
+                    .each(all.iter().inspect(|event| log(event)), async |event| {
+                        cluster.publish(event).await
+                    })
+                    .await,
+            ),
+            None => all.into_iter().for_each(|event| self.record(event)),
+        }
+    }
+
+    fn new_failures(&self, outcome: &Outcome) -> Vec<Event> {
+        let Some(scope) = &outcome.scope else {
+            return Vec::new();
+        };
+        let errors = || outcome.errors.iter().chain(&outcome.failed_corrections);
+        let first_error = |addon: &AddonKey| {
+            Some((
+                addon.clone(),
+                errors()
+                    .find(|error| error.addon.as_ref() == Some(&addon.name))?
+                    .detail(),
+            ))
+        };
+        let before = self
+            .failures
+            .replace(scope.iter().filter_map(first_error).collect());
+        let now = self.failures.borrow();
+        let changed = now
+            .iter()
+            .filter(|(addon, why)| before.get(addon) != Some(why));
+        changed
+            .map(|(addon, why)| event(addon, true, "ApplyFailed", why.clone()))
+            .collect()
+    }
+
+    pub fn record_change(&self, before: &StatusSnapshot, now: &StatusSnapshot) {
+        for error in now
+            .errors
+            .iter()
+            .filter(|error| !before.errors.contains(error))
+        {
+            tracing::warn!("live health may be out of date: {error}");
+        }
+        let earlier: HashMap<&AddonKey, &AddonView> = before
+            .addons
+            .iter()
+            .map(|addon| (&addon.key, addon))
+            .collect();
+        for addon in &now.addons {
+            let earlier = earlier.get(&addon.key).copied();
+            let known: HashMap<_, _> = earlier.into_iter().flat_map(AddonView::drifted).collect();
+            let drift: Vec<String> = addon
+                .drifted()
+                .filter(|(id, drift)| known.get(id) != Some(drift))
+                .map(|(id, drift)| format!("{id}: {drift}"))
+                .collect();
+            if !drift.is_empty() {
+                self.record(event(
+                    &addon.key,
+                    true,
+                    "Drifted",
+                    format!("drift: {}", summary(drift)),
+                ));
+            }
+            match (earlier.map(AddonView::health), addon.health()) {
+                (Some(earlier), health) if earlier.severity() == health.severity() => {}
+                (_, Health::Unhealthy(_)) => self.record(event(
+                    &addon.key,
+                    true,
+                    "Unhealthy",
+                    summary(addon.causes()),
+                )),
+                (Some(_), Health::Ready(_)) => self.record(event(
+                    &addon.key,
+                    false,
+                    "Ready",
+                    "all its objects are Ready".to_owned(),
+                )),
+                (_, Health::Progressing(_)) => log(&event(
+                    &addon.key,
+                    false,
+                    "Progressing",
+                    summary(addon.causes()),
+                )),
+                (None, Health::Ready(_)) => {}
+            }
+        }
+    }
+}

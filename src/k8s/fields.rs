@@ -1,0 +1,214 @@
+//! The sets of fields in `managedFields`, read as paths.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::k8s::object::parse_json;
+
+/// One member of a set.
+pub struct Field<'a> {
+    /// As in `.spec.containers[name=app].image`. Stored fingerprints depend on this spelling.
+    pub path: String,
+    /// What the given object has there.
+    pub value: Option<&'a Value>,
+    pub is_leaf: bool,
+}
+
+/// Every member of a `fieldsV1` set, each with its value in `object`.
+pub fn members<'a>(set: &Value, object: &'a Value) -> Vec<Field<'a>> {
+    let mut found = Vec::new();
+    collect(set, "", Some(object), &mut found);
+    found
+}
+
+fn collect<'a>(set: &Value, path: &str, value: Option<&'a Value>, found: &mut Vec<Field<'a>>) {
+    let Some(children) = set.as_object() else {
+        return;
+    };
+    if !path.is_empty() && (children.is_empty() || children.contains_key(".")) {
+        found.push(Field {
+            path: path.to_owned(),
+            value,
+            is_leaf: children.is_empty(),
+        });
+    }
+    for (element, subset) in children {
+        let Some((sort, name)) = element.split_once(':') else {
+            continue;
+        };
+        let item =
+            |wanted: &dyn Fn(&Value) -> bool| value?.as_array()?.iter().find(|item| wanted(item));
+        let (path, value) = match sort {
+            "f" => (
+                format!("{path}.{name}"),
+                value.and_then(|value| value.get(name)),
+            ),
+            "k" => {
+                let keys: Map<String, Value> = parse_json(name.as_bytes()).unwrap_or_default();
+                // The server fills in keys that have a default, such as a port's protocol.
+                let value = item(&|item| {
+                    keys.iter()
+                        .all(|(key, wanted)| item.get(key).is_none_or(|given| given == wanted))
+                });
+                (format!("{path}[{}]", spelled(&keys)), value)
+            }
+            _ => {
+                let wanted: Value = parse_json(name.as_bytes()).unwrap_or_default();
+                (format!("{path}[{name}]"), item(&|item| *item == wanted))
+            }
+        };
+        collect(subset, &path, value, found);
+    }
+}
+
+fn spelled(keys: &Map<String, Value>) -> String {
+    let pair = |(key, value): (&String, &Value)| match value.as_str() {
+        Some(text) => format!("{key}={text}"),
+        None => format!("{key}={value}"),
+    };
+    keys.iter().map(pair).collect::<Vec<_>>().join(",")
+}
+
+/// Adds the members of `other` to `set`.
+pub fn unite(set: &mut Value, other: &Value) {
+    let (Some(children), Some(others)) = (set.as_object_mut(), other.as_object()) else {
+        return;
+    };
+    // A node with no children is itself a member, and must say so once it has some.
+    if children.is_empty() != others.is_empty() {
+        children.insert(".".to_owned(), Value::Object(Map::new()));
+    }
+    for (element, subset) in others {
+        match children.get_mut(element) {
+            Some(existing) => unite(existing, subset),
+            None => drop(children.insert(element.clone(), subset.clone())),
+        }
+    }
+}
+
+/// A set of paths in four bytes each: enough to see that one has gone, and to know it again in
+/// another manager's set.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Fingerprint(Vec<u32>);
+
+impl Fingerprint {
+    pub fn of<'a>(paths: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::sorted(paths.into_iter().map(fnv1a).collect())
+    }
+
+    fn sorted(mut hashes: Vec<u32>) -> Self {
+        hashes.sort_unstable();
+        hashes.dedup();
+        Self(hashes)
+    }
+
+    pub fn contains(&self, path: &str) -> bool {
+        self.0.binary_search(&fnv1a(path)).is_ok()
+    }
+
+    pub fn without(&self, other: &Self) -> Self {
+        Self(
+            self.0
+                .iter()
+                .copied()
+                .filter(|hash| other.0.binary_search(hash).is_err())
+                .collect(),
+        )
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// 32-bit FNV-1a. The hashes are stored, so the function must never change.
+fn fnv1a(path: &str) -> u32 {
+    path.bytes().fold(0x811c_9dc5, |hash, byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    })
+}
+
+impl From<Fingerprint> for String {
+    fn from(fingerprint: Fingerprint) -> Self {
+        let bytes: Vec<u8> = fingerprint
+            .0
+            .into_iter()
+            .flat_map(u32::to_be_bytes)
+            .collect();
+        STANDARD_NO_PAD.encode(bytes)
+    }
+}
+
+impl TryFrom<String> for Fingerprint {
+    type Error = base64::DecodeError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let bytes = STANDARD_NO_PAD.decode(text)?;
+        Ok(Self::sorted(
+            bytes
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(u32::from_be_bytes)
+                .collect(),
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn members_are_found_in_the_object() {
+        let set = json!({"f:finalizers": {"v:\"a\"": {}}, "f:gone": {},
+            "f:ports": {"k:{\"port\":80,\"protocol\":\"TCP\"}": {".": {}, "f:name": {}}}});
+        let object =
+            json!({"finalizers": ["a"], "ports": [{"port": 53}, {"port": 80, "name": "web"}]});
+        let found: Vec<_> = members(&set, &object)
+            .into_iter()
+            .map(|field| (field.path, field.value.cloned()))
+            .collect();
+        let expected = [
+            (".finalizers[\"a\"]", Some(json!("a"))),
+            (".gone", None),
+            (
+                ".ports[port=80,protocol=TCP]",
+                Some(json!({"port": 80, "name": "web"})),
+            ),
+            (".ports[port=80,protocol=TCP].name", Some(json!("web"))),
+        ];
+        assert_eq!(
+            found,
+            expected.map(|(path, value)| (path.to_owned(), value))
+        );
+    }
+
+    #[test]
+    fn a_union_keeps_a_leaf_that_gains_children() {
+        let mut set = json!({"f:a": {}, "f:b": {}});
+        unite(&mut set, &json!({"f:a": {"f:c": {}}, "f:b": {}}));
+        assert_eq!(set, json!({"f:a": {".": {}, "f:c": {}}, "f:b": {}}));
+    }
+
+    #[test]
+    fn the_stored_form_is_fixed() {
+        // The published FNV-1a value of "a" is 0xe40c292c.
+        assert_eq!(String::from(Fingerprint::of(["a"])), "5AwpLA");
+        assert!(
+            Fingerprint::try_from("5AwpLA".to_owned())
+                .unwrap()
+                .contains("a")
+        );
+    }
+}

@@ -1,0 +1,12 @@
+//! Kubernetes objects, their metadata and the API server's answers, as data.
+
+pub mod api_error;
+pub mod discovery;
+pub mod fields;
+pub mod jsonpath;
+pub mod metadata;
+pub mod names;
+pub mod node_roles;
+pub mod object;
+pub mod selector;
+pub mod text;

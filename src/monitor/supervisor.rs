@@ -1,0 +1,333 @@
+//! Starts and stops watchers as the books change, and puts their result together.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+
+use super::objects::{CachedStatus, SharedDiscovery, WatchResult, WatchSpec, WatchSpecs, Watcher};
+use super::{Scope, pods, state};
+use crate::addon::channel::DriftMode;
+use crate::addon::error::Error;
+use crate::addon::installed::Installed;
+use crate::addon::pki::pki_ids;
+use crate::addon::record::AddonKey;
+use crate::addon::state::{InventoryEntry, Role};
+use crate::cluster::{Cluster, lists};
+use crate::health;
+use crate::k8s::object::ObjectId;
+use crate::report::snapshot::{AddonView, ObjectStatus, StatusSnapshot};
+use crate::runtime::task::Task;
+
+/// Changes that come together are judged together.
+const DEBOUNCE: Duration = Duration::from_millis(40);
+const STATE_RETRY: Duration = Duration::from_secs(2);
+/// Each watch is a connection. Further workloads have their pods read once.
+const MAX_POD_WATCHES: usize = 64;
+
+/// Group, kind, and a namespace or none for all.
+type Collection = (String, String, String);
+/// A watcher's result at one moment, and which watcher's they are.
+type CollectionResult = (Collection, Rc<WatchSpecs>, WatchResult);
+
+struct Watched {
+    specs: Rc<WatchSpecs>,
+    result: Rc<RefCell<WatchResult>>,
+    _task: Task,
+}
+
+struct PodWatch {
+    selector: String,
+    states: pods::States,
+    follows: bool,
+    _task: Task,
+}
+
+pub struct Supervisor {
+    cluster: Cluster,
+    scope: watch::Receiver<Scope>,
+    drift: DriftMode,
+    follows: bool,
+    discovery: Rc<SharedDiscovery>,
+    wake: Rc<Notify>,
+    state_is_stale: Rc<Cell<bool>>,
+    addons: BTreeMap<AddonKey, Installed>,
+    state_error: Option<String>,
+    watched: BTreeMap<Collection, Watched>,
+    pods: HashMap<ObjectId, PodWatch>,
+    /// What was last taken from the watchers.
+    statuses: HashMap<ObjectId, CachedStatus>,
+}
+
+impl Supervisor {
+    pub fn new(
+        cluster: &Cluster,
+        scope: watch::Receiver<Scope>,
+        drift: DriftMode,
+        follows: bool,
+    ) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            scope,
+            drift,
+            follows,
+            discovery: Rc::default(),
+            wake: Rc::default(),
+            state_is_stale: Rc::new(Cell::new(true)),
+            addons: BTreeMap::new(),
+            state_error: None,
+            watched: BTreeMap::new(),
+            pods: HashMap::new(),
+            statuses: HashMap::new(),
+        }
+    }
+
+    /// New drift or a deletion may be another runner's upgrade, which it notes in the books first.
+    /// So the books are read again before either is believed.
+    fn signal(&self) -> Rc<dyn Fn(bool)> {
+        let (wake, stale) = (self.wake.clone(), self.state_is_stale.clone());
+        Rc::new(move |read_state| {
+            stale.set(stale.get() || read_state);
+            wake.notify_one();
+        })
+    }
+
+    pub async fn run(mut self, publish: watch::Sender<Rc<StatusSnapshot>>) {
+        let signal = self.signal();
+        let _state_watch = self
+            .follows
+            .then(|| Task::spawn(state::follow(self.cluster.clone(), move || signal(true))));
+        let mut has_settled = false;
+        loop {
+            let mut reports = self.reports();
+            if self.state_is_stale.replace(false) {
+                self.read_state().await;
+                reports.retain(|(collection, specs, _)| {
+                    self.watched
+                        .get(collection)
+                        .is_some_and(|watched| Rc::ptr_eq(&watched.specs, specs))
+                });
+            }
+            let snapshot = self.snapshot(reports);
+            has_settled |= snapshot.settled;
+            if has_settled && **publish.borrow() != snapshot {
+                publish.send_replace(Rc::new(snapshot));
+            }
+            tokio::select! {
+                () = self.wake.notified() => {}
+                Ok(()) = self.scope.changed() => self.state_is_stale.set(true),
+                () = tokio::time::sleep(STATE_RETRY), if self.state_error.is_some() => self.state_is_stale.set(true),
+            }
+            tokio::time::sleep(DEBOUNCE).await;
+        }
+    }
+
+    fn reports(&self) -> Vec<CollectionResult> {
+        let settled = self
+            .watched
+            .iter()
+            .filter(|(_, watched)| watched.result.borrow().settled);
+        settled
+            .map(|(collection, watched)| {
+                (
+                    collection.clone(),
+                    watched.specs.clone(),
+                    watched.result.borrow().clone(),
+                )
+            })
+            .collect()
+    }
+
+    async fn read_state(&mut self) {
+        let installation = self.cluster.installation().await;
+        self.state_error = installation
+            .as_ref()
+            .err()
+            .map(|error| Error::reading_records(error).message);
+        let Ok(installation) = installation else {
+            return;
+        };
+        self.addons = installation.addons;
+        if let Some(scope) = &*self.scope.borrow() {
+            self.addons.retain(|key, _| scope.contains(key));
+        }
+        let mut specs = specs(&self.addons);
+        self.statuses.retain(|id, _| specs.contains_key(id));
+        let mut before = std::mem::take(&mut self.watched);
+        for (namespace, ids) in lists::collections(specs.keys().cloned().collect::<Vec<_>>()) {
+            let Some(collection) = ids
+                .first()
+                .map(|id| (id.group.clone(), id.kind.clone(), namespace))
+            else {
+                continue;
+            };
+            let specs: WatchSpecs = ids.iter().filter_map(|id| specs.remove_entry(id)).collect();
+            let unchanged = before
+                .remove(&collection)
+                .filter(|watched| *watched.specs == specs);
+            let watched = unchanged.unwrap_or_else(|| self.watch(&collection.2, specs));
+            self.watched.insert(collection, watched);
+        }
+    }
+
+    /// Verdicts stand until the new watcher has its own, and spare it reading what has not changed.
+    fn watch(&mut self, namespace: &str, specs: WatchSpecs) -> Watched {
+        let mut result = WatchResult::default();
+        for id in specs.keys() {
+            if let Some(status) = self.statuses.get_mut(id) {
+                status.object.drift = None;
+                result.statuses.insert(id.clone(), status.clone());
+            }
+        }
+        let (specs, result) = (Rc::new(specs), Rc::new(RefCell::new(result)));
+        let watcher = Watcher {
+            cluster: self.cluster.clone(),
+            discovery: self.discovery.clone(),
+            namespace: namespace.to_owned(),
+            specs: specs.clone(),
+            result: result.clone(),
+            changed: self.signal(),
+            follows: self.follows,
+        };
+        Watched {
+            specs,
+            result,
+            _task: watcher.spawn(),
+        }
+    }
+
+    fn snapshot(&mut self, reports: Vec<CollectionResult>) -> StatusSnapshot {
+        let all_reported = reports.len() == self.watched.len();
+        let mut errors: Vec<String> = self.state_error.iter().cloned().collect();
+        for ((_, kind, _), _, result) in reports {
+            errors.extend(
+                result
+                    .error
+                    .map(|error| format!("cannot read objects of kind {kind}: {error}")),
+            );
+            self.statuses.extend(result.statuses);
+        }
+        errors.dedup();
+        self.follow_pods();
+        let object = |id: &ObjectId| {
+            let object = self.statuses.get(id)?.object.clone();
+            let Some(pods) = self.pods.get(id) else {
+                return Some(object);
+            };
+            let health = match &*pods.states.borrow() {
+                Some(states) => health::with_pods(object.health, states.values()),
+                None => health::before_pods(object.health),
+            };
+            Some(ObjectStatus { health, ..object })
+        };
+        let is_present = |id: &ObjectId| {
+            self.statuses
+                .get(id)
+                .is_some_and(|status| status.object.exists)
+        };
+        StatusSnapshot {
+            addons: self
+                .addons
+                .iter()
+                .map(|(key, installed)| AddonView::new(key, installed, self.drift, object))
+                .collect(),
+            settled: all_reported
+                && self
+                    .pods
+                    .values()
+                    .all(|pods| pods.states.borrow().is_some()),
+            is_state_unreadable: self.state_error.is_some(),
+            present_pki: self
+                .addons
+                .keys()
+                .flat_map(|key| pki_ids(&key.name))
+                .filter(is_present)
+                .collect(),
+            errors,
+        }
+    }
+
+    fn follow_pods(&mut self) {
+        let statuses = &self.statuses;
+        self.pods.retain(|id, pods| {
+            statuses
+                .get(id)
+                .is_some_and(|status| status.pods.as_ref() == Some(&pods.selector))
+        });
+        let mut room =
+            MAX_POD_WATCHES.saturating_sub(self.pods.values().filter(|pods| pods.follows).count());
+        for (id, selector) in statuses
+            .iter()
+            .filter_map(|(id, status)| Some((id, status.pods.as_ref()?)))
+        {
+            let follows = self.follows && room > 0;
+            if self
+                .pods
+                .get(id)
+                .is_some_and(|pods| pods.follows || !follows)
+            {
+                continue;
+            }
+            room = room.saturating_sub(1);
+            let states = self
+                .pods
+                .get(id)
+                .map(|pods| pods.states.clone())
+                .unwrap_or_default();
+            let task = pods::spawn(
+                self.cluster.clone(),
+                &id.namespace,
+                selector,
+                states.clone(),
+                self.signal(),
+                follows,
+            );
+            self.pods.insert(
+                id.clone(),
+                PodWatch {
+                    selector: selector.clone(),
+                    states,
+                    follows,
+                    _task: task,
+                },
+            );
+        }
+    }
+}
+
+/// Every object to watch. One that several addons list is judged as its owner says.
+fn specs(addons: &BTreeMap<AddonKey, Installed>) -> WatchSpecs {
+    let mut specs = WatchSpecs::new();
+    for (key, state) in addons
+        .iter()
+        .filter_map(|(key, installed)| Some((key, installed.state()?)))
+    {
+        let pki = pki_ids(&key.name).map(|object| InventoryEntry {
+            object,
+            version: "v1".to_owned(),
+            role: Role::Leftover,
+            ..InventoryEntry::default()
+        });
+        for item in state
+            .inventory
+            .iter()
+            .chain(pki.iter().filter(|_| state.settings.needs_pki))
+        {
+            if specs
+                .get(&item.object)
+                .is_none_or(|other| !other.item.is_declared() || item.role.is_owned())
+            {
+                specs.insert(
+                    item.object.clone(),
+                    WatchSpec {
+                        item: item.clone(),
+                        rules: state.settings.health.clone(),
+                    },
+                );
+            }
+        }
+    }
+    specs
+}

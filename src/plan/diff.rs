@@ -1,0 +1,204 @@
+//! How two versions of an object differ, in a form that is safe to show.
+
+use serde_json::{Map, Value, json};
+
+use crate::k8s::object::{Object, ObjectId};
+use crate::k8s::text::sha256_hex;
+
+/// An object before and after, with no Secret's value in either.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MaskedDiff {
+    before: Value,
+    after: Value,
+}
+
+const SERVER_METADATA: [&str; 5] = [
+    "managedFields",
+    "resourceVersion",
+    "generation",
+    "uid",
+    "creationTimestamp",
+];
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+impl MaskedDiff {
+    /// `before` is `Null` for a creation.
+    pub fn new(id: &ObjectId, mut before: Value, mut after: Value) -> Self {
+        for object in [&mut before, &mut after] {
+            drop_noise(object);
+        }
+        if id.is_secret() {
+            // Tools other than kubectl copy a whole Secret into its annotations too.
+            for holder in ["/data", "/stringData", "/metadata/annotations"] {
+                mask(before.pointer_mut(holder), after.pointer_mut(holder));
+            }
+        }
+        Self { before, after }
+    }
+
+    /// For when the server cannot be asked: compares just the fields that the manifest has.
+    pub fn estimated(id: &ObjectId, live: &Value, declared: Value) -> Self {
+        Self::new(id, projected(live, &declared), declared)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.before == self.after
+    }
+
+    pub fn sides(&self) -> (&Value, &Value) {
+        (&self.before, &self.after)
+    }
+}
+
+fn drop_noise(object: &mut Value) {
+    let Some(top) = object.as_object_mut() else {
+        return;
+    };
+    top.remove("status");
+    let Some(metadata) = top.get_mut("metadata").and_then(Value::as_object_mut) else {
+        return;
+    };
+    metadata.retain(|key, _| !SERVER_METADATA.contains(&key.as_str()));
+    if let Some(annotations) = metadata
+        .get_mut("annotations")
+        .and_then(Value::as_object_mut)
+    {
+        annotations.remove(LAST_APPLIED);
+        // The server's copy of a DaemonSet's generation.
+        annotations.remove("deprecated.daemonset.template.generation");
+        if annotations.is_empty() {
+            metadata.remove("annotations");
+        }
+    }
+}
+
+fn mask(before: Option<&mut Value>, after: Option<&mut Value>) {
+    let (old, new) = (before.as_deref().cloned(), after.as_deref().cloned());
+    for (side, other, mark) in [(before, new, "*** (before)"), (after, old, "*** (after)")] {
+        match side {
+            Some(Value::Object(values)) => {
+                for (key, value) in values {
+                    let differs = other
+                        .as_ref()
+                        .and_then(|other| other.get(key))
+                        .is_some_and(|other| other != value);
+                    *value = json!(if differs { mark } else { "***" });
+                }
+            }
+            Some(malformed) => *malformed = json!("***"),
+            None => {}
+        }
+    }
+}
+
+fn projected(live: &Value, declared: &Value) -> Value {
+    match (live, declared) {
+        (Value::Object(live), Value::Object(declared)) => {
+            let kept = declared
+                .iter()
+                .filter_map(|(key, wanted)| match live.get(key) {
+                    Some(value) => Some((key.clone(), projected(value, wanted))),
+                    None => wanted.is_null().then(|| (key.clone(), Value::Null)),
+                });
+            Value::Object(kept.collect::<Map<_, _>>())
+        }
+        (Value::Array(live), Value::Array(declared)) => {
+            let item = |(index, value)| {
+                declared
+                    .get(index)
+                    .map_or_else(|| Value::clone(value), |wanted| projected(value, wanted))
+            };
+            live.iter().enumerate().map(item).collect()
+        }
+        _ => live.clone(),
+    }
+}
+
+/// What the inventory keeps to see that an object has changed. Of a Secret it covers the keys and
+/// not the values, which could be guessed from a digest; those are compared with the live ones.
+pub fn digest(object: &Object) -> String {
+    let mut digest = if object.id.is_secret() {
+        sha256_hex(
+            MaskedDiff::new(&object.id, Value::Null, object.value())
+                .after
+                .to_string()
+                .as_bytes(),
+        )
+    } else {
+        sha256_hex(object.json())
+    };
+    digest.truncate(32);
+    digest
+}
+
+/// Whether a live Secret has every value that [`digest`] leaves out.
+pub fn has_secret_values(live: &Value, declared: &Value) -> bool {
+    ["/data", "/metadata/annotations"]
+        .into_iter()
+        .all(|holder| {
+            let mut values = declared
+                .pointer(holder)
+                .and_then(Value::as_object)
+                .into_iter()
+                .flatten();
+            values.all(|(key, wanted)| {
+                let found = live.pointer(holder).and_then(|values| values.get(key));
+                found.map(|value| value.as_str().unwrap_or(""))
+                    == Some(wanted.as_str().unwrap_or(""))
+            })
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn secret(data: Value) -> Value {
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a", "annotations": {"copy": data.to_string()}}, "data": data})
+    }
+
+    #[test]
+    fn a_secret_shows_keys_and_no_value() {
+        let before = secret(json!({"same": "hunter1", "changed": "hunter2", "gone": "hunter3"}));
+        let after = secret(json!({"same": "hunter1", "changed": "hunter4", "new": "hunter5"}));
+        let diff = MaskedDiff::new(&ObjectId::of(&before), before, after);
+        assert!(!format!("{diff:?}").contains("hunter"));
+        assert_eq!(
+            diff.before["data"],
+            json!({"same": "***", "changed": "*** (before)", "gone": "***"})
+        );
+        assert_eq!(
+            diff.after["data"],
+            json!({"same": "***", "changed": "*** (after)", "new": "***"})
+        );
+    }
+
+    #[test]
+    fn a_digest_covers_the_keys_of_a_secret_and_not_its_values() {
+        let of = |data| digest(&Object::new(&secret(data), 1));
+        assert_eq!(of(json!({"a": "MQ=="})), of(json!({"a": "Mg=="})));
+        assert_ne!(of(json!({"a": "MQ=="})), of(json!({"b": "MQ=="})));
+        assert!(has_secret_values(
+            &secret(json!({"a": "MQ=="})),
+            &secret(json!({"a": "MQ=="}))
+        ));
+        assert!(!has_secret_values(
+            &secret(json!({"a": "MQ=="})),
+            &secret(json!({"a": "Mg=="}))
+        ));
+    }
+
+    #[test]
+    fn an_estimate_ignores_what_the_manifest_does_not_say() {
+        let live = json!({"spec": {"ports": [{"port": 1, "protocol": "TCP"}], "clusterIP": "a"}});
+        let estimate = |port| {
+            MaskedDiff::estimated(
+                &ObjectId::default(),
+                &live,
+                json!({"spec": {"ports": [{"port": port}], "x": null}}),
+            )
+        };
+        assert!(estimate(1).is_empty());
+        assert!(!estimate(2).is_empty());
+    }
+}

@@ -1,0 +1,250 @@
+//! Seeing, from metadata alone, that someone has changed what we applied.
+//!
+//! Whoever changes or removes a field takes it out of our entry in `managedFields`. So drift needs
+//! no dry run, no rules for defaults, and no Secret's value.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::addon::state::InventoryEntry;
+use crate::k8s::fields::{Field, Fingerprint, members};
+use crate::k8s::metadata::{ManagedFieldsEntry, Metadata};
+use crate::k8s::text::counted;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+pub enum Drift {
+    Deleted,
+    /// Deleted, and made again by someone else.
+    Replaced {
+        managers: BTreeSet<String>,
+    },
+    Edited {
+        /// The server keeps no note of who removed a field, so this can be empty.
+        managers: BTreeSet<String>,
+        changed: BTreeSet<String>,
+        removed: usize,
+    },
+}
+
+/// Whether losing this field would mean that someone overruled the manifest.
+fn is_tracked(field: &Field) -> bool {
+    // A `null` or `{}` is lost as soon as a controller puts something there.
+    let says_something = field.value.is_some_and(|value| match value {
+        Value::Null => false,
+        Value::Object(map) => !map.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        _ => true,
+    });
+    field.is_leaf
+        && says_something
+        && !field.path.starts_with(".status.")
+        && !field.path.ends_with(".caBundle")
+}
+
+fn tracked<'a>(
+    entries: impl Iterator<Item = &'a ManagedFieldsEntry>,
+    declared: &Value,
+) -> Fingerprint {
+    let fields: Vec<Field> = entries
+        .flat_map(|entry| members(&entry.fields(), declared))
+        .filter(is_tracked)
+        .collect();
+    Fingerprint::of(fields.iter().map(|field| field.path.as_str()))
+}
+
+/// The fields to watch on an object, from the reply to its apply.
+pub fn baseline(reply: &Metadata, declared: &Value) -> Fingerprint {
+    tracked(reply.our_entry().into_iter(), declared)
+}
+
+/// The same for an object that kOps applied. Declared fields that kubectl has taken since count as
+/// well, so that an edit from before the switch shows.
+pub fn adopted_baseline(live: &Metadata, declared: &Value) -> Fingerprint {
+    // With no apply of kOps's on it, it may be kubectl that made the object and not that edited it.
+    let by_hand = live.other_entries().filter(|entry| {
+        entry.is_edit() || (entry.manager.starts_with("kubectl") && live.our_entry().is_some())
+    });
+    tracked(live.our_entry().into_iter().chain(by_hand), declared)
+}
+
+fn is_autoscaling(entry: &ManagedFieldsEntry) -> bool {
+    entry.subresource == "scale"
+        && (entry.manager == "kube-controller-manager" || entry.manager.contains("autoscaler"))
+}
+
+/// How `live` has strayed from `item`. `None` for `live` is a confirmed absence.
+pub fn detect(item: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> {
+    if !item.role.is_owned() || item.pending {
+        return None;
+    }
+    let Some(live) = live else {
+        return (!item.expires).then_some(Drift::Deleted);
+    };
+    if live.our_entry().is_none() && item.uid.as_ref().is_some_and(|uid| *uid != live.uid) {
+        return Some(Drift::Replaced {
+            managers: live
+                .other_entries()
+                .map(|entry| entry.manager.clone())
+                .collect(),
+        });
+    }
+    let paths = |entry: &ManagedFieldsEntry| -> Vec<String> {
+        members(&entry.fields(), &Value::Null)
+            .into_iter()
+            .map(|field| field.path)
+            .collect()
+    };
+    let accounted = live
+        .managed_fields
+        .iter()
+        .filter(|entry| entry.is_ours() || is_autoscaling(entry));
+    let accounted: Vec<String> = accounted.flat_map(paths).collect();
+    let lost = item
+        .fields
+        .without(&Fingerprint::of(accounted.iter().map(String::as_str)));
+    if lost.is_empty() {
+        return None;
+    }
+    let (mut managers, mut changed) = (BTreeSet::new(), BTreeSet::new());
+    for entry in live.other_entries() {
+        for path in paths(entry).into_iter().filter(|path| lost.contains(path)) {
+            managers.insert(entry.manager.clone());
+            changed.insert(path);
+        }
+    }
+    let removed = lost.len().saturating_sub(changed.len());
+    Some(Drift::Edited {
+        managers,
+        changed,
+        removed,
+    })
+}
+
+impl fmt::Display for Drift {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 3;
+        let some = |names: &BTreeSet<String>| {
+            let shown: Vec<&str> = names.iter().take(SHOWN).map(String::as_str).collect();
+            match names.len().saturating_sub(SHOWN) {
+                0 => shown.join(", "),
+                more => format!("{} and {more} more", shown.join(", ")),
+            }
+        };
+        match self {
+            Self::Deleted => f.write_str("deleted"),
+            Self::Replaced { managers } if managers.is_empty() => {
+                f.write_str("deleted and made again")
+            }
+            Self::Replaced { managers } => {
+                write!(f, "deleted and made again by {}", some(managers))
+            }
+            Self::Edited {
+                managers,
+                changed,
+                removed,
+            } => {
+                let changed = (!changed.is_empty())
+                    .then(|| format!("{} changed by {}", some(changed), some(managers)));
+                let removed =
+                    (*removed > 0).then(|| format!("{} removed", counted(*removed, "field")));
+                f.write_str(
+                    &changed
+                        .into_iter()
+                        .chain(removed)
+                        .collect::<Vec<_>>()
+                        .join("; "),
+                )
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::k8s::metadata::fixture;
+
+    fn live(uid: &str, ours: &[&str], other: (&str, &str, &[&str])) -> Metadata {
+        let set = |names: &[&str]| {
+            names
+                .iter()
+                .map(|name| (format!("f:{name}"), json!({})))
+                .collect::<Value>()
+        };
+        let mut entries = vec![
+            json!({"manager": other.0, "operation": "Update", "subresource": other.1, "fieldsV1": set(other.2)}),
+        ];
+        if !ours.is_empty() {
+            entries.push(json!({"manager": "kops", "operation": "Apply", "fieldsV1": set(ours)}));
+        }
+        fixture(json!({"uid": uid, "managedFields": entries}))
+    }
+
+    #[test]
+    fn only_overruling_the_manifest_is_drift() {
+        const ALL: &[&str] = &["image", "replicas", "empty", "caBundle"];
+        let declared = json!({"image": "a", "replicas": 1, "empty": {}, "caBundle": "Cg=="});
+        let fields = baseline(&live("1", ALL, ("", "", &[])), &declared);
+        let item = InventoryEntry {
+            uid: Some("1".to_owned()),
+            fields,
+            ..InventoryEntry::default()
+        };
+        for (live, expected) in [
+            (live("1", ALL, ("controller", "", &["extra"])), None),
+            (
+                live(
+                    "1",
+                    &["image", "replicas"],
+                    ("injector", "", &["empty", "caBundle"]),
+                ),
+                None,
+            ),
+            (
+                live(
+                    "1",
+                    &["image"],
+                    ("kube-controller-manager", "scale", &["replicas"]),
+                ),
+                None,
+            ),
+            (live("restored", ALL, ("", "", &[])), None),
+            (
+                live("1", &["image"], ("kubectl", "scale", &["replicas"])),
+                Some(".replicas changed by kubectl"),
+            ),
+            (
+                live("1", &["image"], ("controller", "", &["extra"])),
+                Some("1 field removed"),
+            ),
+            (
+                live("2", &[], ("helm", "", ALL)),
+                Some("deleted and made again by helm"),
+            ),
+        ] {
+            assert_eq!(
+                detect(&item, Some(&live))
+                    .map(|drift| drift.to_string())
+                    .as_deref(),
+                expected
+            );
+        }
+        assert_eq!(detect(&item, None), Some(Drift::Deleted));
+        assert_eq!(
+            detect(
+                &InventoryEntry {
+                    expires: true,
+                    ..item
+                },
+                None
+            ),
+            None
+        );
+    }
+}

@@ -1,0 +1,149 @@
+//! A refused apply, told with its cause and the way out.
+
+use crate::k8s::api_error::{ApiError, FieldCause, Rejection, Status};
+use crate::k8s::metadata::Metadata;
+use crate::k8s::object::Object;
+use crate::plan::ownership::leftovers;
+use crate::plan::prune::may_recreate;
+
+pub fn refusal(error: &ApiError, object: &Object, live: Option<&Metadata>) -> String {
+    let Some(status) = error.status() else {
+        return error.to_string();
+    };
+    let causes = &status.details.causes;
+    let advice = match status.rejection() {
+        Rejection::Immutable => {
+            let way_out = if may_recreate(&object.id) {
+                "set `recreate: true` on the addon's entry to have it deleted and made again"
+            } else {
+                "`recreate` never deletes this kind, as data would go with it; undo the change or replace the object by hand"
+            };
+            return format!("{}; {way_out}", immutable_fields(status));
+        }
+        Rejection::WebhookDown => "The webhook is down; mend its pods or delete its configuration".to_owned(),
+        Rejection::NotFound if status.details.name == object.id.namespace => "Add that Namespace to a manifest, or make it the entry's `namespace`".to_owned(),
+        Rejection::Allocated => "Another Service holds it; prune or change that one".to_owned(),
+        Rejection::Invalid if causes.iter().any(|cause| cause.field.starts_with("status.storedVersions")) => {
+            "Keep that version in the CRD until its objects are migrated and it has left status.storedVersions".to_owned()
+        }
+        Rejection::Invalid => match live.map(|live| blame(status, object, live)) {
+            Some(held) if !held.is_empty() => format!(
+                "The live object has what the manifest does not: {}; remove that, or declare it in the manifest for one release",
+                held.join(", ")
+            ),
+            _ => return status.to_string(),
+        },
+        _ => return status.to_string(),
+    };
+    format!("{}. {advice}", status.to_string().trim_end_matches('.'))
+}
+
+pub fn immutable_fields(status: &Status) -> String {
+    let mut fields: Vec<&str> = status
+        .details
+        .causes
+        .iter()
+        .map(|cause| cause.field.as_str())
+        .collect();
+    fields.dedup();
+    format!(
+        "{} {} immutable",
+        fields.join(" and "),
+        if fields.len() == 1 { "is" } else { "are" }
+    )
+}
+
+/// Other managers' fields that may be what makes the merged object invalid.
+fn blame(status: &Status, object: &Object, live: &Metadata) -> Vec<String> {
+    let mut held = leftovers(live, &object.value());
+    held.retain(|(path, _)| {
+        status
+            .details
+            .causes
+            .iter()
+            .any(|cause| concerns(cause, path))
+    });
+    held.iter()
+        .take(4)
+        .map(|(path, manager)| format!("{path}, held by the field manager {manager:?}"))
+        .collect()
+}
+
+/// A cause names either the field at error, the struct around it, or the sibling that it excludes.
+fn concerns(cause: &FieldCause, path: &str) -> bool {
+    let (field, path) = (names(&cause.field), names(path));
+    let Some((_, parent)) = field.split_last() else {
+        return false;
+    };
+    let is_named = |depth: usize| {
+        path.get(depth)
+            .is_some_and(|name| cause.message.contains(name.as_str()))
+    };
+    if path.starts_with(&field) {
+        return field.len() > 1 || is_named(field.len());
+    }
+    path.starts_with(parent) && (is_named(parent.len()) || cause.message.contains("more than"))
+}
+
+/// The field names along a path. The server counts list items where `managedFields` names them.
+fn names(path: &str) -> Vec<String> {
+    let outside_brackets: String = path
+        .split('[')
+        .map(|piece| piece.rsplit(']').next().unwrap_or(""))
+        .collect();
+    outside_brackets
+        .split('.')
+        .filter(|name| !name.is_empty())
+        .map(str::to_owned)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cause_is_matched_to_the_fields_around_it() {
+        for (field, message, path, expected) in [
+            (
+                "spec",
+                "minAvailable and maxUnavailable cannot be both set",
+                ".spec.minAvailable",
+                true,
+            ),
+            (
+                "spec",
+                "minAvailable and maxUnavailable cannot be both set",
+                ".spec.selector",
+                false,
+            ),
+            (
+                "spec.strategy.rollingUpdate",
+                "may not be specified",
+                ".spec.strategy.rollingUpdate.maxSurge",
+                true,
+            ),
+            (
+                "spec.env[0].valueFrom",
+                "not when `value` is set",
+                ".spec.env[name=a.b].value",
+                true,
+            ),
+            (
+                "spec.probe.exec",
+                "more than 1 handler",
+                ".spec.probe.httpGet.port",
+                true,
+            ),
+            ("spec.replicas", "must be positive", ".spec.paused", false),
+            ("", "anything", ".spec.paused", false),
+        ] {
+            let cause = FieldCause {
+                field: field.to_owned(),
+                message: message.to_owned(),
+                ..FieldCause::default()
+            };
+            assert_eq!(concerns(&cause, path), expected, "{field} {path}");
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! How the installed addons are doing, from their state and the latest object of their objects.
+
+use std::collections::HashSet;
+
+use crate::addon::channel::DriftMode;
+use crate::addon::installed::Installed;
+use crate::addon::record::AddonKey;
+use crate::addon::state::Role;
+use crate::addon::state::storage::Stored;
+use crate::health::{Cause, Health};
+use crate::k8s::object::ObjectId;
+use crate::plan::drift::Drift;
+use crate::plan::outcome::Outcome;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StatusSnapshot {
+    pub addons: Vec<AddonView>,
+    /// Whether everything has been read, or has failed to be.
+    pub settled: bool,
+    /// What cannot be read at the moment. Verdicts from before that stand.
+    pub errors: Vec<String>,
+    /// The books themselves cannot be read, so even the list of addons may be out of date.
+    pub is_state_unreadable: bool,
+    pub present_pki: HashSet<ObjectId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AddonView {
+    pub key: AddonKey,
+    pub version: String,
+    pub hash: String,
+    pub channel: String,
+    pub paused: bool,
+    pub drift_mode: DriftMode,
+    /// What its books say against it, whatever its objects do.
+    pub note: Option<Cause>,
+    pub objects: Vec<ObjectView>,
+    pub leftovers: Vec<ObjectId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ObjectView {
+    pub id: ObjectId,
+    pub health: Health,
+    pub drift: Option<Drift>,
+}
+
+/// What the last read of an object showed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ObjectStatus {
+    pub exists: bool,
+    pub health: Health,
+    pub drift: Option<Drift>,
+}
+
+impl StatusSnapshot {
+    /// Whether an addon that this pass held for its dependencies could now be applied.
+    pub fn releases_any(&self, pass: &Outcome) -> bool {
+        // An old revision that is Ready counts for nothing while the new one waits or fails.
+        let is_due = |name: &String| {
+            pass.waiting.iter().any(|(addon, _)| addon.name == *name)
+                || pass
+                    .errors
+                    .iter()
+                    .any(|error| error.addon.as_ref() == Some(name))
+        };
+        let is_ready = |name: &String| {
+            let mut named = self
+                .addons
+                .iter()
+                .filter(|addon| addon.key.name == *name)
+                .peekable();
+            !is_due(name) && named.peek().is_some() && named.all(|addon| addon.health().is_ready())
+        };
+        self.settled
+            && pass
+                .waiting
+                .iter()
+                .any(|(_, names)| names.iter().all(is_ready))
+    }
+}
+
+impl AddonView {
+    pub fn new(
+        key: &AddonKey,
+        installed: &Installed,
+        default_drift: DriftMode,
+        status_of: impl Fn(&ObjectId) -> Option<ObjectStatus>,
+    ) -> Self {
+        let settings = installed
+            .state()
+            .map(|state| state.settings.clone())
+            .unwrap_or_default();
+        let drift_mode = settings.drift.unwrap_or(default_drift);
+        let note = note_on(installed);
+        // Between two revisions the inventory is no yardstick.
+        let heeds_drift = drift_mode != DriftMode::Ignore && note.is_none();
+        let (mut objects, mut leftovers) = (Vec::new(), Vec::new());
+        for item in installed.inventory() {
+            let id = item.object.clone();
+            match status_of(&id) {
+                status if item.role == Role::Leftover => leftovers.extend(
+                    (note.is_none() && status.is_some_and(|status| status.exists)).then_some(id),
+                ),
+                Some(status) => objects.push(ObjectView {
+                    id,
+                    health: status.health,
+                    drift: status.drift.filter(|_| heeds_drift && item.role.is_owned()),
+                }),
+                None => objects.push(ObjectView {
+                    id,
+                    health: Health::Progressing(Cause::new("NotRead", "it has not been read yet")),
+                    drift: None,
+                }),
+            }
+        }
+        Self {
+            key: key.clone(),
+            version: settings.version,
+            hash: installed
+                .record
+                .as_ref()
+                .map(|record| record.manifest_hash.clone())
+                .unwrap_or_default(),
+            channel: installed.channel().to_owned(),
+            paused: installed.paused,
+            drift_mode,
+            note,
+            objects,
+            leftovers,
+        }
+    }
+
+    /// The worst of its objects' verdicts, and Progressing at best if its books have a note.
+    pub fn health(&self) -> Health {
+        let verdicts = self
+            .objects
+            .iter()
+            .map(|object| &object.health)
+            .filter(|health| !health.is_ready());
+        let noted = self.note.clone().map(Health::Progressing);
+        verdicts
+            .rev()
+            .chain(&noted)
+            .max_by_key(|health| health.severity())
+            .cloned()
+            .unwrap_or(Health::Ready(None))
+    }
+
+    /// One line for each thing that keeps it from being Ready, the worst first.
+    pub fn causes(&self) -> Vec<String> {
+        let mut objects: Vec<&ObjectView> = self
+            .objects
+            .iter()
+            .filter(|object| !object.health.is_ready())
+            .collect();
+        objects.sort_by_key(|object| std::cmp::Reverse(object.health.severity()));
+        let note = self
+            .note
+            .as_ref()
+            .map(|note| format!("{}: {}", note.reason, note.message));
+        note.into_iter()
+            .chain(objects.into_iter().map(ObjectView::cause))
+            .collect()
+    }
+
+    /// The causes that fail the probe and cluster validation. A paused addon has none.
+    pub fn binding_causes(&self) -> Vec<String> {
+        let failing = self
+            .objects
+            .iter()
+            .filter(|object| !self.paused && object.health.fails_probe());
+        failing.map(ObjectView::cause).collect()
+    }
+
+    pub fn drifted(&self) -> impl Iterator<Item = (&ObjectId, &Drift)> {
+        self.objects
+            .iter()
+            .filter_map(|object| Some((&object.id, object.drift.as_ref()?)))
+    }
+}
+
+impl ObjectView {
+    pub fn cause(&self) -> String {
+        match self.health.cause() {
+            Some(cause) => format!(
+                "{}: {}: {}{}",
+                self.id,
+                cause.reason,
+                cause.message,
+                if cause.advisory { " (advisory)" } else { "" }
+            ),
+            None => self.id.to_string(),
+        }
+    }
+}
+
+/// None of these is Unhealthy: a failed pass fails `/readyz` by itself.
+fn note_on(installed: &Installed) -> Option<Cause> {
+    let failure = installed.state().map_or("", |state| &state.failure);
+    let (reason, message) = match (&installed.stored, installed.unfinished()) {
+        (Stored::Newer(_), _) => ("StateUnreadable", installed.check_format().err()?),
+        _ if installed.corruption().is_some() => ("StateUnreadable", format!("{}; the next apply mends it", installed.corruption()?)),
+        (_, Some(attempt)) if attempt.removing => ("Removing", "its removal has not finished".to_owned()),
+        (_, Some(_)) if failure.is_empty() => ("Applying", "an apply has begun and not finished".to_owned()),
+        (_, Some(_)) => ("ApplyFailed", failure.to_owned()),
+        _ if installed.record.is_none() => ("NotApplied", "it has no record; the next apply installs it".to_owned()),
+        _ if installed.trusted_state().is_none() => ("NotAdopted", "kOps applied it, and its objects are not known until `channels apply channel URL --yes` has run".to_owned()),
+        _ => return None,
+    };
+    Some(Cause::new(reason, message))
+}

@@ -1,0 +1,8 @@
+//! What everything with I/O shares: retries, proxies, tasks and liveness.
+
+pub mod blocking;
+pub mod liveness;
+pub mod memory;
+pub mod proxy;
+pub mod retry;
+pub mod task;
