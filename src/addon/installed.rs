@@ -6,7 +6,7 @@ use crate::addon::error::Error;
 use crate::addon::record::{
     ATTEMPT_PREFIX, AddonKey, Attempt, PAUSED_PREFIX, RECORD_PREFIX, Record,
 };
-use crate::addon::state::storage::{self, ConfigMap, Stored};
+use crate::addon::state::storage::{self, ConfigMap, Corruption, Stored};
 use crate::addon::state::{InventoryEntry, State};
 use crate::k8s::metadata::Metadata;
 
@@ -49,16 +49,14 @@ impl Installed {
     }
 
     /// What is wrong with the record or the state.
-    pub fn corruption(&self) -> Option<&str> {
+    pub fn corruption(&self) -> Option<Corruption> {
         match &self.stored {
-            Stored::Corrupt(why) => Some(why),
-            _ => self
-                .record_is_corrupt
-                .then_some("its record cannot be read"),
+            Stored::Corrupt(why) => Some(why.clone()),
+            _ => self.record_is_corrupt.then_some(Corruption::Record),
         }
     }
 
-    /// The state, if nothing was applied behind its back: by kOps, or by a pass that could not
+    /// The state, if nothing has been applied that it does not know of: by kOps, or by a pass that could not
     /// write it.
     pub fn trusted_state(&self) -> Option<&State> {
         let state = self.state()?;
@@ -72,15 +70,19 @@ impl Installed {
     }
 
     /// An error for state that only a later release may touch.
-    pub fn check_format(&self) -> Result<(), String> {
+    pub fn check_format(&self) -> Result<(), NewerFormat> {
         match self.stored {
-            Stored::Newer(format) => Err(format!(
-                "its state is in format {format}, from a later release of channels, and is left alone; run that release"
-            )),
+            Stored::Newer(format) => Err(NewerFormat(format)),
             _ => Ok(()),
         }
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "its state is in format {0}, from a later release of channels, and is left alone; run that release"
+)]
+pub struct NewerFormat(u64);
 
 #[derive(Clone, Debug, Default)]
 pub struct Installation {
@@ -139,12 +141,11 @@ impl Installation {
         let keys: BTreeSet<&AddonKey> = names
             .iter()
             .map(|name| self.one_named(name))
-            .collect::<Result<_, _>>()
-            .map_err(Error::of_pass)?;
+            .collect::<Result<_, _>>()?;
         Ok(keys.into_iter().cloned().collect())
     }
 
-    fn one_named(&self, typed: &str) -> Result<&AddonKey, String> {
+    fn one_named(&self, typed: &str) -> Result<&AddonKey, Error> {
         let matching: Vec<&AddonKey> = self
             .addons
             .keys()
@@ -152,18 +153,18 @@ impl Installation {
             .collect();
         match matching[..] {
             [only] => Ok(only),
-            [] => Err(format!(
+            [] => Err(Error::of_pass(format!(
                 "no addon named {typed:?} is installed; `channels get addons` lists those that are"
-            )),
+            ))),
             _ => {
                 let choices: Vec<String> = matching
                     .iter()
                     .map(|key| format!("{}/{}", key.namespace, key.name))
                     .collect();
-                Err(format!(
+                Err(Error::of_pass(format!(
                     "several addons are named {typed:?}; say which: {}",
                     choices.join(" or ")
-                ))
+                )))
             }
         }
     }

@@ -182,8 +182,16 @@ impl Planning {
     }
 }
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum DurationError {
+    #[error("expected a duration with a unit, such as 500ms, 30s or 1m0s")]
+    Invalid,
+    #[error("it must be more than zero")]
+    Zero,
+}
+
 /// A duration as Go writes it.
-pub fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, DurationError> {
     // Far beyond any use, and far short of overflowing a clock.
     const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
     let parsed = match text {
@@ -195,13 +203,13 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     };
     parsed
         .map(|parsed: Duration| parsed.min(LONGEST))
-        .ok_or_else(|| "expected a duration with a unit, such as 500ms, 30s or 1m0s".to_owned())
+        .ok_or(DurationError::Invalid)
 }
 
-pub fn positive_duration(text: &str) -> Result<Duration, String> {
+pub fn positive_duration(text: &str) -> Result<Duration, DurationError> {
     Some(duration(text)?)
         .filter(|parsed| !parsed.is_zero())
-        .ok_or_else(|| "it must be more than zero".to_owned())
+        .ok_or(DurationError::Zero)
 }
 
 #[cfg(test)]

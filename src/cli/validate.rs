@@ -20,7 +20,7 @@ use crate::report::validation;
 
 const INVALID: u8 = 2;
 /// Whole nodes and pods are large.
-const PAGE: usize = 250;
+const PAGE: u32 = 250;
 
 /// Check nodes, critical pods and control-plane components as kOps does, and addons too
 ///

@@ -27,6 +27,12 @@ pub struct Target {
 #[error("{}", text::printable(.0))]
 pub struct ConnectError(String);
 
+impl ConnectError {
+    fn new(why: impl ToString) -> Self {
+        Self(why.to_string())
+    }
+}
+
 /// Reads the configuration afresh, so that rotated certificates are picked up, and sends nothing.
 ///
 /// The client neither retries nor limits the time of a request: that is its caller's policy.

@@ -2,116 +2,91 @@
 
 use std::collections::HashSet;
 
-use serde::Deserialize;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList, APIVersions};
+use kube::core::TypeMeta;
+use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList};
 use serde_json::Value;
 
 use super::Cluster;
 use super::lists::Query;
-use super::request::{JSON, Request};
+use super::request::{JSON, Request, decode};
 use crate::health::Condition;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::{ApiResource, Discovery, group_version_path};
-use crate::k8s::metadata::or_default;
 use crate::k8s::object::ObjectId;
 
-/// Servers before 1.26 answer with the plain list of groups.
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
-    application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
-
-/// A reply of any other kind must not pass for an empty list.
-#[derive(Deserialize)]
-enum RootKind {
-    #[serde(rename = "APIGroupDiscoveryList")]
-    Aggregated,
-    #[serde(rename = "APIVersions", alias = "APIGroupList")]
-    Plain,
+/// What `/api` or `/apis` answers.
+enum Root {
+    Aggregated(APIGroupDiscoveryList),
+    /// Before Kubernetes 1.26, only the groups and their versions.
+    Plain(Vec<(String, String)>),
 }
 
-/// `/api` or `/apis`, in either form.
-#[derive(Deserialize)]
-struct Root {
-    #[serde(rename = "kind")]
-    _kind: RootKind,
-    #[serde(default, deserialize_with = "or_default")]
-    items: Vec<Group>,
-    #[serde(default, deserialize_with = "or_default")]
-    groups: Vec<Group>,
-    #[serde(default, deserialize_with = "or_default")]
-    versions: Vec<String>,
+impl Root {
+    fn decode(reply: &[u8]) -> Result<Self, ApiError> {
+        let kind = decode::<TypeMeta>(reply).map(|meta| meta.kind);
+        Ok(match kind.as_deref() {
+            Ok("APIGroupDiscoveryList") => Self::Aggregated(decode(reply)?),
+            Ok("APIGroupList") => {
+                let groups = decode::<APIGroupList>(reply)?.groups.into_iter();
+                let versions = groups.flat_map(|group| {
+                    group
+                        .versions
+                        .into_iter()
+                        .map(move |served| (group.name.clone(), served.version))
+                });
+                Self::Plain(versions.collect())
+            }
+            // `/api` states no `apiVersion`. A reply that is no list at all must not pass for an empty one.
+            _ => match decode::<APIVersions>(reply)?.versions {
+                versions if versions.is_empty() => {
+                    return Err(ApiError::Unanswered(
+                        "the API server's reply lists no API".to_owned(),
+                    ));
+                }
+                versions => Self::Plain(
+                    versions
+                        .into_iter()
+                        .map(|version| (String::new(), version))
+                        .collect(),
+                ),
+            },
+        })
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Group {
-    metadata: crate::k8s::metadata::Metadata,
-    name: String,
-    #[serde(deserialize_with = "or_default")]
-    versions: Vec<GroupVersion>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct GroupVersion {
-    version: String,
-    freshness: String,
-    #[serde(deserialize_with = "or_default")]
-    resources: Vec<Served>,
-}
-
-/// The aggregated form's fields, then the plain one's.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Served {
-    resource: String,
-    response_kind: Option<ResponseKind>,
-    scope: String,
-    name: String,
-    kind: String,
-    namespaced: bool,
-    #[serde(deserialize_with = "or_default")]
-    verbs: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ResponseKind {
-    kind: String,
-}
-
-impl GroupVersion {
-    fn add_to(self, discovery: &mut Discovery, group: &str, version: &str) {
-        if self.freshness == "Stale" {
-            return discovery.add_unavailable(group);
-        }
-        for served in self
-            .resources
-            .into_iter()
-            .filter(|served| !served.name.contains('/'))
-        {
-            let resource = ApiResource {
-                group: group.to_owned(),
-                version: version.to_owned(),
-                kind: served
-                    .response_kind
-                    .map_or(served.kind, |response| response.kind),
-                plural: served.resource + &served.name,
-                namespaced: served.namespaced || served.scope == "Namespaced",
-            };
-            discovery.add(resource, &served.verbs);
+fn add_aggregated(discovery: &mut Discovery, list: APIGroupDiscoveryList) {
+    for group in list.items {
+        let name = group
+            .metadata
+            .and_then(|metadata| metadata.name)
+            .unwrap_or_default();
+        for version in group.versions {
+            if version.freshness.as_deref() == Some("Stale") {
+                discovery.add_unavailable(&name);
+                continue;
+            }
+            for served in version.resources {
+                let resource = ApiResource {
+                    group: name.clone(),
+                    version: version.version.clone().unwrap_or_default(),
+                    kind: served
+                        .response_kind
+                        .and_then(|response| response.kind)
+                        .unwrap_or_default(),
+                    plural: served.resource.unwrap_or_default(),
+                    namespaced: served.scope.as_deref() == Some("Namespaced"),
+                };
+                discovery.add(resource, &served.verbs);
+            }
         }
     }
 }
 
 impl Cluster {
     pub async fn version(&self) -> Result<semver::Version, ApiError> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Info {
-            git_version: String,
-        }
-        let info: Info = self
-            .call(&Request::get("/version".to_owned(), JSON))
-            .await?;
+        let info: k8s_openapi::apimachinery::pkg::version::Info =
+            self.call(&Request::get("/version", JSON)?).await?;
         crate::addon::range::server_version(&info.git_version)
             .map_err(|error| ApiError::Unanswered(error.to_string()))
     }
@@ -119,43 +94,45 @@ impl Cluster {
     /// A group that is down is marked as such, and neither fails nor slows the others.
     pub async fn discovery(&self) -> Result<Discovery, ApiError> {
         let root = async |path: &str| {
-            self.call::<Root>(&Request::get(path.to_owned(), AGGREGATED))
-                .await
+            let request = Request::get(path, ACCEPT_AGGREGATED_DISCOVERY_V2)?;
+            self.call_with(&request, |reply| Root::decode(&reply)).await
         };
-        let (core, named) = futures::try_join!(root("/api"), root("/apis"))?;
-        let mut discovery = Discovery::default();
-        for group in core.items.into_iter().chain(named.items) {
-            for served in group.versions {
-                let version = served.version.clone();
-                served.add_to(&mut discovery, &group.metadata.name, &version);
+        let (mut discovery, mut plain) = (Discovery::default(), Vec::new());
+        for root in <[Root; 2]>::from(futures::try_join!(root("/api"), root("/apis"))?) {
+            match root {
+                Root::Aggregated(list) => add_aggregated(&mut discovery, list),
+                Root::Plain(versions) => plain.extend(versions),
             }
         }
-        let plain = named.groups.iter().flat_map(|group| {
-            group
-                .versions
-                .iter()
-                .map(|served| (group.name.as_str(), served.version.as_str()))
-        });
-        let plain = core
-            .versions
-            .iter()
-            .map(|version| ("", version.as_str()))
-            .chain(plain);
-        for (group, version, served) in self
-            .each(plain, async |(group, version)| {
-                (group, version, self.group_version(group, version).await)
+        let lists = self
+            .each(&plain, async |(group, version)| {
+                self.group_version(group, version).await
             })
-            .await
-        {
-            match served {
-                Ok(served) => served.add_to(&mut discovery, group, version),
-                Err(_) => discovery.add_unavailable(group),
+            .await;
+        for ((group, version), list) in plain.iter().zip(lists) {
+            let Ok(list) = list else {
+                discovery.add_unavailable(group);
+                continue;
+            };
+            for served in list
+                .resources
+                .into_iter()
+                .filter(|served| !served.name.contains('/'))
+            {
+                let resource = ApiResource {
+                    group: group.clone(),
+                    version: version.clone(),
+                    kind: served.kind,
+                    plural: served.name,
+                    namespaced: served.namespaced,
+                };
+                discovery.add(resource, &served.verbs);
             }
         }
         Ok(discovery)
     }
 
-    /// The discovery for a decision to delete. Discovery lags behind the CRDs, above all on a server
+    /// Discovery for a decision to delete. It lags behind the CRDs, above all on a server
     /// that has just started, so their kinds are added where it lacks them.
     pub async fn full_discovery(&self) -> Result<Discovery, ApiError> {
         let mut discovery = self.discovery().await?;
@@ -178,8 +155,8 @@ impl Cluster {
         Ok(discovery)
     }
 
-    async fn group_version(&self, group: &str, version: &str) -> Result<GroupVersion, ApiError> {
-        self.call(&Request::get(group_version_path(group, version), JSON))
+    async fn group_version(&self, group: &str, version: &str) -> Result<APIResourceList, ApiError> {
+        self.call(&Request::get(&group_version_path(group, version), JSON)?)
             .await
     }
 

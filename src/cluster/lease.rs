@@ -1,4 +1,4 @@
-//! The Lease by which runners take turns to write.
+//! The Lease that lets only one runner write at a time.
 //!
 //! No runner reads another's clock. A waiter takes over once it has itself seen the Lease stand
 //! still for `ABANDONED_AFTER`, and a holder stops writing well before that.
@@ -7,18 +7,18 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use http::Method;
-use serde_json::{Value, json};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Cluster;
-use super::objects::unless_absent;
+use super::objects::{get_request, post_params, unless_absent};
 use super::request::{JSON, Request};
 use crate::addon::state::storage::STATE_NAMESPACE;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::OWN_MANAGER;
-use crate::k8s::object::{ObjectId, text_at};
+use crate::k8s::object::ObjectId;
 use crate::runtime::retry::jittered;
 use crate::runtime::task::Task;
 
@@ -36,7 +36,7 @@ pub struct LeaseGuard {
     until: Cell<Instant>,
     holder: String,
     /// As we last wrote or read it.
-    lease: RefCell<Value>,
+    lease: RefCell<Lease>,
 }
 
 impl LeaseGuard {
@@ -54,8 +54,12 @@ fn lease_id() -> ObjectId {
     ApiResource::leases().id(STATE_NAMESPACE, NAME)
 }
 
-fn holder_of(lease: &Value) -> &str {
-    text_at(lease, "/spec/holderIdentity")
+fn holder_of(lease: &Lease) -> &str {
+    let holder = lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.holder_identity.as_deref());
+    holder.unwrap_or_default()
 }
 
 /// Whether the cluster will not let us have a Lease. An expired credential or a proxy's 404 may
@@ -79,7 +83,7 @@ fn identity() -> String {
 }
 
 impl Cluster {
-    /// Does the part of taking a turn that writes nothing, while the caller has other work. What it
+    /// Does the part of acquiring the Lease that writes nothing, while the caller has other work. What it
     /// reads may be stale by then, in which case the write conflicts.
     pub async fn prefetch_lease(&self, addons: usize) {
         self.open_connections(addons);
@@ -91,10 +95,10 @@ impl Cluster {
     pub async fn acquire_lease(&self) -> Result<Cluster, ApiError> {
         let guard = match self.acquire(identity()).await {
             Ok(guard) => Rc::new(guard),
-            // Our bookkeeping must not block the repair of whatever refuses it.
+            // The Lease must not block the repair of whatever refuses it.
             Err(error) if is_denial(&error) => {
                 tracing::warn!(
-                    "going on without {}, so runners may not take turns: {error}",
+                    "going on without {}, so two runners may write at once: {error}",
                     lease_id()
                 );
                 return Ok(self.clone());
@@ -108,7 +112,7 @@ impl Cluster {
             }
             .keep_renewing(guard.clone()),
         );
-        self.shared.turn.replace(Some(HeldLease {
+        self.shared.lease.replace(Some(HeldLease {
             guard: guard.clone(),
             _renewal: renewal,
         }));
@@ -118,11 +122,11 @@ impl Cluster {
         })
     }
 
-    /// Hands the Lease back, if it is held. Failing that, others wait until it is abandoned.
+    /// Releases the Lease, if it is held. Failing that, others wait until it is abandoned.
     pub async fn release_lease(&self) {
         self.shared.lease_seen.take();
         self.shared.warming.take();
-        let Some(guard) = self.shared.turn.take().map(|turn| turn.guard) else {
+        let Some(guard) = self.shared.lease.take().map(|held| held.guard) else {
             return;
         };
         guard.until.set(Instant::now());
@@ -131,7 +135,7 @@ impl Cluster {
             Ok(Ok(_))
         ) {
             tracing::warn!(
-                "could not hand back {}; another runner can take it in {ABANDONED_AFTER:?}",
+                "could not release {}; another runner can take it in {ABANDONED_AFTER:?}",
                 lease_id()
             );
         }
@@ -144,7 +148,11 @@ impl Cluster {
                 Some(lease) => lease,
                 None => self.read_lease().await?,
             };
-            let version = text_at(&lease, "/metadata/resourceVersion");
+            let version = lease
+                .metadata
+                .resource_version
+                .as_deref()
+                .unwrap_or_default();
             let is_free = ["", &holder].contains(&holder_of(&lease));
             if !is_free && unchanged_since.is_none() {
                 tracing::info!(
@@ -220,32 +228,41 @@ impl Cluster {
         }
     }
 
-    /// `Null` if there is none.
-    async fn read_lease(&self) -> Result<Value, ApiError> {
-        let request = Request::get(ApiResource::leases().path(&lease_id()), JSON).urgent();
+    /// A Lease with no resource version if there is none.
+    async fn read_lease(&self) -> Result<Lease, ApiError> {
+        let request = get_request(&ApiResource::leases(), &lease_id(), JSON)?.urgent();
         Ok(unless_absent(self.call(&request).await)?.unwrap_or_default())
     }
 
     /// Replaces `known`, and conflicts if that is not the latest.
-    async fn write_lease(&self, known: &Value, holder: &str) -> Result<Value, ApiError> {
-        let (leases, id) = (ApiResource::leases(), lease_id());
-        let known_at = |pointer| known.pointer(pointer).cloned();
-        let lease = json!({
-            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
-            "metadata": {"name": id.name, "namespace": id.namespace, "uid": known_at("/metadata/uid"), "resourceVersion": known_at("/metadata/resourceVersion")},
-            "spec": {"holderIdentity": holder, "leaseDurationSeconds": ABANDONED_AFTER.as_secs(), "renewTime": format!("{:.6}", jiff::Timestamp::now())},
-        });
-        let (method, path) = if known.is_null() {
-            (Method::POST, leases.collection_path(&id.namespace))
-        } else {
-            (Method::PUT, leases.path(&id))
+    async fn write_lease(&self, known: &Lease, holder: &str) -> Result<Lease, ApiError> {
+        let lease = Lease {
+            metadata: ObjectMeta {
+                name: Some(NAME.to_owned()),
+                uid: known.metadata.uid.clone(),
+                resource_version: known.metadata.resource_version.clone(),
+                ..ObjectMeta::default()
+            },
+            spec: Some(LeaseSpec {
+                holder_identity: Some(holder.to_owned()),
+                lease_duration_seconds: ABANDONED_AFTER.as_secs().try_into().ok(),
+                renew_time: Some(MicroTime(jiff::Timestamp::now())),
+                ..LeaseSpec::default()
+            }),
         };
-        let request = Request::write(
-            method,
-            format!("{path}?fieldManager={OWN_MANAGER}"),
-            JSON,
-            lease.to_string(),
+        let (params, body) = (
+            post_params(OWN_MANAGER, false),
+            serde_json::to_vec(&lease).unwrap_or_default(),
         );
-        self.call(&request.accepting(JSON).urgent()).await
+        let request = Request::to(
+            &ApiResource::leases(),
+            STATE_NAMESPACE,
+            JSON,
+            |api| match known.metadata.resource_version {
+                Some(_) => api.replace(NAME, &params, body),
+                None => api.create(&params, body),
+            },
+        )?;
+        self.call(&request.urgent()).await
     }
 }

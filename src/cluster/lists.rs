@@ -2,18 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use kube::core::ListMeta;
+use kube::core::params::ListParams;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Cluster;
 use super::request::{JSON, METADATA_LIST, Request};
 use crate::k8s::api_error::{ApiError, Rejection};
-use crate::k8s::discovery::{ApiResource, Discovery, escaped};
+use crate::k8s::discovery::{ApiResource, Discovery};
 use crate::k8s::metadata::{Metadata, Observed, PartialObjectMetadata, or_default};
 use crate::k8s::object::ObjectId;
 use crate::plan::reads::{Lookup, Lookups};
 
-const PAGE: usize = 500;
+const PAGE: u32 = 500;
 /// A kind spread over more namespaces than this is listed across the cluster.
 pub const FEW_NAMESPACES: usize = 4;
 /// So few objects are read one by one rather than looked for in further pages of unrelated ones.
@@ -28,7 +30,7 @@ pub struct Query {
     pub fields: String,
     /// Whole objects rather than their metadata.
     pub whole: bool,
-    pub page: usize,
+    pub page: u32,
 }
 
 impl Query {
@@ -59,20 +61,9 @@ impl Query {
         }
     }
 
-    pub(super) fn path(&self, parameters: &str) -> String {
-        let mut path = format!(
-            "{}?{parameters}",
-            self.resource.collection_path(&self.namespace)
-        );
-        for (name, selector) in [
-            ("labelSelector", &self.labels),
-            ("fieldSelector", &self.fields),
-        ] {
-            if !selector.is_empty() {
-                path += &format!("&{name}={}", escaped(selector));
-            }
-        }
-        path
+    /// The label and field selectors, as `kube` takes them.
+    pub(super) fn selectors(&self) -> [Option<String>; 2] {
+        [&self.labels, &self.fields].map(|text| (!text.is_empty()).then(|| text.clone()))
     }
 }
 
@@ -80,17 +71,9 @@ impl Query {
 #[derive(Deserialize)]
 #[serde(bound = "T: DeserializeOwned")]
 struct Page<T> {
-    metadata: Position,
+    metadata: ListMeta,
     #[serde(deserialize_with = "or_default")]
     items: Vec<T>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
-    #[serde(rename = "continue")]
-    next: String,
 }
 
 /// Sorts objects into the collections to read them from: each of one kind, and in one namespace or,
@@ -124,14 +107,20 @@ impl Cluster {
         query: &Query,
         after: &str,
     ) -> Result<Page<T>, ApiError> {
-        let mut parameters = format!("limit={}", query.page);
-        if !after.is_empty() {
-            parameters += &format!("&continue={}", escaped(after));
-        }
-        self.call(&Request::get(
-            query.path(&parameters),
-            if query.whole { JSON } else { METADATA_LIST },
-        ))
+        let [label_selector, field_selector] = query.selectors();
+        let params = ListParams {
+            label_selector,
+            field_selector,
+            ..ListParams::default()
+        };
+        let params = params.limit(query.page).continue_token(after);
+        let accept = if query.whole { JSON } else { METADATA_LIST };
+        self.call(&Request::to(
+            &query.resource,
+            &query.namespace,
+            accept,
+            |api| api.list(&params),
+        )?)
         .await
     }
 
@@ -145,9 +134,9 @@ impl Cluster {
         loop {
             let page: Page<T> = self.page(query, &after).await?;
             page.items.into_iter().for_each(&mut visit);
-            after = page.metadata.next;
+            after = page.metadata.continue_.unwrap_or_default();
             if after.is_empty() {
-                return Ok(page.metadata.resource_version);
+                return Ok(page.metadata.resource_version.unwrap_or_default());
             }
         }
     }
@@ -181,7 +170,7 @@ impl Cluster {
                     )
                 });
             found.extend(named.filter(|(id, _)| ids.contains(id)));
-            after = page.metadata.next;
+            after = page.metadata.continue_.unwrap_or_default();
             if !after.is_empty() && ids.len() - found.len() > FEW_OBJECTS {
                 continue;
             }
@@ -197,7 +186,7 @@ impl Cluster {
             {
                 found.extend(metadata?.map(|metadata| (id.clone(), metadata)));
             }
-            return Ok((found, page.metadata.resource_version));
+            return Ok((found, page.metadata.resource_version.unwrap_or_default()));
         }
     }
 

@@ -17,6 +17,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::Lease;
+
 use self::connect::{ConnectError, Target};
 use self::lease::{HeldLease, LeaseGuard};
 use self::throttle::Throttle;
@@ -38,9 +40,9 @@ struct Shared {
     timeout: Duration,
     client: RefCell<Option<kube::Client>>,
     throttle: Throttle,
-    turn: RefCell<Option<HeldLease>>,
-    /// The Lease as it was read ahead of a turn.
-    lease_seen: RefCell<Option<serde_json::Value>>,
+    lease: RefCell<Option<HeldLease>>,
+    /// The Lease as it was read ahead of acquiring it.
+    lease_seen: RefCell<Option<Lease>>,
     warming: RefCell<Option<Task>>,
 }
 
@@ -52,7 +54,7 @@ impl Cluster {
             timeout,
             client: RefCell::default(),
             throttle: Throttle::new(concurrency),
-            turn: RefCell::default(),
+            lease: RefCell::default(),
             lease_seen: RefCell::default(),
             warming: RefCell::default(),
         };

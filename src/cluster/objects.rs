@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use http::Method;
+use kube::core::params::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::Cluster;
-use super::request::{APPLY, JSON, MERGE_PATCH, METADATA, Request, decode};
+use super::request::{JSON, METADATA, Request, decode};
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::{ADDON_MANAGER, Metadata, OWN_MANAGER, PartialObjectMetadata};
@@ -27,15 +27,39 @@ pub fn unless_absent<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiErr
     }
 }
 
-pub fn apply_request(resource: &ApiResource, object: &Object, query: &str) -> Request {
+pub fn apply_request(
+    resource: &ApiResource,
+    object: &Object,
+    params: &PatchParams,
+    accept: &'static str,
+) -> Result<Request, ApiError> {
     // The server reads this body as YAML, which refuses some characters that JSON allows and folds
     // others, such as U+0085, into a space.
     let body = match inert_json(&String::from_utf8_lossy(object.json())) {
         Cow::Borrowed(_) => object.json().clone(),
         Cow::Owned(escaped) => escaped.into(),
     };
-    let path = format!("{}?{query}", resource.path(&object.id));
-    Request::write(Method::PATCH, path, APPLY, body)
+    let request = Request::to(resource, &object.id.namespace, accept, |api| {
+        api.patch(&object.id.name, params, &Patch::Apply(()))
+    })?;
+    Ok(request.with_body(body))
+}
+
+pub fn get_request(
+    resource: &ApiResource,
+    id: &ObjectId,
+    accept: &'static str,
+) -> Result<Request, ApiError> {
+    Request::to(resource, &id.namespace, accept, |api| {
+        api.get(&id.name, &GetParams::default())
+    })
+}
+
+pub fn post_params(manager: &str, dry_run: bool) -> PostParams {
+    PostParams {
+        dry_run,
+        field_manager: Some(manager.to_owned()),
+    }
 }
 
 impl Cluster {
@@ -44,7 +68,7 @@ impl Cluster {
         resource: &ApiResource,
         id: &ObjectId,
     ) -> Result<Option<T>, ApiError> {
-        unless_absent(self.call(&Request::get(resource.path(id), JSON)).await)
+        unless_absent(self.call(&get_request(resource, id, JSON)?).await)
     }
 
     pub async fn metadata(
@@ -53,7 +77,7 @@ impl Cluster {
         id: &ObjectId,
     ) -> Result<Option<Metadata>, ApiError> {
         let found: Option<PartialObjectMetadata> =
-            unless_absent(self.call(&Request::get(resource.path(id), METADATA)).await)?;
+            unless_absent(self.call(&get_request(resource, id, METADATA)?).await)?;
         Ok(found.map(|found| found.metadata))
     }
 
@@ -64,22 +88,20 @@ impl Cluster {
         object: &Object,
         with_status: bool,
     ) -> Result<(Metadata, Option<Value>), ApiError> {
+        let accept = if with_status { JSON } else { METADATA };
         let request = apply_request(
             resource,
             object,
-            &format!("fieldManager={ADDON_MANAGER}&force=true"),
-        );
+            &PatchParams::apply(ADDON_MANAGER).force(),
+            accept,
+        )?;
         let read = |reply: bytes::Bytes| {
             Ok((
                 decode::<PartialObjectMetadata>(&reply)?.metadata,
                 with_status.then(|| decode(&reply)).transpose()?,
             ))
         };
-        self.call_with(
-            &request.accepting(if with_status { JSON } else { METADATA }),
-            read,
-        )
-        .await
+        self.call_with(&request, read).await
     }
 
     /// The object as an apply would leave it, or just its metadata.
@@ -89,13 +111,14 @@ impl Cluster {
         object: &Object,
         whole: bool,
     ) -> Result<Value, ApiError> {
-        let request = apply_request(
+        let params = PatchParams::apply(ADDON_MANAGER).force().dry_run();
+        self.call(&apply_request(
             resource,
             object,
-            &format!("fieldManager={ADDON_MANAGER}&force=true&dryRun=All"),
-        );
-        self.call(&request.accepting(if whole { JSON } else { METADATA }))
-            .await
+            &params,
+            if whole { JSON } else { METADATA },
+        )?)
+        .await
     }
 
     /// Whether the object would be accepted if none had its name. The server validates and admits
@@ -105,10 +128,7 @@ impl Cluster {
         resource: &ApiResource,
         object: &Object,
     ) -> Result<(), ApiError> {
-        match self
-            .post(resource, object, "&dryRun=All&fieldValidation=Strict")
-            .await
-        {
+        match self.post(resource, object, true).await {
             Err(error) if error.rejection() != Rejection::Conflict => Err(error),
             _ => Ok(()),
         }
@@ -120,11 +140,11 @@ impl Cluster {
         resource: &ApiResource,
         object: &Object,
     ) -> Result<(), ApiError> {
-        match self.post(resource, object, "").await {
+        match self.post(resource, object, false).await {
             Err(error)
                 if error
                     .status()
-                    .is_none_or(|status| status.reason != "AlreadyExists") =>
+                    .is_none_or(|status| !status.is_already_exists()) =>
             {
                 Err(error)
             }
@@ -136,19 +156,17 @@ impl Cluster {
         &self,
         resource: &ApiResource,
         object: &Object,
-        query: &str,
+        dry_run: bool,
     ) -> Result<IgnoredAny, ApiError> {
-        let path = format!(
-            "{}?fieldManager={OWN_MANAGER}{query}",
-            resource.collection_path(&object.id.namespace)
-        );
-        self.call(&Request::write(
-            Method::POST,
-            path,
-            JSON,
-            object.json().clone(),
-        ))
-        .await
+        let request = Request::to(resource, &object.id.namespace, METADATA, |api| {
+            let mut request = api.create(&post_params(OWN_MANAGER, dry_run), Vec::new())?;
+            // An apply always refuses unknown fields. `PostParams` cannot ask a create to.
+            if let Ok(strict) = format!("{}&fieldValidation=Strict", request.uri()).parse() {
+                *request.uri_mut() = strict;
+            }
+            Ok(request)
+        })?;
+        self.call(&request.with_body(object.json().clone())).await
     }
 
     /// Changes an object's metadata, and never creates one.
@@ -159,11 +177,11 @@ impl Cluster {
         manager: &str,
         metadata: Value,
     ) -> Result<(), ApiError> {
-        let path = format!("{}?fieldManager={manager}", resource.path(id));
-        let body = json!({"metadata": metadata}).to_string();
-        self.call::<IgnoredAny>(&Request::write(Method::PATCH, path, MERGE_PATCH, body))
-            .await
-            .map(drop)
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+        let request = Request::to(resource, &id.namespace, METADATA, |api| {
+            api.patch(&id.name, &PatchParams::apply(manager), &patch)
+        })?;
+        self.call::<IgnoredAny>(&request).await.map(drop)
     }
 
     /// Makes ours the fields that client-side writers hold, so that an apply can drop them.
@@ -202,11 +220,16 @@ impl Cluster {
         uid: &str,
         version: Option<&str>,
     ) -> Result<(), ApiError> {
-        let preconditions = json!({"uid": uid, "resourceVersion": version});
+        let preconditions = Preconditions {
+            uid: Some(uid.to_owned()),
+            resource_version: version.map(str::to_owned),
+        };
         // By default a Job's pods would be left behind.
-        let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "propagationPolicy": "Background", "preconditions": preconditions});
-        let request = Request::write(Method::DELETE, resource.path(id), JSON, options.to_string());
-        unless_absent(self.call::<IgnoredAny>(&request.accepting(JSON)).await).map(drop)
+        let params = DeleteParams::background().preconditions(preconditions);
+        let request = Request::to(resource, &id.namespace, JSON, |api| {
+            api.delete(&id.name, &params)
+        })?;
+        unless_absent(self.call::<IgnoredAny>(&request).await).map(drop)
     }
 
     /// Waits for finalizers to let a deleted object go, and says whether they did.

@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::{SignedDuration, Timestamp};
+use kube::core::params::PatchParams;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, KeyPair, KeyUsagePurpose,
 };
@@ -11,6 +12,7 @@ use serde_json::json;
 
 use super::Cluster;
 use super::objects::apply_request;
+use super::request::METADATA;
 use crate::addon::pki::pki_ids;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
@@ -42,8 +44,9 @@ impl Cluster {
             .call::<IgnoredAny>(&apply_request(
                 issuers,
                 &issuer(addon),
-                &format!("fieldManager={OWN_MANAGER}"),
-            ))
+                &PatchParams::apply(OWN_MANAGER),
+                METADATA,
+            )?)
             .await
         {
             Err(error) if error.rejection() != Rejection::Conflict => Err(error),

@@ -1,67 +1,83 @@
 //! One request to the API server, with its deadline and its retries.
 
+use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, Response, header};
+use http::{HeaderValue, Method, Response, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
+use kube::core::request::Error as BuildError;
 use serde::de::DeserializeOwned;
 
 use super::Cluster;
-use crate::k8s::api_error::{ApiError, Rejection, Status};
+use crate::k8s::api_error::{ApiError, Rejection};
+use crate::k8s::discovery::ApiResource;
 use crate::k8s::object::parse_json;
 use crate::k8s::text::with_causes;
 use crate::runtime::retry::{RetryError, retry, retry_after};
 
 pub const JSON: &str = "application/json";
-/// The fallback is for aggregated servers that cannot cut an object down to its metadata.
+/// `kube` asks for metadata alone. The fallback is for aggregated servers that cannot give that.
 pub const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 pub const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-pub const APPLY: &str = "application/apply-patch+yaml";
-pub const MERGE_PATCH: &str = "application/merge-patch+json";
 
 const MAX_REPLY_BYTES: usize = 512 << 20;
 /// How long an urgent request waits for a slot before it goes without one.
 const URGENT_WAIT: Duration = Duration::from_secs(1);
 
+/// A request that can be sent more than once.
 pub struct Request {
-    method: Method,
-    path: String,
-    accept: &'static str,
-    body: Option<(&'static str, Bytes)>,
+    inner: http::Request<Bytes>,
+    /// It is about a Secret, whose values a refusal may quote.
+    is_masked: bool,
     urgent: bool,
 }
 
 impl Request {
-    pub fn get(path: String, accept: &'static str) -> Self {
-        Self {
-            method: Method::GET,
-            path,
-            accept,
-            body: None,
+    /// A request for a path that is not a resource's, such as `/version`.
+    pub fn get(path: &str, accept: &'static str) -> Result<Self, ApiError> {
+        let built = http::Request::get(path).body(Vec::new());
+        Self::built(built.map_err(BuildError::BuildRequest), accept, false)
+    }
+
+    /// A request that `build` makes for the collection in `namespace`, or in all if that is empty.
+    pub fn to(
+        resource: &ApiResource,
+        namespace: &str,
+        accept: &'static str,
+        build: impl FnOnce(kube::core::Request) -> Result<http::Request<Vec<u8>>, BuildError>,
+    ) -> Result<Self, ApiError> {
+        let built = build(kube::core::Request::new(
+            resource.collection_path(namespace),
+        ));
+        Self::built(built, accept, resource.id("", "").is_secret())
+    }
+
+    fn built(
+        built: Result<http::Request<Vec<u8>>, BuildError>,
+        accept: &'static str,
+        is_secret: bool,
+    ) -> Result<Self, ApiError> {
+        let mut inner = built
+            .map_err(|error| ApiError::Unanswered(error.to_string()))?
+            .map(Bytes::from);
+        inner
+            .headers_mut()
+            .insert(header::ACCEPT, HeaderValue::from_static(accept));
+        Ok(Self {
+            is_masked: is_secret && inner.method() != Method::GET,
+            inner,
             urgent: false,
-        }
+        })
     }
 
-    /// A write whose reply is cut down to metadata.
-    pub fn write(
-        method: Method,
-        path: String,
-        content_type: &'static str,
-        body: impl Into<Bytes>,
-    ) -> Self {
-        Self {
-            method,
-            body: Some((content_type, body.into())),
-            ..Self::get(path, METADATA)
-        }
-    }
-
-    pub fn accepting(self, accept: &'static str) -> Self {
-        Self { accept, ..self }
+    /// Objects are held as JSON already, so they are not serialised again.
+    pub fn with_body(mut self, body: Bytes) -> Self {
+        *self.inner.body_mut() = body;
+        self
     }
 
     /// For the Lease, which must not be lost to a queue of slow applies.
@@ -72,16 +88,17 @@ impl Request {
         }
     }
 
-    fn is_about_secrets(&self) -> bool {
-        let path = self.path.split('?').next().unwrap_or_default();
-        path.starts_with("/api/v1/") && path.split('/').any(|segment| segment == "secrets")
+    fn is_forced_apply(&self) -> bool {
+        self.inner
+            .uri()
+            .query()
+            .is_some_and(|query| query.split('&').any(|pair| pair == "force=true"))
     }
+}
 
-    fn is_apply(&self) -> bool {
-        self.body
-            .as_ref()
-            .is_some_and(|(content_type, _)| *content_type == APPLY)
-            && self.path.contains("force=true")
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.inner.method(), self.inner.uri())
     }
 }
 
@@ -146,7 +163,8 @@ impl Cluster {
                 .flatten(),
             false => throttle.slot().await,
         };
-        if request.method != Method::GET && self.guard.as_ref().is_some_and(|guard| !guard.holds())
+        if request.inner.method() != Method::GET
+            && self.guard.as_ref().is_some_and(|guard| !guard.holds())
         {
             return Err(RetryError::Final(ApiError::LeaseLost));
         }
@@ -164,7 +182,7 @@ impl Cluster {
                 Err(RetryError::TimedOut(ApiError::Unanswered(why)))
             });
         if let Err(RetryError::Transient(error, _) | RetryError::TimedOut(error)) = &result {
-            tracing::debug!("{} {}: {error}", request.method, request.path);
+            tracing::debug!("{request}: {error}");
             self.liveness
                 .iter()
                 .for_each(crate::runtime::liveness::Liveness::record_activity);
@@ -175,27 +193,20 @@ impl Cluster {
     }
 
     async fn send(&self, request: &Request) -> RequestResult<Response<Body>> {
-        let unusable = |why: &str| RetryError::Final(ApiError::Unanswered(why.to_owned()));
-        let client = self
-            .shared
-            .client
-            .borrow()
-            .clone()
-            .ok_or_else(|| unusable("the kubeconfig has not been read"))?;
-        let head = http::Request::builder()
-            .method(&request.method)
-            .uri(&request.path)
-            .header(header::ACCEPT, request.accept);
-        let built = match &request.body {
-            Some((content_type, body)) => head
-                .header(header::CONTENT_TYPE, *content_type)
-                .body(Body::from(body.clone())),
-            None => head.body(Body::empty()),
+        let unread = || {
+            RetryError::Final(ApiError::Unanswered(
+                "the kubeconfig has not been read".to_owned(),
+            ))
         };
-        match client
-            .send(built.map_err(|_| unusable("the request's path is too long"))?)
-            .await
-        {
+        let client = self.shared.client.borrow().clone().ok_or_else(unread)?;
+        let body = |bytes: Bytes| {
+            if bytes.is_empty() {
+                Body::empty()
+            } else {
+                Body::from(bytes)
+            }
+        };
+        match client.send(request.inner.clone().map(body)).await {
             Ok(response) => Ok(response),
             Err(kube::Error::Service(error)) => unanswered("cannot reach the API server", &*error),
             Err(error) => unanswered("cannot reach the API server", &error),
@@ -204,12 +215,7 @@ impl Cluster {
 
     async fn accepted(&self, request: &Request, response: Response<Body>) -> RequestResult<Body> {
         let (head, body) = response.into_parts();
-        tracing::trace!(
-            "{} {}: {}",
-            request.method,
-            request.path,
-            head.status.as_u16()
-        );
+        tracing::trace!("{request}: {}", head.status.as_u16());
         if head.status.is_success() {
             self.shared.throttle.speed_up();
             return Ok(body);
@@ -217,14 +223,13 @@ impl Cluster {
         if head.status == http::StatusCode::TOO_MANY_REQUESTS {
             self.shared.throttle.slow_down();
         }
-        let mut status = Status::parse(head.status.as_u16(), &whole(body).await?);
-        if request.is_about_secrets() && request.method != Method::GET {
-            status = status.without_values();
+        let mut error = ApiError::from_reply(head.status.as_u16(), &whole(body).await?);
+        if request.is_masked {
+            error = error.without_values();
         }
         // A forced apply conflicts only over something else, such as a quota being updated.
-        let is_transient = status.rejection() == Rejection::Transient
-            || (status.rejection() == Rejection::Conflict && request.is_apply());
-        let error = ApiError::Refused(Box::new(status));
+        let is_transient = error.rejection() == Rejection::Transient
+            || (error.rejection() == Rejection::Conflict && request.is_forced_apply());
         Err(if is_transient {
             RetryError::Transient(error, retry_after(&head.headers))
         } else {

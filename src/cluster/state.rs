@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use kube::core::params::PatchParams;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
 use super::Cluster;
 use super::lists::Query;
 use super::objects::apply_request;
+use super::request::METADATA;
 use crate::addon::installed::Installation;
 use crate::addon::record::{AddonKey, AnnotationPatch};
 use crate::addon::state::State;
@@ -18,7 +20,7 @@ use crate::k8s::metadata::OWN_MANAGER;
 use crate::k8s::object::Object;
 
 /// Large, so that an idle pass needs one page of each whatever the number of addons.
-const PAGE: usize = 5000;
+const PAGE: u32 = 5000;
 
 impl Query {
     pub fn namespaces() -> Self {
@@ -100,8 +102,9 @@ impl Cluster {
             let request = apply_request(
                 &ApiResource::core("ConfigMap"),
                 map,
-                &format!("fieldManager={OWN_MANAGER}&force=true"),
-            );
+                &PatchParams::apply(OWN_MANAGER).force(),
+                METADATA,
+            )?;
             self.call::<IgnoredAny>(&request).await
         };
         for part in &needed {

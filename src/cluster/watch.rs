@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use http_body_util::BodyExt;
 use kube::client::Body;
+use kube::core::params::WatchParams;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -13,8 +14,7 @@ use tokio::time::Instant;
 use super::Cluster;
 use super::lists::Query;
 use super::request::{JSON, METADATA, Request, decode};
-use crate::k8s::api_error::{ApiError, Status};
-use crate::k8s::discovery::escaped;
+use crate::k8s::api_error::ApiError;
 use crate::k8s::metadata::PartialObjectMetadata;
 use crate::k8s::text::with_causes;
 use crate::runtime::retry::jittered;
@@ -68,7 +68,7 @@ impl Watch {
             let line: Line = decode(&self.line().await?)?;
             let object = line.object.get().as_bytes();
             if line.kind == "ERROR" {
-                return Err(ApiError::Refused(Box::new(decode::<Status>(object)?)));
+                return Err(ApiError::Refused(Box::new(decode(object)?)));
             }
             self.version = decode::<PartialObjectMetadata>(object)?
                 .metadata
@@ -123,15 +123,18 @@ impl Watch {
             tokio::time::sleep_until(opened + SHORTEST_LIFE).await;
         }
         let lifetime = jittered(LIFETIME);
-        let parameters = format!(
-            "watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
-            lifetime.as_secs(),
-            escaped(&self.version)
-        );
-        let request = Request::get(
-            self.query.path(&parameters),
-            if self.query.whole { JSON } else { METADATA },
-        );
+        let [label_selector, field_selector] = self.query.selectors();
+        let timeout = lifetime.as_secs().try_into().ok();
+        let params = WatchParams {
+            label_selector,
+            field_selector,
+            timeout,
+            ..WatchParams::default()
+        };
+        let accept = if self.query.whole { JSON } else { METADATA };
+        let request = Request::to(&self.query.resource, &self.query.namespace, accept, |api| {
+            api.watch(&params, &self.version)
+        })?;
         let body = self.cluster.open(&request).await?;
         self.opened = Some(Instant::now());
         self.stream = Some((body, Instant::now() + lifetime + self.cluster.timeout()));

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::k8s::jsonpath::Path;
+use crate::k8s::jsonpath::{Path, PathError};
 use crate::k8s::text::shortened;
 
 /// How to judge the health of one kind of object.
@@ -27,20 +27,32 @@ pub struct Rule {
     pub unhealthy: Option<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum RuleError {
+    #[error("a health rule needs a `kind`")]
+    NoKind,
+    #[error("the health rule for {kind} has a bad `{field}` path, `{path}`: {error}")]
+    Path {
+        kind: String,
+        field: &'static str,
+        path: String,
+        error: PathError,
+    },
+}
+
 impl Rule {
     /// Says why the rule cannot be used, if it cannot.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), RuleError> {
         if self.kind.is_empty() {
-            return Err("a health rule needs a `kind`".to_owned());
+            return Err(RuleError::NoKind);
         }
         for (field, path) in [("ready", &self.ready), ("unhealthy", &self.unhealthy)] {
             let Some(path) = path else { continue };
-            Path::parse(path).map_err(|error| {
-                format!(
-                    "the health rule for {} has a bad `{field}` path, `{}`: {error}",
-                    self.kind,
-                    shortened(path, 80)
-                )
+            Path::parse(path).map_err(|error| RuleError::Path {
+                kind: self.kind.clone(),
+                field,
+                path: shortened(path, 80).into_owned(),
+                error,
             })?;
         }
         Ok(())
@@ -53,15 +65,22 @@ mod tests {
 
     use super::*;
 
-    fn check(rule: Value) -> Result<(), String> {
+    fn check(rule: Value) -> Result<(), RuleError> {
         serde_json::from_value::<Rule>(rule).unwrap().check()
     }
 
     #[test]
     fn a_rule_needs_a_kind_and_good_paths() {
-        assert_eq!(check(json!({"kind": "A", "ready": "{.status.up}"})), Ok(()));
-        assert!(check(json!({"ready": "$"})).unwrap_err().contains("`kind`"));
-        let error = check(json!({"kind": "A", "unhealthy": "$["})).unwrap_err();
+        check(json!({"kind": "A", "ready": "{.status.up}"})).unwrap();
+        assert!(
+            check(json!({"ready": "$"}))
+                .unwrap_err()
+                .to_string()
+                .contains("`kind`")
+        );
+        let error = check(json!({"kind": "A", "unhealthy": "$["}))
+            .unwrap_err()
+            .to_string();
         assert!(error.contains("for A has a bad `unhealthy` path, `$[`"));
     }
 

@@ -1,15 +1,13 @@
 //! Why a request to the API server failed, and what kind of failure that is.
 
-use std::fmt;
+use kube::core::Status;
+use kube::core::response::StatusCause;
 
-use serde::Deserialize;
-
-use crate::k8s::metadata::or_default;
-use crate::k8s::text::shortened;
+use super::text::shortened;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
-    #[error("{0}")]
+    #[error("{}", abridged(&.0.message))]
     Refused(Box<Status>),
     /// No answer, or none that we could read.
     #[error("{0}")]
@@ -18,33 +16,6 @@ pub enum ApiError {
         "not sent: this runner lost the Lease, so another may be writing; the next pass plans again"
     )]
     LeaseLost,
-}
-
-/// The body of a refusal.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Status {
-    pub code: u16,
-    pub reason: String,
-    pub message: String,
-    #[serde(deserialize_with = "or_default")]
-    pub details: Details,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Details {
-    pub name: String,
-    #[serde(deserialize_with = "or_default")]
-    pub causes: Vec<FieldCause>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct FieldCause {
-    pub reason: String,
-    pub field: String,
-    pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,109 +55,184 @@ const WEBHOOK_DOWN: &[&str] = &[
     "conversion webhook for",
     "does not support dry run",
 ];
-const DENIED: &[&str] = &["admission webhook", "ValidatingAdmissionPolicy"];
+const WEBHOOK: &str = "admission webhook";
+const POLICY: &str = "ValidatingAdmissionPolicy";
 const WITHHELD: &str = "the rest of the message is withheld, as it may quote the Secret";
 
-fn mentions(text: &str, phrases: &[&str]) -> bool {
-    phrases.iter().any(|phrase| text.contains(phrase))
+/// A message less what is in double quotes, where the server puts names and values.
+fn unquoted(message: &str) -> String {
+    let (mut in_quotes, mut escaped) = (false, false);
+    let is_outside = |c: &char| {
+        let was_in_quotes = in_quotes;
+        match c {
+            _ if escaped => escaped = false,
+            '\\' => escaped = in_quotes,
+            '"' => in_quotes = !in_quotes,
+            _ => {}
+        }
+        !(was_in_quotes && in_quotes)
+    };
+    message.chars().filter(is_outside).collect()
 }
 
-impl FieldCause {
-    pub fn is_immutable(&self) -> bool {
-        mentions(&self.message, IMMUTABLE)
+/// Whether the server's own words have one of the phrases. A user's text that it quotes may too.
+fn mentions(message: &str, phrases: &[&str]) -> bool {
+    let words = unquoted(message);
+    phrases.iter().any(|phrase| words.contains(phrase))
+}
+
+/// Which sort of admission denied the request, told by how the message opens.
+fn denier(message: &str) -> Option<&'static str> {
+    let words = unquoted(message);
+    let after_subject = words
+        .split_once(": ")
+        .filter(|(subject, _)| subject.ends_with("is forbidden"));
+    let opening = after_subject.map_or(words.as_str(), |(_, rest)| rest);
+    [(WEBHOOK, '"'), (POLICY, '\'')]
+        .into_iter()
+        .find_map(|(who, quote)| {
+            opening
+                .starts_with(&format!("{who} {quote}"))
+                .then_some(who)
+        })
+}
+
+pub fn is_immutable(cause: &StatusCause) -> bool {
+    mentions(&cause.message, IMMUTABLE)
+}
+
+/// The server prints a rejected struct whole, with the reason after it.
+fn abridged(message: &str) -> String {
+    const LIMIT: usize = 900;
+    let length = message.chars().count();
+    if length <= LIMIT {
+        return message.to_owned();
     }
+    let end: String = message.chars().skip(length - LIMIT / 2).collect();
+    format!("{}{end}", shortened(message, LIMIT / 2))
 }
 
-impl Status {
+impl ApiError {
     /// Reads a refusal. What is not a `Status`, such as a proxy's page, keeps only its code.
-    pub fn parse(code: u16, body: &[u8]) -> Self {
-        let mut status: Self = serde_json::from_slice(body).unwrap_or_default();
-        status.code = code;
+    pub fn from_reply(code: u16, body: &[u8]) -> Self {
+        let mut status = serde_json::from_slice::<Status>(body)
+            .unwrap_or_default()
+            .with_code(code);
         if status.message.is_empty() {
             let known = http::StatusCode::from_u16(code)
                 .ok()
                 .and_then(|code| code.canonical_reason());
             status.message = format!("HTTP {code} {}", known.unwrap_or("from the API server"));
         }
-        status
+        Self::Refused(status.boxed())
+    }
+
+    pub fn status(&self) -> Option<&Status> {
+        match self {
+            Self::Refused(status) => Some(status),
+            Self::Unanswered(_) | Self::LeaseLost => None,
+        }
+    }
+
+    pub fn causes(&self) -> &[StatusCause] {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        details.map_or(&[], |details| &details.causes)
+    }
+
+    /// The name of the object that the refusal is about, if it gives one.
+    pub fn subject(&self) -> &str {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        details.map_or("", |details| &details.name)
     }
 
     pub fn rejection(&self) -> Rejection {
-        let causes = &self.details.causes;
-        match self.code {
-            400 | 500 if mentions(&self.message, WEBHOOK_DOWN) => Rejection::WebhookDown,
-            _ if mentions(&self.message, DENIED) => Rejection::Denied,
-            500 if mentions(&self.message, SCHEMA_MISMATCH) => Rejection::Invalid,
+        let Some(Status { code, message, .. }) = self.status() else {
+            return Rejection::Transient;
+        };
+        let causes = self.causes();
+        match code {
+            400 | 500 if mentions(message, WEBHOOK_DOWN) => Rejection::WebhookDown,
+            _ if denier(message).is_some() => Rejection::Denied,
+            500 if mentions(message, SCHEMA_MISMATCH) => Rejection::Invalid,
             408 | 429 | 500 | 502..=504 => Rejection::Transient,
             401 | 403 => Rejection::Forbidden,
             404 => Rejection::NotFound,
             409 => Rejection::Conflict,
-            422 if self.message.contains("is already allocated") => Rejection::Allocated,
-            422 if !causes.is_empty() && causes.iter().all(FieldCause::is_immutable) => {
-                Rejection::Immutable
-            }
+            422 if mentions(message, &["is already allocated"]) => Rejection::Allocated,
+            422 if !causes.is_empty() && causes.iter().all(is_immutable) => Rejection::Immutable,
             _ => Rejection::Invalid,
         }
     }
 
+    /// Whether the server says that the object is not there. A 404 that names no object comes from
+    /// a proxy or is about the path, and says nothing of it.
+    pub fn is_absence(&self) -> bool {
+        self.status().is_some_and(|status| status.code == 404) && !self.subject().is_empty()
+    }
+
     /// Rewrites a refusal about a Secret from the parts that cannot hold a value. Removing the
     /// values that we know would not do: a webhook can quote the old ones, or encode them.
-    pub fn without_values(mut self) -> Self {
+    pub fn without_values(self) -> Self {
         let rejection = self.rejection();
-        for cause in &mut self.details.causes {
-            cause.message = if cause.is_immutable() {
+        let Self::Refused(mut status) = self else {
+            return self;
+        };
+        let mut fields = Vec::new();
+        for cause in status
+            .details
+            .iter_mut()
+            .flat_map(|details| &mut details.causes)
+        {
+            cause.message = if is_immutable(cause) {
                 "field is immutable".to_owned()
             } else {
                 cause.reason.clone()
             };
+            fields.extend(
+                (!cause.field.is_empty()).then(|| format!("{}: {}", cause.field, cause.message)),
+            );
         }
+        let message = &status.message;
         let quoted_after = |lead: &str| {
-            let (_, rest) = self.message.split_once(lead)?;
-            let name = rest
-                .trim_start_matches([' ', '"', '\''])
-                .split(['"', '\''])
-                .next()?;
-            Some(format!("{lead} {name:?}"))
+            let (_, rest) = message.split_once(lead)?;
+            let quote = rest
+                .trim_start()
+                .chars()
+                .next()
+                .filter(|c| matches!(c, '"' | '\''))?;
+            Some(format!(
+                "{lead} {quote}{}{quote}",
+                rest.split(quote).nth(1)?
+            ))
         };
-        let fields: Vec<String> = (self.details.causes.iter())
-            .filter(|cause| !cause.field.is_empty())
-            .map(|cause| format!("{}: {}", cause.field, cause.message))
-            .collect();
-        let is_plain = |phrase| self.message.contains(phrase) && rejection != Rejection::Denied;
-        self.message = match rejection {
-            Rejection::NotFound | Rejection::Conflict => return self,
+        status.message = match rejection {
+            Rejection::NotFound | Rejection::Conflict => message.clone(),
             Rejection::Forbidden
-                if is_plain("in API group")
-                    || is_plain("being terminated")
-                    || is_plain("exceeded quota") =>
+                if mentions(
+                    message,
+                    &["in API group", "being terminated", "exceeded quota"],
+                ) =>
             {
-                return self;
+                message.clone()
             }
             Rejection::WebhookDown => {
-                let why = [
+                let reasons = [
                     "no endpoints available",
                     "not found",
                     "connection refused",
                     "deadline exceeded",
                     "dry run",
-                ]
-                .into_iter()
-                .find(|why| self.message.contains(why));
+                ];
+                let why = reasons.into_iter().find(|why| message.contains(why));
                 let webhook = quoted_after("webhook").unwrap_or_else(|| "webhook".to_owned());
                 format!("failed calling {webhook}: {}", why.unwrap_or(WITHHELD))
             }
             Rejection::Denied => {
-                // Only the first is the server's. What follows is in the policy's own words.
-                let who = DENIED
-                    .iter()
-                    .min_by_key(|lead| self.message.find(*lead).unwrap_or(usize::MAX))
-                    .and_then(|lead| quoted_after(lead))
-                    .unwrap_or_default();
+                let who = denier(message).and_then(quoted_after).unwrap_or_default();
                 format!("{who} denied the request; {WITHHELD}")
             }
-            Rejection::Invalid if mentions(&self.message, SCHEMA_MISMATCH) => {
-                let field = self
-                    .message
+            Rejection::Invalid if mentions(message, SCHEMA_MISMATCH) => {
+                let field = message
                     .split(": ")
                     .find(|part| part.starts_with('.') && !part.contains(' '));
                 format!(
@@ -196,54 +242,20 @@ impl Status {
                 )
             }
             _ if !fields.is_empty() => fields.join(", "),
-            _ => format!("HTTP {} {}; {WITHHELD}", self.code, self.reason),
+            _ => format!("HTTP {} {}; {WITHHELD}", status.code, status.reason),
         };
-        self
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The server prints a rejected struct whole, with the reason after it.
-        const LIMIT: usize = 900;
-        let length = self.message.chars().count();
-        if length <= LIMIT {
-            return f.write_str(&self.message);
-        }
-        let end: String = self.message.chars().skip(length - LIMIT / 2).collect();
-        write!(f, "{}{end}", shortened(&self.message, LIMIT / 2))
-    }
-}
-
-impl ApiError {
-    pub fn status(&self) -> Option<&Status> {
-        match self {
-            Self::Refused(status) => Some(status),
-            Self::Unanswered(_) | Self::LeaseLost => None,
-        }
-    }
-
-    pub fn rejection(&self) -> Rejection {
-        self.status()
-            .map_or(Rejection::Transient, Status::rejection)
-    }
-
-    /// Whether the server says that the object is not there. A 404 that names no object comes from
-    /// a proxy or is about the path, and says nothing of it.
-    pub fn is_absence(&self) -> bool {
-        self.status()
-            .is_some_and(|status| status.code == 404 && !status.details.name.is_empty())
+        Self::Refused(status)
     }
 }
 
 #[cfg(test)]
-pub fn fixture(code: u16, message: &str, causes: &[(&str, &str)]) -> Status {
+pub fn fixture(code: u16, message: &str, causes: &[(&str, &str)]) -> ApiError {
     let causes: Vec<_> = causes
         .iter()
         .map(|(field, message)| serde_json::json!({"field": field, "message": message, "reason": "FieldValueInvalid"}))
         .collect();
     let body = serde_json::json!({"message": message, "details": {"causes": causes}});
-    Status::parse(code, body.to_string().as_bytes())
+    ApiError::from_reply(code, body.to_string().as_bytes())
 }
 
 #[cfg(test)]
@@ -254,7 +266,7 @@ mod tests {
     const FROZEN: (&str, &str) = ("type", "Invalid value: \"hunter2\": field is immutable");
     const WRONG: (&str, &str) = ("data[key]", "Invalid value: \"hunter2\": too short");
 
-    fn cases() -> Vec<(Status, Rejection)> {
+    fn cases() -> Vec<(ApiError, Rejection)> {
         vec![
             (
                 fixture(500, "etcdserver: leader changed hunter2", &[]),
@@ -298,8 +310,32 @@ mod tests {
                 Invalid,
             ),
             (fixture(422, "is invalid: hunter2", &[]), Invalid),
+            (
+                fixture(
+                    422,
+                    "secrets \"a\" is forbidden: ValidatingAdmissionPolicy 'a' with binding 'b' denied request: hunter2",
+                    &[],
+                ),
+                Denied,
+            ),
+            (
+                fixture(
+                    422,
+                    "ValidatingAdmissionPolicy.admissionregistration.k8s.io \"a\" is invalid: hunter2",
+                    &[WRONG],
+                ),
+                Invalid,
+            ),
+            (
+                fixture(
+                    422,
+                    "A \"a\" is invalid: b: Invalid value: \"admission webhook \\\" is already allocated\"",
+                    &[("b", "Invalid value: \"it is immutable\": hunter2")],
+                ),
+                Invalid,
+            ),
             (fixture(400, "cannot decode hunter2", &[]), Invalid),
-            (Status::parse(502, b"<html>hunter2"), Transient),
+            (ApiError::from_reply(502, b"<html>hunter2"), Transient),
         ]
     }
 
@@ -321,7 +357,7 @@ mod tests {
 
     #[test]
     fn only_a_404_that_names_the_object_is_absence() {
-        let refusal = |body: &str| ApiError::Refused(Box::new(Status::parse(404, body.as_bytes())));
+        let refusal = |body: &str| ApiError::from_reply(404, body.as_bytes());
         assert!(refusal(r#"{"details":{"name":"a"}}"#).is_absence());
         assert!(!refusal(r#"{"details":{}}"#).is_absence());
         assert!(!refusal("404 page not found").is_absence());

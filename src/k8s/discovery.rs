@@ -19,8 +19,9 @@ pub struct ApiResource {
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-/// Text as one segment of a path or one value of a query, whatever it holds.
-pub fn escaped(text: &str) -> String {
+/// Text as one segment of a path, whatever it holds. A manifest's CRD gives a group, a version and
+/// a plural, none of which `kube` escapes.
+fn escaped(text: &str) -> String {
     match text {
         "." | ".." => text.replace('.', "%2E"),
         _ => utf8_percent_encode(text, ESCAPED).to_string(),
@@ -94,14 +95,6 @@ impl ApiResource {
         } else {
             format!("{root}/{}", escaped(&self.plural))
         }
-    }
-
-    pub fn path(&self, id: &ObjectId) -> String {
-        format!(
-            "{}/{}",
-            self.collection_path(&id.namespace),
-            escaped(&id.name)
-        )
     }
 }
 
@@ -191,8 +184,8 @@ mod tests {
             ("..", "%2E%2E"),
         ] {
             assert_eq!(
-                maps.path(&maps.id("n", name)),
-                format!("/api/v1/namespaces/n/configmaps/{segment}")
+                maps.collection_path(name),
+                format!("/api/v1/namespaces/{segment}/configmaps")
             );
         }
     }

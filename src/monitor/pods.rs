@@ -16,7 +16,7 @@ use crate::k8s::object::text_at;
 use crate::runtime::task::Task;
 
 /// Whole pods are large, and a DaemonSet has one on every node.
-const PAGE: usize = 50;
+const PAGE: u32 = 50;
 
 /// By pod. `None` until the first list has ended, one way or the other.
 pub type States = Rc<RefCell<Option<BTreeMap<String, PodState>>>>;

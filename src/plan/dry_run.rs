@@ -102,14 +102,11 @@ impl PlannedWrites {
 
 /// Whether the refusal is one that dropping old fields cannot cure.
 fn is_about_values(error: &ApiError) -> bool {
-    error.status().is_some_and(|status| {
-        status.code == 500
-            || status
-                .details
-                .causes
-                .iter()
-                .any(|cause| cause.field.starts_with("status.storedVersions"))
-    })
+    error.status().is_some_and(|status| status.code == 500)
+        || error
+            .causes()
+            .iter()
+            .any(|cause| cause.field.starts_with("status.storedVersions"))
 }
 
 fn namespace_of(step: &ApplyOp) -> ObjectId {

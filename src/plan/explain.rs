@@ -1,47 +1,45 @@
 //! A refused apply, told with its cause and the way out.
 
-use crate::k8s::api_error::{ApiError, FieldCause, Rejection, Status};
+use kube::core::response::StatusCause;
+
+use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::Object;
 use crate::plan::ownership::leftovers;
 use crate::plan::prune::may_recreate;
 
 pub fn refusal(error: &ApiError, object: &Object, live: Option<&Metadata>) -> String {
-    let Some(status) = error.status() else {
-        return error.to_string();
-    };
-    let causes = &status.details.causes;
-    let advice = match status.rejection() {
+    let causes = error.causes();
+    let advice = match error.rejection() {
         Rejection::Immutable => {
             let way_out = if may_recreate(&object.id) {
                 "set `recreate: true` on the addon's entry to have it deleted and made again"
             } else {
                 "`recreate` never deletes this kind, as data would go with it; undo the change or replace the object by hand"
             };
-            return format!("{}; {way_out}", immutable_fields(status));
+            return format!("{}; {way_out}", immutable_fields(error));
         }
-        Rejection::WebhookDown => "The webhook is down; mend its pods or delete its configuration".to_owned(),
-        Rejection::NotFound if status.details.name == object.id.namespace => "Add that Namespace to a manifest, or make it the entry's `namespace`".to_owned(),
+        Rejection::WebhookDown => "The webhook is down; fix its pods or delete its configuration".to_owned(),
+        Rejection::NotFound if error.subject() == object.id.namespace => "Add that Namespace to a manifest, or make it the entry's `namespace`".to_owned(),
         Rejection::Allocated => "Another Service holds it; prune or change that one".to_owned(),
         Rejection::Invalid if causes.iter().any(|cause| cause.field.starts_with("status.storedVersions")) => {
             "Keep that version in the CRD until its objects are migrated and it has left status.storedVersions".to_owned()
         }
-        Rejection::Invalid => match live.map(|live| blame(status, object, live)) {
+        Rejection::Invalid => match live.map(|live| blame(error, object, live)) {
             Some(held) if !held.is_empty() => format!(
                 "The live object has what the manifest does not: {}; remove that, or declare it in the manifest for one release",
                 held.join(", ")
             ),
-            _ => return status.to_string(),
+            _ => return error.to_string(),
         },
-        _ => return status.to_string(),
+        _ => return error.to_string(),
     };
-    format!("{}. {advice}", status.to_string().trim_end_matches('.'))
+    format!("{}. {advice}", error.to_string().trim_end_matches('.'))
 }
 
-pub fn immutable_fields(status: &Status) -> String {
-    let mut fields: Vec<&str> = status
-        .details
-        .causes
+pub fn immutable_fields(error: &ApiError) -> String {
+    let mut fields: Vec<&str> = error
+        .causes()
         .iter()
         .map(|cause| cause.field.as_str())
         .collect();
@@ -54,15 +52,9 @@ pub fn immutable_fields(status: &Status) -> String {
 }
 
 /// Other managers' fields that may be what makes the merged object invalid.
-fn blame(status: &Status, object: &Object, live: &Metadata) -> Vec<String> {
+fn blame(error: &ApiError, object: &Object, live: &Metadata) -> Vec<String> {
     let mut held = leftovers(live, &object.value());
-    held.retain(|(path, _)| {
-        status
-            .details
-            .causes
-            .iter()
-            .any(|cause| concerns(cause, path))
-    });
+    held.retain(|(path, _)| error.causes().iter().any(|cause| concerns(cause, path)));
     held.iter()
         .take(4)
         .map(|(path, manager)| format!("{path}, held by the field manager {manager:?}"))
@@ -70,7 +62,7 @@ fn blame(status: &Status, object: &Object, live: &Metadata) -> Vec<String> {
 }
 
 /// A cause names either the field at error, the struct around it, or the sibling that it excludes.
-fn concerns(cause: &FieldCause, path: &str) -> bool {
+fn concerns(cause: &StatusCause, path: &str) -> bool {
     let (field, path) = (names(&cause.field), names(path));
     let Some((_, parent)) = field.split_last() else {
         return false;
@@ -138,10 +130,10 @@ mod tests {
             ("spec.replicas", "must be positive", ".spec.paused", false),
             ("", "anything", ".spec.paused", false),
         ] {
-            let cause = FieldCause {
+            let cause = StatusCause {
                 field: field.to_owned(),
                 message: message.to_owned(),
-                ..FieldCause::default()
+                reason: String::new(),
             };
             assert_eq!(concerns(&cause, path), expected, "{field} {path}");
         }

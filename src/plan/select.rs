@@ -88,7 +88,12 @@ pub fn select(
                 .iter()
                 .map(|problem| problem.located(&channel.file));
             let errors = problems
-                .chain(installed.check_format().err())
+                .chain(
+                    installed
+                        .check_format()
+                        .err()
+                        .map(|error| error.to_string()),
+                )
                 .map(|why| Error::of_addon(&key, why))
                 .collect();
             if let Some(why) = installed.corruption() {

@@ -114,13 +114,7 @@ pub async fn check_recreate(
     step: &ApplyOp,
     error: &ApiError,
 ) -> Result<String, String> {
-    let (id, fields) = (
-        &step.object.id,
-        error
-            .status()
-            .map(explain::immutable_fields)
-            .unwrap_or_default(),
-    );
+    let (id, fields) = (&step.object.id, explain::immutable_fields(error));
     let not = |why: &dyn std::fmt::Display| {
         format!("{fields}, and `recreate` does not replace the object: {why}")
     };

@@ -22,7 +22,7 @@ use crate::plan::{DesiredState, LiveState};
 
 /// So few Secrets are read one by one, which leaves other people's unread.
 const FEW_SECRETS: usize = 8;
-const SECRETS_PAGE: usize = 100;
+const SECRETS_PAGE: u32 = 100;
 
 type Pruner<'a> = (&'a AddonKey, &'a PruneKind);
 type Selected = HashMap<AddonKey, Result<Vec<(ApiResource, Metadata)>, String>>;

@@ -40,7 +40,9 @@ impl Reconciler {
             .get(key)
             .cloned()
             .unwrap_or_default();
-        installed.check_format()?;
+        installed
+            .check_format()
+            .map_err(|error| error.to_string())?;
         if let Some(why) = installed.corruption() {
             return Err(format!(
                 "{why}, so its objects are not known; apply it once more, and then remove it"

@@ -199,7 +199,7 @@ impl ObjectView {
 fn note_on(installed: &Installed) -> Option<Cause> {
     let failure = installed.state().map_or("", |state| &state.failure);
     let (reason, message) = match (&installed.stored, installed.unfinished()) {
-        (Stored::Newer(_), _) => ("StateUnreadable", installed.check_format().err()?),
+        (Stored::Newer(_), _) => ("StateUnreadable", installed.check_format().err()?.to_string()),
         _ if installed.corruption().is_some() => ("StateUnreadable", format!("{}; the next apply mends it", installed.corruption()?)),
         (_, Some(attempt)) if attempt.removing => ("Removing", "its removal has not finished".to_owned()),
         (_, Some(_)) if failure.is_empty() => ("Applying", "an apply has begun and not finished".to_owned()),

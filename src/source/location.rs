@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::store::StoredObject;
+use super::store::{StoredObject, UrlError};
 use super::{SourceError, redact};
 
 /// A valid place to read from. `Display` and `Debug` show no credential.
@@ -115,7 +115,7 @@ impl Location {
             "file" => url
                 .to_file_path()
                 .map(Place::File)
-                .map_err(|()| "it names another host".to_owned()),
+                .map_err(|()| UrlError::OtherHost),
             "http" | "https" => Ok(Place::Web),
             _ => StoredObject::at(&url).map(Place::Store),
         };

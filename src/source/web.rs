@@ -24,7 +24,7 @@ pub async fn get(http: &Http, start: &Url) -> FetchResult<Bytes> {
         }
         let reply = http.send(request).await?;
         match redirect(&reply) {
-            Some(target) => url = follow(&url, &target).map_err(permanent)?,
+            Some(target) => url = follow(&url, &target)?,
             None => return content(reply),
         }
     }
@@ -48,13 +48,15 @@ fn redirect(reply: &Response<Bytes>) -> Option<String> {
         .then(|| String::from_utf8_lossy(target.as_bytes()).into_owned())
 }
 
-fn follow(from: &Url, target: &str) -> Result<Url, String> {
+fn follow(from: &Url, target: &str) -> FetchResult<Url> {
     let to = from
         .join(target)
-        .map_err(|error| format!("it redirects to a bad URL: {error}"))?;
+        .map_err(|error| permanent(format!("it redirects to a bad URL: {error}")))?;
     match (from.scheme(), to.scheme()) {
         (_, "https") | ("http", "http") => Ok(to),
-        (from, to) => Err(format!("a redirect from {from} to {to} is refused")),
+        (from, to) => Err(permanent(format!(
+            "a redirect from {from} to {to} is refused"
+        ))),
     }
 }
 

@@ -188,9 +188,7 @@ impl<'a> Tree<'a, '_> {
         let (before, anchor) = (self.size, event.anchor_id());
         self.size.nodes += 1;
         let (content, height) = match event {
-            Event::Alias(id) => self
-                .alias(id, depth)
-                .map_err(|fault| self.events.error(span.start, fault))?,
+            Event::Alias(id) => self.alias(id, depth, span.start)?,
             Event::Scalar(text, style, _, tag) => {
                 self.size.text_bytes += text.len();
                 // The parser puts `~` where nothing was written.
@@ -280,18 +278,23 @@ impl<'a> Tree<'a, '_> {
         Ok((Content::Mapping(pairs.into()), height))
     }
 
-    fn alias(&mut self, id: usize, depth: usize) -> Result<(Content<'a>, usize), String> {
-        let anchor = self
-            .anchors
-            .get(&id)
-            .ok_or("an alias refers to a value that contains it")?;
+    fn alias(
+        &mut self,
+        id: usize,
+        depth: usize,
+        at: Marker,
+    ) -> Result<(Content<'a>, usize), YamlError> {
+        let anchor = self.anchors.get(&id).ok_or_else(|| {
+            self.events
+                .error(at, "an alias refers to a value that contains it")
+        })?;
         if depth + anchor.height > MAX_DEPTH {
-            return Err(too_deep());
+            return Err(self.events.error(at, too_deep()));
         }
         let weight = anchor.size.nodes * NODE_BYTES + anchor.size.text_bytes;
         self.allowance.alias_bytes = self.allowance.alias_bytes.checked_sub(weight).ok_or_else(|| {
             let limit = ALIAS_ALLOWANCE >> 20;
-            format!("aliases expand to more than the limit, which is {limit} MiB plus the file's size")
+            self.events.error(at, format!("aliases expand to more than the limit, which is {limit} MiB plus the file's size"))
         })?;
         self.size.nodes += anchor.size.nodes;
         self.size.text_bytes += anchor.size.text_bytes;

@@ -247,11 +247,11 @@ fn health_rule(node: &Node, diagnostics: &mut Diagnostics) -> Rule {
         ready: given(fields.text("ready")),
         unhealthy: given(fields.text("unhealthy")),
     };
-    if let Err(fault) = rule.check() {
+    if let Err(error) = rule.check() {
         fields
             .diagnostics
             .errors
-            .push(Diagnostic::at(node.line(), fault));
+            .push(Diagnostic::at(node.line(), error.to_string()));
     }
     fields.warn_of_unknown_keys();
     rule

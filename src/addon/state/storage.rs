@@ -34,9 +34,26 @@ pub enum Stored {
     #[default]
     Missing,
     Readable(Box<State>),
-    Corrupt(String),
+    Corrupt(Corruption),
     /// Written by a later release, in this format.
     Newer(u64),
+}
+
+/// What is wrong with an addon's record or state.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Corruption {
+    #[error("its record cannot be read")]
+    Record,
+    #[error("{0} has no valid format")]
+    Format(ObjectId),
+    #[error("{0} is about another addon")]
+    OtherAddon(ObjectId),
+    #[error("{0} lists an object with no name")]
+    Unnamed(ObjectId),
+    #[error("{0} has no {1}")]
+    MissingKey(ObjectId, &'static str),
+    #[error("{1} in {0} cannot be read: {2}")]
+    Json(ObjectId, &'static str, String),
 }
 
 #[derive(Serialize)]
@@ -155,7 +172,7 @@ pub fn decode(addon: &AddonKey, maps: &BTreeMap<String, ConfigMap>) -> Stored {
         FORMAT => Ok(Stored::Readable(Box::new(decode_format_1(
             addon, &name, maps,
         )?))),
-        0 => Err(format!("{} has no valid format", config_map_id(&name))),
+        0 => Err(Corruption::Format(config_map_id(&name))),
         newer => Ok(Stored::Newer(newer)),
     };
     read().unwrap_or_else(Stored::Corrupt)
@@ -165,7 +182,7 @@ fn decode_format_1(
     addon: &AddonKey,
     name: &str,
     maps: &BTreeMap<String, ConfigMap>,
-) -> Result<State, String> {
+) -> Result<State, Corruption> {
     #[derive(Deserialize)]
     struct Parts {
         #[serde(default)]
@@ -173,7 +190,7 @@ fn decode_format_1(
     }
     let mut state: State = content(maps, name, HEAD_KEY)?;
     if state.addon != *addon {
-        return Err(format!("{} is about another addon", config_map_id(name)));
+        return Err(Corruption::OtherAddon(config_map_id(name)));
     }
     let mut items = std::mem::take(&mut state.inventory);
     for part in content::<Parts>(maps, name, HEAD_KEY)?.parts {
@@ -183,10 +200,7 @@ fn decode_format_1(
         .iter()
         .any(|item| item.object.name.is_empty() || item.object.kind.is_empty())
     {
-        return Err(format!(
-            "{} lists an object with no name",
-            config_map_id(name)
-        ));
+        return Err(Corruption::Unnamed(config_map_id(name)));
     }
     state.set_inventory(items);
     Ok(state)
@@ -195,14 +209,14 @@ fn decode_format_1(
 fn content<T: serde::de::DeserializeOwned>(
     maps: &BTreeMap<String, ConfigMap>,
     name: &str,
-    key: &str,
-) -> Result<T, String> {
+    key: &'static str,
+) -> Result<T, Corruption> {
     let id = config_map_id(name);
     let text = maps
         .get(name)
         .and_then(|map| map.data.get(key))
-        .ok_or_else(|| format!("{id} has no {key}"))?;
-    serde_json::from_str(text).map_err(|error| format!("{key} in {id} cannot be read: {error}"))
+        .ok_or_else(|| Corruption::MissingKey(id.clone(), key))?;
+    serde_json::from_str(text).map_err(|error| Corruption::Json(id, key, error.to_string()))
 }
 
 #[cfg(test)]

@@ -43,15 +43,30 @@ pub async fn run(plugin: &ExecConfig, timeout: Duration) -> Result<ExecCredentia
     };
     tokio::time::timeout(timeout, credential(program, plugin, interactive))
         .await
-        .unwrap_or_else(|_| Err(format!("timed out after {timeout:?}")))
+        .unwrap_or_else(|_| Err(PluginError::TimedOut(timeout)))
         .map_err(|why| ConnectError(format!("the kubeconfig's exec plugin {program:?} {why}")))
+}
+
+#[derive(Debug, thiserror::Error)]
+enum PluginError {
+    #[error("timed out after {0:?}")]
+    TimedOut(Duration),
+    /// With the kubeconfig's `installHint`.
+    #[error("cannot be started: {}{}", .0, .1.as_ref().map(|hint| format!(". {}", hint.trim())).unwrap_or_default())]
+    NotStarted(std::io::Error, Option<String>),
+    #[error("cannot be read: {0}")]
+    Unreadable(#[from] std::io::Error),
+    #[error("failed ({0})")]
+    Failed(std::process::ExitStatus),
+    #[error("printed no ExecCredential with a token or a certificate")]
+    NoCredential,
 }
 
 async fn credential(
     program: &str,
     plugin: &ExecConfig,
     interactive: bool,
-) -> Result<ExecCredential, String> {
+) -> Result<ExecCredential, PluginError> {
     let mut request = json!({
         "apiVersion": plugin.api_version,
         "kind": "ExecCredential",
@@ -73,26 +88,22 @@ async fn credential(
         .stdout(Stdio::piped())
         .kill_on_drop(true)
         .spawn()
-        .map_err(|error| match &plugin.install_hint {
-            Some(hint) => format!("cannot be started: {error}. {}", hint.trim()),
-            None => format!("cannot be started: {error}"),
-        })?;
+        .map_err(|error| PluginError::NotStarted(error, plugin.install_hint.clone()))?;
     let mut output = Vec::new();
     if let Some(stdout) = child.stdout.take() {
-        let read = stdout.take(MAX_OUTPUT_BYTES).read_to_end(&mut output).await;
-        read.map_err(|error| format!("cannot be read: {error}"))?;
+        stdout
+            .take(MAX_OUTPUT_BYTES)
+            .read_to_end(&mut output)
+            .await?;
     }
-    let status = child
-        .wait()
-        .await
-        .map_err(|error| format!("was lost: {error}"))?;
+    let status = child.wait().await?;
     if !status.success() {
-        return Err(format!("failed ({status})"));
+        return Err(PluginError::Failed(status));
     }
     // kubectl takes YAML as well as JSON.
     serde_saphyr::from_slice::<ExecOutput>(&output)
         .ok()
         .map(|output| output.status)
         .filter(|found| found.token.is_some() || found.client_key_data.is_some())
-        .ok_or_else(|| "printed no ExecCredential with a token or a certificate".to_owned())
+        .ok_or(PluginError::NoCredential)
 }

@@ -42,7 +42,7 @@ pub fn load(target: &Target) -> Result<Access, ConnectError> {
     let mut merged = Kubeconfig::default();
     for file in &files {
         merged = read(file)
-            .and_then(|next| merged.merge(next).map_err(|error| error.to_string()))
+            .and_then(|next| merged.merge(next).map_err(ConnectError::new))
             .map_err(|why| ConnectError(format!("kubeconfig {}: {why}", file.display())))?;
     }
     select(&merged, target.context.as_deref())
@@ -82,43 +82,47 @@ fn is_in_a_pod() -> bool {
 fn in_cluster() -> Result<Access, ConnectError> {
     let failed = |why: String| ConnectError(format!("in-cluster configuration: {why}"));
     let config = Config::incluster().map_err(|error| failed(error.to_string()))?;
-    let server = server_url(&config.cluster_url.to_string()).map_err(failed)?;
+    let server = server_url(&config.cluster_url.to_string()).map_err(|error| failed(error.0))?;
     let proxy = proxy::from_environment(&server).map_err(|error| failed(error.to_string()))?;
     Ok(Access { config, proxy })
 }
 
-fn read(file: &Path) -> Result<Kubeconfig, String> {
+fn read(file: &Path) -> Result<Kubeconfig, ConnectError> {
     // With an absolute path, a plugin at `./login` is not mistaken for one on the PATH.
-    let file = std::path::absolute(file).map_err(|error| error.to_string())?;
-    let mut config = Kubeconfig::read_from(file).map_err(|error| match error {
-        KubeconfigError::ReadConfig(error, _) => error.to_string(),
-        // The parser's own message shows the lines around the fault, keys and tokens included.
-        KubeconfigError::Parse(error) => match error.location() {
-            Some(at) => format!("line {} is not valid in a kubeconfig", at.line()),
-            None => "it is not a valid kubeconfig".to_owned(),
-        },
-        other => other.to_string(),
-    })?;
+    let file = std::path::absolute(file).map_err(ConnectError::new)?;
+    let mut config = Kubeconfig::read_from(file)
+        .map_err(|error| match error {
+            KubeconfigError::ReadConfig(error, _) => error.to_string(),
+            // The parser's own message shows the lines around the fault, keys and tokens included.
+            KubeconfigError::Parse(error) => match error.location() {
+                Some(at) => format!("line {} is not valid in a kubeconfig", at.line()),
+                None => "it is not a valid kubeconfig".to_owned(),
+            },
+            other => other.to_string(),
+        })
+        .map_err(ConnectError)?;
     config.current_context.take_if(|name| name.is_empty());
     Ok(config)
 }
 
-fn select(file: &Kubeconfig, wanted: Option<&str>) -> Result<Access, String> {
+fn select(file: &Kubeconfig, wanted: Option<&str>) -> Result<Access, ConnectError> {
     let name = wanted
         .or(file.current_context.as_deref())
-        .ok_or("no current-context is set; choose one with --context")?;
+        .ok_or_else(|| ConnectError::new("no current-context is set; choose one with --context"))?;
     let context = (file.contexts.iter().find(|entry| entry.name == name))
         .and_then(|entry| entry.context.as_ref())
         .ok_or_else(|| {
             let known: Vec<_> = file.contexts.iter().map(|entry| &entry.name).collect();
-            format!("there is no context {name:?}; the contexts are {known:?}")
+            ConnectError(format!(
+                "there is no context {name:?}; the contexts are {known:?}"
+            ))
         })?;
     let cluster = (file
         .clusters
         .iter()
         .find(|entry| entry.name == context.cluster))
     .and_then(|entry| entry.cluster.as_ref())
-    .ok_or_else(|| format!("there is no cluster {:?}", context.cluster))?;
+    .ok_or_else(|| ConnectError(format!("there is no cluster {:?}", context.cluster)))?;
     let user = (file.auth_infos.iter())
         .find(|entry| Some(&entry.name) == context.user.as_ref())
         .and_then(|entry| entry.auth_info.as_ref());
@@ -130,8 +134,8 @@ fn select(file: &Kubeconfig, wanted: Option<&str>) -> Result<Access, String> {
 }
 
 /// To kubectl, `token: ""` is the same as no token.
-fn without_empty_fields<T: Serialize + DeserializeOwned>(section: &T) -> Result<T, String> {
-    let unreadable = |_| "a cluster or user cannot be read".to_owned();
+fn without_empty_fields<T: Serialize + DeserializeOwned>(section: &T) -> Result<T, ConnectError> {
+    let unreadable = |_| ConnectError::new("a cluster or user cannot be read");
     let mut value = serde_json::to_value(section).map_err(unreadable)?;
     if let Value::Object(fields) = &mut value {
         fields.retain(|_, field| *field != "");
@@ -139,19 +143,19 @@ fn without_empty_fields<T: Serialize + DeserializeOwned>(section: &T) -> Result<
     serde_json::from_value(value).map_err(unreadable)
 }
 
-fn access(cluster: &Cluster, mut user: AuthInfo) -> Result<Access, String> {
+fn access(cluster: &Cluster, mut user: AuthInfo) -> Result<Access, ConnectError> {
     let server = server_url(
         cluster
             .server
             .as_deref()
-            .ok_or("the cluster has no server")?,
+            .ok_or_else(|| ConnectError::new("the cluster has no server"))?,
     )?;
-    let loaded = ExecAuthCluster::try_from(cluster).map_err(|error| error.to_string())?;
+    let loaded = ExecAuthCluster::try_from(cluster).map_err(ConnectError::new)?;
     let mut config = Config::new(
         server
             .as_str()
             .parse()
-            .map_err(|_| "the server is not a URL")?,
+            .map_err(|_| ConnectError::new("the server is not a URL"))?,
     );
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
     config.tls_server_name.clone_from(&cluster.tls_server_name);
@@ -166,10 +170,10 @@ fn access(cluster: &Cluster, mut user: AuthInfo) -> Result<Access, String> {
         .as_ref()
         .filter(|provider| provider.name != "oidc")
     {
-        return Err(format!(
+        return Err(ConnectError(format!(
             "the auth-provider {:?} was removed from Kubernetes; use its exec plugin",
             provider.name
-        ));
+        )));
     }
     if let Some(plugin) = user
         .exec
@@ -183,11 +187,11 @@ fn access(cluster: &Cluster, mut user: AuthInfo) -> Result<Access, String> {
         Some(address) => proxy::parse(address, "proxy-url").map(Some),
         None => proxy::from_environment(&server),
     };
-    let proxy = proxy.map_err(|error| error.to_string())?;
+    let proxy = proxy.map_err(ConnectError::new)?;
     Ok(Access { config, proxy })
 }
 
-fn server_url(server: &str) -> Result<Url, String> {
+fn server_url(server: &str) -> Result<Url, ConnectError> {
     let scheme = if server.contains("://") {
         ""
     } else {
@@ -195,25 +199,25 @@ fn server_url(server: &str) -> Result<Url, String> {
     };
     match Url::parse(&format!("{scheme}{server}")) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
-        Ok(_) => Err("the server is not an http or https URL".to_owned()),
-        Err(error) => Err(format!("the server is not a URL: {error}")),
+        Ok(_) => Err(ConnectError::new("the server is not an http or https URL")),
+        Err(error) => Err(ConnectError(format!("the server is not a URL: {error}"))),
     }
 }
 
-fn certificates(pem: &[u8]) -> Result<Vec<Vec<u8>>, &'static str> {
+fn certificates(pem: &[u8]) -> Result<Vec<Vec<u8>>, ConnectError> {
     CertificateDer::pem_slice_iter(pem)
         .map(|certificate| certificate.map(|der| der.to_vec()))
         .collect::<Result<Vec<_>, _>>()
         .ok()
         .filter(|certificates| !certificates.is_empty())
-        .ok_or("the certificate authority is not a PEM certificate")
+        .ok_or_else(|| ConnectError::new("the certificate authority is not a PEM certificate"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn loaded(cluster: &str, user: &str) -> Result<Access, String> {
+    fn loaded(cluster: &str, user: &str) -> Result<Access, ConnectError> {
         let file = tempfile::NamedTempFile::new().unwrap();
         let text = format!(
             "current-context: c\ncontexts: [{{name: c, context: {{cluster: k, user: u}}}}]\n\
@@ -224,7 +228,7 @@ mod tests {
             kubeconfig: Some(file.path().into()),
             context: None,
         };
-        load(&target).map_err(|error| error.to_string())
+        load(&target)
     }
 
     #[test]
@@ -251,7 +255,7 @@ mod tests {
             ),
             ("server: ''", "token: hunter2", "no server"),
         ] {
-            let error = loaded(cluster, user).err().unwrap();
+            let error = loaded(cluster, user).err().unwrap().to_string();
             assert!(
                 error.contains(cause) && !error.contains("hunter2"),
                 "{error}"

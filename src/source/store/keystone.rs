@@ -3,6 +3,13 @@
 use ini::Ini;
 use serde_json::{Value, json};
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "no OpenStack credentials were found; set OS_AUTH_URL with OS_USERNAME and OS_PASSWORD or \
+         an application credential, or name a file in OPENSTACK_CREDENTIAL_FILE"
+)]
+pub struct NoCredentials;
+
 /// Who signs in where, and which entry of the service catalog is Swift.
 pub struct Login {
     pub tokens_url: String,
@@ -22,16 +29,15 @@ pub struct CatalogEntry {
 type GetVariable<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// The `OS_` variables are used if they are complete, and otherwise the file.
-pub fn login(variable: GetVariable, file: &Ini) -> Result<Login, String> {
+pub fn login(variable: GetVariable, file: &Ini) -> Result<Login, NoCredentials> {
     let setting = |section: &str, key: &str| {
         let value = file.get_from(Some(section), key);
         value.filter(|value| !value.is_empty()).map(str::to_owned)
     };
     let from_file = |name: &str| setting("Default", key_in_file(name)?);
-    let (url, request) = token_request(variable).or_else(|| token_request(&from_file)).ok_or(
-        "no OpenStack credentials were found; set OS_AUTH_URL with OS_USERNAME and OS_PASSWORD or \
-         an application credential, or name a file in OPENSTACK_CREDENTIAL_FILE",
-    )?;
+    let (url, request) = token_request(variable)
+        .or_else(|| token_request(&from_file))
+        .ok_or(NoCredentials)?;
     let region = variable("OS_REGION_NAME").map(|region| region.trim_matches('\'').to_owned());
     let service = CatalogEntry {
         kind: setting("Swift", "service_type").unwrap_or_else(|| "object-store".to_owned()),
@@ -111,7 +117,7 @@ fn token_request(setting: GetVariable) -> Option<(String, Value)> {
 mod tests {
     use super::*;
 
-    fn login_with(variables: &str, file: &str) -> Result<Login, String> {
+    fn login_with(variables: &str, file: &str) -> Result<Login, NoCredentials> {
         let variable = |name: &str| {
             let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
             pairs

@@ -15,7 +15,7 @@ mod swift;
 use bytes::Bytes;
 
 use self::object::Service;
-pub use self::object::StoredObject;
+pub use self::object::{StoredObject, UrlError};
 use self::session::Session;
 use super::failure::{FetchResult, permanent};
 use super::http::Http;

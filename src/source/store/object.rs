@@ -29,26 +29,36 @@ pub struct StoredObject {
     key: String,
 }
 
+/// Why a URL names no file or object.
+#[derive(Debug, thiserror::Error)]
+pub enum UrlError {
+    #[error(
+        "the scheme {0:?} is not one of file, http, https, s3, do, linode, hos, scw, gs, azureblob and swift"
+    )]
+    Scheme(String),
+    #[error("it names another host")]
+    OtherHost,
+    #[error("the object's name is not UTF-8")]
+    NotUtf8,
+    #[error("the form is azureblob://ACCOUNT/CONTAINER/KEY")]
+    AzureForm,
+    #[error("the form is {0}://BUCKET/KEY")]
+    BucketForm(String),
+}
+
 impl StoredObject {
-    pub fn at(url: &Url) -> Result<StoredObject, String> {
+    pub fn at(url: &Url) -> Result<StoredObject, UrlError> {
         let service = match url.scheme() {
             "s3" => Service::S3,
             "do" | "linode" | "hos" | "scw" => Service::S3Compatible,
             "gs" => Service::Gcs,
             "azureblob" => Service::Azure,
             "swift" => Service::Swift,
-            other => {
-                return Err(format!(
-                    "the scheme {other:?} is not one of file, http, https, s3, do, linode, hos, \
-                     scw, gs, azureblob and swift"
-                ));
-            }
+            other => return Err(UrlError::Scheme(other.to_owned())),
         };
         let bucket = url.host_str().unwrap_or_default();
         let key = percent_decode_str(url.path().strip_prefix('/').unwrap_or_default());
-        let key = key
-            .decode_utf8()
-            .map_err(|_| "the object's name is not UTF-8")?;
+        let key = key.decode_utf8().map_err(|_| UrlError::NotUtf8)?;
         let fits_a_bucket = |c: char| match service {
             Service::Azure => c.is_ascii_alphanumeric(),
             _ => c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'),
@@ -67,8 +77,8 @@ impl StoredObject {
                 bucket: bucket.to_owned(),
                 key: key.into_owned(),
             }),
-            Service::Azure => Err("the form is azureblob://ACCOUNT/CONTAINER/KEY".to_owned()),
-            _ => Err(format!("the form is {}://BUCKET/KEY", url.scheme())),
+            Service::Azure => Err(UrlError::AzureForm),
+            _ => Err(UrlError::BucketForm(url.scheme().to_owned())),
         }
     }
 
@@ -87,7 +97,7 @@ impl StoredObject {
 mod tests {
     use super::*;
 
-    fn at(url: &str) -> Result<StoredObject, String> {
+    fn at(url: &str) -> Result<StoredObject, UrlError> {
         StoredObject::at(&url.parse().unwrap())
     }
 
@@ -113,7 +123,10 @@ mod tests {
             "azureblob://account/key",
             "azureblob://a.test/container/key",
         ] {
-            assert!(at(url).unwrap_err().starts_with("the form is"), "{url}");
+            assert!(
+                at(url).unwrap_err().to_string().starts_with("the form is"),
+                "{url}"
+            );
         }
     }
 }

@@ -65,7 +65,8 @@ impl Store for Swift {
 
     async fn sign_in(&self) -> FetchResult<Account> {
         let file = self.config_file().await?;
-        let login = keystone::login(&variable, &file).map_err(permanent)?;
+        let login =
+            keystone::login(&variable, &file).map_err(|error| permanent(error.to_string()))?;
         let mut request = get(&login.tokens_url)?;
         *request.method_mut() = Method::POST;
         *request.body_mut() = login.request.to_string().into();
