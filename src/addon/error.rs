@@ -1,19 +1,27 @@
-//! Something that went wrong in a pass, and whom it happened to.
+//! Something that went wrong in a pass, and which addon and object it concerns.
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::addon::record::AddonKey;
 use crate::k8s::object::ObjectId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Error {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub addon: Option<String>,
+    #[serde(flatten, serialize_with = "name_and_namespace")]
+    pub addon: Option<AddonKey>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<Box<ObjectId>>,
     pub message: String,
+}
+
+fn name_and_namespace<S: Serializer>(addon: &Option<AddonKey>, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_map(
+        addon
+            .iter()
+            .flat_map(|key| [("addon", &key.name), ("addonNamespace", &key.namespace)]),
+    )
 }
 
 impl Error {
@@ -31,7 +39,7 @@ impl Error {
 
     pub fn of_addon(addon: &AddonKey, message: impl fmt::Display) -> Self {
         Self {
-            addon: Some(addon.name.clone()),
+            addon: Some(addon.clone()),
             ..Self::of_pass(message)
         }
     }
@@ -43,7 +51,7 @@ impl Error {
         }
     }
 
-    /// A line for each error, but only so many for one addon, so that none drowns out the others.
+    /// A line for each error, but only so many for one addon, so that every addon is seen.
     pub fn summarised(errors: &[Self]) -> Vec<String> {
         const SHOWN: usize = 10;
         let mut lines = Vec::new();
@@ -75,7 +83,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(addon) = &self.addon {
-            write!(f, "addon {addon:?}: ")?;
+            write!(f, "addon {:?}: ", addon.name)?;
         }
         f.write_str(&self.detail())
     }

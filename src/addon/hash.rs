@@ -18,11 +18,15 @@ pub fn digest(bytes: &[u8]) -> String {
     sha256_hex(str::from_utf8(bytes).map_or(bytes.trim_ascii(), |text| text.trim().as_bytes()))
 }
 
+pub fn is_hash(declared: &str) -> bool {
+    declared.trim().len() == 64 && declared.trim().bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 /// Also accepts what `sha256sum` gives, and the hash from before an editor or Git changed the
 /// file's encoding or line ends.
 pub fn check_hash(declared: &str, bytes: &[u8]) -> HashCheck {
     let declared = declared.trim().to_ascii_lowercase();
-    if declared.len() != 64 || !declared.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+    if !is_hash(&declared) {
         return HashCheck::NotAHash;
     }
     let actual = digest(bytes);

@@ -1,6 +1,7 @@
 //! What the cluster's records and state say is installed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use crate::addon::error::Error;
 use crate::addon::record::{
@@ -23,7 +24,7 @@ pub struct Installed {
 }
 
 impl Installed {
-    pub fn state(&self) -> Option<&State> {
+    pub fn state(&self) -> Option<&Rc<State>> {
         match &self.stored {
             Stored::Readable(state) => Some(state),
             Stored::Missing | Stored::Corrupt(_) | Stored::Newer(_) => None,
@@ -34,10 +35,11 @@ impl Installed {
         self.state().map_or(&[], |state| &state.inventory)
     }
 
-    /// The channel that it came from, or was coming from.
+    /// The channel that last applied it or found it current. The record names only the former.
     pub fn channel(&self) -> &str {
-        let recorded = self.record.as_ref().map(|record| &record.channel);
-        recorded
+        let adopted = self.trusted_state().filter(|state| state.attempt.is_none());
+        (adopted.map(|state| &state.channel))
+            .or(self.record.as_ref().map(|record| &record.channel))
             .or(self.state().map(|state| &state.channel))
             .map_or("", String::as_str)
     }
@@ -58,7 +60,7 @@ impl Installed {
 
     /// The state, if nothing has been applied that it does not know of: by kOps, or by a pass that could not
     /// write it.
-    pub fn trusted_state(&self) -> Option<&State> {
+    pub fn trusted_state(&self) -> Option<&Rc<State>> {
         let state = self.state()?;
         let same_revision = match (&self.record, &state.completed) {
             (Some(record), Some(completed)) => record.satisfies(completed),

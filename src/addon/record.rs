@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::k8s::text::sha256_hex;
+
 pub const RECORD_PREFIX: &str = "addons.k8s.io/";
 // kOps takes everything under its own prefix for a record. An addon's name can fill the part after
 // the slash, so what an annotation means goes before it.
@@ -44,7 +46,7 @@ impl fmt::Display for AddonKey {
 }
 
 /// One version of an addon.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Revision {
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -116,6 +118,41 @@ pub struct Attempt {
     pub token: String,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub removing: bool,
+}
+
+impl Attempt {
+    /// A new attempt, whose token follows from the two before it (the annotation's and the state's)
+    /// and so differs from both. The first release hashed the same text.
+    pub fn after(revision: &Revision, earlier: [Option<&Self>; 2]) -> Self {
+        let spelled = |Revision {
+                           id,
+                           manifest_hash,
+                           content,
+                       }: &Revision| {
+            format!(
+                "Revision {{ id: {id:?}, manifest_hash: {manifest_hash:?}, content: {content:?} }}"
+            )
+        };
+        let [annotated, stored] = earlier.map(|attempt| match attempt {
+            None => "None".to_owned(),
+            Some(Self {
+                revision,
+                token,
+                removing,
+            }) => {
+                format!(
+                    "Some(Attempt {{ revision: {}, token: {token:?}, removing: {removing} }})",
+                    spelled(revision)
+                )
+            }
+        });
+        let token = sha256_hex(format!("{}{annotated}{stored}", spelled(revision)).as_bytes());
+        Self {
+            revision: revision.clone(),
+            token: token[..12].to_owned(),
+            removing: false,
+        }
+    }
 }
 
 /// An edit to one annotation of an addon's namespace. `None` removes it.

@@ -1,6 +1,7 @@
 //! The checks of `lint` that look at entries side by side, on every Kubernetes version.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
 
 use semver::Version;
 
@@ -19,7 +20,7 @@ pub struct LintedChannel {
 
 pub struct LintedManifest {
     pub file: String,
-    pub objects: Vec<Object>,
+    pub objects: Rc<[Object]>,
 }
 
 impl LintedChannel {
@@ -180,7 +181,6 @@ fn check_objects(pass: &[Addon], findings: &mut Findings) {
 
 fn check_prune(addon: Addon, prune: &PruneKind, pass: &[Addon], findings: &mut Findings) {
     let PruneKind {
-        group,
         kind,
         label_selector: selector,
         ..
@@ -202,10 +202,8 @@ fn check_prune(addon: Addon, prune: &PruneKind, pass: &[Addon], findings: &mut F
     }
     let is_selected = |owner: Addon, object: &Object| {
         let labels = || serde_json::from_value(object.value()["metadata"]["labels"].clone());
-        object.id.group_kind() == (group, kind)
-            && (prune.namespaces.is_empty()
-                || prune.namespaces.contains(&owner.id_of(object).namespace))
-            && selector.matches(&labels().unwrap_or_default())
+        object.id.kind == *kind
+            && prune.selects(&owner.id_of(object), &labels().unwrap_or_default())
     };
     for other in pass.iter().filter(|other| other.key() != addon.key()) {
         if let Some((_, object)) = other

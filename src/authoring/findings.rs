@@ -57,6 +57,10 @@ impl Findings {
         );
     }
 
+    pub fn merge(&mut self, other: Self) {
+        self.problems.extend(other.problems);
+    }
+
     pub fn errors(&self) -> usize {
         self.problems
             .iter()

@@ -11,10 +11,12 @@ mod pin;
 mod tests;
 
 pub use add::{NewEntry, add, new_channel, relative_url};
-pub use lint::Linter;
+pub use lint::lint;
 pub use pin::pin;
 
 use crate::addon::channel::{self, Diagnostic, Entry};
+
+pub const FETCHES_AT_ONCE: usize = 8;
 
 /// The entries of a file that has to be a channel.
 pub fn entries(bytes: &[u8]) -> Result<Vec<Entry>, Vec<Diagnostic>> {

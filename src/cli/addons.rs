@@ -48,7 +48,7 @@ impl GetArgs {
             .filter(|(_, installed)| installed.record_is_corrupt)
         {
             tracing::warn!(
-                "addon {:?}: its record on Namespace {} cannot be read; the next apply mends it",
+                "addon {:?}: its record on Namespace {} cannot be read; the next apply repairs it",
                 key.name,
                 key.namespace
             );

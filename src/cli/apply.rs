@@ -10,16 +10,15 @@ use clap::Args;
 use super::exit::{CommandError, Finished};
 use super::flags::{Confirmation, Environment, Output, Planning, duration, positive_duration};
 use super::logging::LogFormat;
+use super::printer::Printer;
 use super::{screen, wait};
 use crate::addon::error::Error;
 use crate::daemon::{self, Readiness};
 use crate::k8s::node_roles;
-use crate::plan::Plan;
+use crate::plan::live::WatchCache;
 use crate::plan::outcome::Outcome;
-use crate::plan::reads::WatchCache;
-use crate::reconcile::{Depth, Reconciler};
+use crate::reconcile::{Depth, Novelty, Pass, Reconciler};
 use crate::report::changes::Changes;
-use crate::report::plan::render_outcome;
 
 /// Install and upgrade the addons of one or more channels
 ///
@@ -106,21 +105,25 @@ impl ApplyArgs {
         if let Some(interval) = self.interval.filter(|_| self.is_loop()) {
             return self.run_loop(context, reconciler, interval).await;
         }
-        let (mut changes, outcome) = self.pass(&reconciler, None, self.output.is_text()).await;
-        changes
+        let mut printer = self.printer(self.output.is_text());
+        let mut pass = reconciler.pass(self.depth(), None);
+        let outcome = self.run_pass(&mut pass, &mut printer).await;
+        printer
+            .changes
             .remarks(true)
             .iter()
             .for_each(|remark| tracing::warn!("{remark}"));
-        if self.wait && self.confirmation.yes && changes.errors.is_empty() {
+        if self.wait && self.confirmation.yes && printer.changes.errors.is_empty() {
             wait::until_ready(
-                &reconciler,
+                &reconciler.cluster,
+                pass,
                 outcome,
                 self.timeout,
-                self.output.is_text(),
-                &mut changes,
+                &mut printer,
             )
             .await;
         }
+        let changes = printer.changes;
         Ok(Finished {
             stdout: self.output.render(&changes, |_| String::new()),
             code: 0,
@@ -128,45 +131,38 @@ impl ApplyArgs {
         .unless(&changes.errors, 1))
     }
 
-    async fn pass(
-        &self,
-        reconciler: &Reconciler,
-        watch_cache: Option<&WatchCache>,
-        prints: bool,
-    ) -> (Changes, Outcome) {
-        let mut changes = Changes::default();
-        let mut announce = |plan: &Plan| {
-            changes = Changes::new(plan);
-            if prints {
-                screen::print(&changes.render_plan(
-                    self.output.style(),
-                    (!self.confirmation.yes).then_some("update"),
-                ));
-            }
-        };
+    fn depth(&self) -> Depth {
+        if self.confirmation.yes {
+            Depth::Apply
+        } else {
+            Depth::Outline
+        }
+    }
+
+    fn printer(&self, prints: bool) -> Printer {
+        Printer {
+            changes: Changes::default(),
+            style: prints.then(|| self.output.style()),
+            confirmed: self.confirmation.yes,
+        }
+    }
+
+    async fn run_pass(&self, pass: &mut Pass<'_>, printer: &mut Printer) -> Outcome {
         let outcome = match self.confirmation.yes {
-            true => reconciler.pass(watch_cache, announce).await,
-            false => match reconciler
-                .preview(Depth::Outline)
-                .await
-                .inspect(&mut announce)
-            {
-                Ok(plan) => Outcome {
-                    errors: plan.all_errors(),
-                    scope: Some(plan.addons.iter().map(|addon| addon.key.clone()).collect()),
-                    ..Outcome::default()
-                },
-                Err(error) => Outcome {
-                    errors: vec![error],
-                    ..Outcome::default()
-                },
+            true => {
+                pass.run(|plan, novelty| printer.show_plan(plan, novelty))
+                    .await
+            }
+            false => match pass.preview().await {
+                Ok(plan) => {
+                    printer.show_plan(&plan, Novelty::First);
+                    Outcome::of_preview(&plan)
+                }
+                Err(error) => error.into(),
             },
         };
-        if prints {
-            screen::print(&render_outcome(&outcome));
-        }
-        changes.conclude(&outcome);
-        (changes, outcome)
+        printer.show_outcome(&outcome);
+        outcome
     }
 
     async fn run_loop(
@@ -195,9 +191,16 @@ impl ApplyArgs {
         let prints = self.output.is_text() && context.log_format == LogFormat::Text;
         let remarked = RefCell::new(Vec::new());
         let pass = async |reconciler: &Reconciler, watch_cache: Option<&WatchCache>| {
-            let (changes, outcome) = self.pass(reconciler, watch_cache, prints).await;
+            let mut printer = self.printer(prints);
+            let outcome = self
+                .run_pass(
+                    &mut reconciler.pass(self.depth(), watch_cache),
+                    &mut printer,
+                )
+                .await;
+            let changes = printer.changes;
             screen::print(&self.output.render(&changes, |_| String::new()));
-            // The watches tell of drift, and everything else is said once.
+            // The watches report drift, and everything else is said once.
             let before = remarked.replace(changes.remarks(false));
             remarked
                 .borrow()

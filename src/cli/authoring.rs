@@ -4,22 +4,21 @@ use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use bytes::Bytes;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use futures::{Stream, StreamExt, stream};
+use futures::{StreamExt, stream};
 
 use super::exit::{CommandError, Finished};
 use crate::addon::channel::{self, DEFAULT_NAMESPACE, Diagnostic, Entry};
-use crate::addon::manifest;
-use crate::authoring::{self, Linter, NewEntry};
+use crate::authoring::{self, NewEntry};
 use crate::k8s::object::Object;
 use crate::k8s::text::{counted, printable};
+use crate::reconcile::load::{HashPolicy, LoadError, Loader, manifest_location};
 use crate::report::format::Format;
-use crate::source::{Location, SourceError, Sources};
-
-const FETCHES_AT_ONCE: usize = 8;
+use crate::source::{Location, Sources};
 
 /// Check channels and their manifests, with no cluster
 ///
@@ -39,20 +38,7 @@ impl LintArgs {
     pub async fn run(self, sources: &Sources) -> Result<Finished, CommandError> {
         let locations: Result<Vec<_>, _> =
             self.urls.iter().map(|url| Location::parse(url)).collect();
-        let mut linter = Linter::default();
-        for location in locations? {
-            let content = sources.fetch(&location).await;
-            let content = content.as_deref().map_err(ToString::to_string);
-            let entries = linter.add_channel(&shown(&location), &location.recorded(), content);
-            let mut manifests = manifests(sources, &location, &entries);
-            while let Some((entry, fetched)) = manifests.next().await {
-                let fetched = fetched
-                    .as_ref()
-                    .map(|(file, bytes)| (file.as_str(), &bytes[..]));
-                linter.add_manifest(entry, fetched.map_err(ToString::to_string));
-            }
-        }
-        let findings = linter.finish();
+        let findings = authoring::lint(&Loader::new(sources, None), &locations?).await;
         Ok(Finished {
             stdout: self
                 .output
@@ -79,26 +65,32 @@ pub struct PinArgs {
 impl PinArgs {
     pub async fn run(self, sources: &Sources) -> Result<Finished, CommandError> {
         let (location, path) = local(&self.file)?;
-        let file = shown(&location);
+        let file = location.shown();
         let content = sources.fetch(&location).await?;
         let entries = authoring::entries(&content).map_err(|problems| failure(&file, &problems))?;
 
         let (mut hashes, mut errors, mut stdout) = (Vec::new(), Vec::new(), String::new());
-        let mut manifests = manifests(sources, &location, &entries);
-        while let Some((entry, fetched)) = manifests.next().await {
-            let at_entry = |message: String| Diagnostic::at(entry.line, message).located(&file);
-            let vetted = match fetched {
-                _ if entry.manifest.trim().is_empty() => Err(failure(&file, &entry.errors)),
-                Ok((manifest, bytes)) => vet(&manifest, &bytes),
-                Err(error) => Err(CommandError(at_entry(error.to_string()))),
-            };
-            match vetted {
+        let loader = Loader::new(sources, None);
+        let at_entry =
+            |entry: &Entry, message: String| Diagnostic::at(entry.line, message).located(&file);
+        let load = async |entry: &Entry| match manifest_location(&location, entry) {
+            _ if entry.manifest.trim().is_empty() => Err(failure(&file, &entry.errors)),
+            Ok(at) => load_to_pin(&loader, &at, |error| at_entry(entry, error)).await,
+            Err(error) => Err(CommandError(at_entry(entry, error.to_string()))),
+        };
+        let mut manifests = stream::iter(&entries)
+            .map(async |entry| (entry, load(entry).await))
+            .buffered(authoring::FETCHES_AT_ONCE);
+        while let Some((entry, loaded)) = manifests.next().await {
+            match loaded {
                 Ok((hash, objects)) => {
                     if hash != entry.manifest_hash {
                         let (name, objects) = (&entry.name, counted(objects.len(), "object"));
                         let verb = if self.check { "should be" } else { "is now" };
-                        stdout +=
-                            &at_entry(format!("the hash of \"{name}\" {verb} {hash} ({objects})"));
+                        stdout += &at_entry(
+                            entry,
+                            format!("the hash of \"{name}\" {verb} {hash} ({objects})"),
+                        );
                         stdout.push('\n');
                     }
                     hashes.push(hash);
@@ -154,11 +146,12 @@ pub struct AddArgs {
 impl AddArgs {
     pub async fn run(self, sources: &Sources) -> Result<Finished, CommandError> {
         let (location, path) = local(&self.to)?;
-        let file = shown(&location);
+        let file = location.shown();
         let source = Location::parse(&self.manifest)?;
-        let (manifest_hash, objects) = vet(&shown(&source), &sources.fetch(&source).await?)?;
+        let (manifest_hash, objects) =
+            load_to_pin(&Loader::new(sources, None), &source, |error| error).await?;
         if objects.is_empty() {
-            return Err(CommandError(format!("{} has no objects", shown(&source))));
+            return Err(CommandError(format!("{} has no objects", source.shown())));
         }
         let new = NewEntry {
             name: self.name,
@@ -222,25 +215,17 @@ pub fn schema() -> String {
     format!("{:#}\n", channel::schema())
 }
 
-/// Each entry in order, with its manifest's name and content.
-fn manifests<'a>(
-    sources: &'a Sources,
-    channel: &'a Location,
-    entries: &'a [Entry],
-) -> impl Stream<Item = (&'a Entry, Result<(String, Bytes), SourceError>)> + Unpin {
-    let fetch = async move |entry: &Entry| {
-        let location = channel.join(&entry.manifest)?;
-        Ok((shown(&location), sources.fetch(&location).await?))
-    };
-    stream::iter(entries)
-        .map(move |entry| async move { (entry, fetch(entry).await) })
-        .buffered(FETCHES_AT_ONCE)
-}
-
-/// A manifest's hash and its objects. A hash vouches for it, so it must be sound.
-fn vet(file: &str, content: &[u8]) -> Result<(String, Vec<Object>), CommandError> {
-    let objects = manifest::parse(content).map_err(|problems| failure(file, &problems))?;
-    Ok((manifest::digest(content), objects))
+/// A manifest's hash and its objects. Only one that parses is pinned.
+async fn load_to_pin(
+    loader: &Loader,
+    at: &Location,
+    locate: impl Fn(String) -> String,
+) -> Result<(String, Rc<[Object]>), CommandError> {
+    match loader.manifest(at, HashPolicy::Pin).await {
+        Ok(loaded) => Ok((loaded.digest, loaded.objects)),
+        Err(LoadError::Invalid(diagnostics)) => Err(failure(&at.shown(), &diagnostics)),
+        Err(error) => Err(CommandError(locate(error.to_string()))),
+    }
 }
 
 /// Many charts leave it to `helm install`. Only a cluster knows every kind's scope, so this asks it
@@ -270,16 +255,6 @@ fn local(argument: &str) -> Result<(Location, PathBuf), CommandError> {
             "cannot write to {location}; edit a local copy of the channel, then upload it"
         ))),
     }
-}
-
-/// A file under the working directory is named from there, as compilers do.
-fn shown(location: &Location) -> String {
-    let here = std::env::current_dir().ok();
-    let relative = here.and_then(|here| location.path()?.strip_prefix(here).ok());
-    relative.map_or_else(
-        || location.to_string(),
-        |path| printable(&path.to_string_lossy()).into_owned(),
-    )
 }
 
 fn save(path: &Path, content: &[u8]) -> Result<(), CommandError> {

@@ -21,17 +21,14 @@ pub struct DiffArgs {
 
 impl DiffArgs {
     pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
-        let plan = self
-            .planning
-            .reconciler(context)?
-            .preview(Depth::Diff)
-            .await?;
+        let reconciler = self.planning.reconciler(context)?;
+        let plan = reconciler.pass(Depth::Diff, None).preview().await?;
         let mut changes = Changes::new(&plan);
         plan.warnings
             .iter()
             .for_each(|warning| tracing::warn!("{warning}"));
         // "No difference" must not rest on objects that could not be read.
-        changes.errors.extend(plan.unjudged);
+        changes.errors.extend(plan.unread);
         let stdout = self
             .output
             .render(&changes, |style| changes.render_diff(style));

@@ -9,6 +9,7 @@ mod exit;
 mod flags;
 mod klog;
 mod logging;
+mod printer;
 mod screen;
 mod signals;
 mod status;
@@ -44,11 +45,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
         command = command.bin_name("kubectl channels");
     }
     // As with `kubectl diff`, 1 means a difference, so every error is 2.
-    let verb = arguments
-        .iter()
-        .skip(1)
-        .find_map(|argument| command.find_subcommand(argument));
-    let error_code = if verb.is_some_and(|verb| verb.get_name() == "diff") {
+    let error_code = if verb(&command, &arguments) == Some("diff") {
         2
     } else {
         1
@@ -74,6 +71,33 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
         why.lines().for_each(|line| tracing::error!("{line}"));
         error_code
     }))
+}
+
+/// The first word that is neither a flag nor a flag's value. It is needed for a command line that
+/// does not parse, too.
+fn verb<'a>(command: &clap::Command, arguments: &'a [OsString]) -> Option<&'a str> {
+    let takes_next = |word: &str| {
+        command.get_arguments().any(|flag| {
+            let names = [
+                flag.get_long().map(|it| format!("--{it}")),
+                flag.get_short().map(|it| format!("-{it}")),
+            ];
+            flag.get_action().takes_values()
+                && !flag.is_require_equals_set()
+                && names.contains(&Some(word.to_owned()))
+        })
+    };
+    let mut words = arguments
+        .iter()
+        .skip(1)
+        .map(|word| word.to_str().unwrap_or_default());
+    loop {
+        match words.next()? {
+            flag if takes_next(flag) => drop(words.next()),
+            word if command.find_subcommand(word).is_some() => return Some(word),
+            _ => {}
+        }
+    }
 }
 
 fn execute(cli: Cli, error_code: u8) -> Result<Finished, CommandError> {

@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::screen::{self, Live};
+use super::printer::Printer;
+use super::screen::Live;
 use crate::addon::channel::DriftMode;
 use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
+use crate::cluster::Cluster;
 use crate::k8s::text::counted;
 use crate::monitor::Monitor;
 use crate::plan::outcome::Outcome;
-use crate::reconcile::Reconciler;
-use crate::report::changes::Changes;
+use crate::reconcile::Pass;
 use crate::report::plan::render_outcome;
 use crate::report::snapshot::StatusSnapshot;
 use crate::report::style::lines;
@@ -27,30 +28,28 @@ type Awaited = BTreeMap<AddonKey, String>;
 struct Progress {
     awaited: Awaited,
     live: Option<Live>,
-    prints: bool,
 }
 
-/// Whatever goes wrong, the timeout included, is added to the errors of `changes`.
+/// Whatever goes wrong, the timeout included, is added to the errors of the report.
 pub async fn until_ready(
-    reconciler: &Reconciler,
+    cluster: &Cluster,
+    mut pass: Pass<'_>,
     mut outcome: Outcome,
     timeout: Duration,
-    prints: bool,
-    changes: &mut Changes,
+    printer: &mut Printer,
 ) {
     let mut progress = Progress {
         awaited: Awaited::new(),
-        live: Live::new().filter(|_| prints),
-        prints,
+        live: Live::new().filter(|_| printer.style.is_some()),
     };
     let deadline = tokio::time::Instant::now() + timeout;
     // A pass that has begun is never cut short by the timeout.
-    while changes.errors.is_empty() {
+    while printer.changes.errors.is_empty() {
         let Ok(done) =
-            tokio::time::timeout_at(deadline, progress.follow(reconciler, &outcome)).await
+            tokio::time::timeout_at(deadline, progress.follow(cluster, &outcome, printer)).await
         else {
-            progress.say(String::new());
-            changes.errors.extend(
+            progress.clear();
+            printer.changes.errors.extend(
                 progress
                     .awaited
                     .iter()
@@ -66,17 +65,21 @@ pub async fn until_ready(
             } else {
                 names.join(", ")
             };
-            return changes.errors.push(Error::of_pass(format!(
+            return printer.changes.errors.push(Error::of_pass(format!(
                 "timed out after {timeout:?} waiting for {whom}"
             )));
         };
         if let Some(snapshot) = done {
-            return progress.say(conclusion(&snapshot));
+            progress.clear();
+            return printer.say(&conclusion(&snapshot));
         }
-        outcome = reconciler.pass(None, |_| {}).await;
-        progress.say(render_outcome(&outcome));
-        changes.conclude(&outcome);
-        if outcome.progress() == 0 {
+        progress.clear();
+        outcome = pass
+            .run(|plan, novelty| printer.show_plan(plan, novelty))
+            .await;
+        printer.say(&render_outcome(&outcome));
+        printer.changes.conclude(&outcome);
+        if !outcome.has_progressed() {
             tokio::time::sleep(PAUSE_AFTER_FRUITLESS_PASS).await;
         }
     }
@@ -121,11 +124,12 @@ impl Progress {
     /// Returns the snapshot in which all are Ready, or `None` when one that was held can be applied.
     async fn follow(
         &mut self,
-        reconciler: &Reconciler,
+        cluster: &Cluster,
         outcome: &Outcome,
+        printer: &Printer,
     ) -> Option<Rc<StatusSnapshot>> {
         let mut monitor = Monitor::follow(
-            &reconciler.cluster,
+            cluster,
             watch::channel(outcome.scope.clone()).1,
             DriftMode::Ignore,
         );
@@ -141,7 +145,7 @@ impl Progress {
             if !snapshot.settled || snapshot.is_state_unreadable {
                 continue;
             }
-            self.show(awaited(&snapshot, outcome));
+            self.show(awaited(&snapshot, outcome), printer);
             if self.awaited.is_empty() {
                 return Some(snapshot);
             }
@@ -151,7 +155,7 @@ impl Progress {
         }
     }
 
-    fn show(&mut self, now: Awaited) {
+    fn show(&mut self, now: Awaited, printer: &Printer) {
         let line =
             |(addon, why): (&AddonKey, &String)| format!("Waiting for {:?}: {why}", addon.name);
         if let Some(live) = &mut self.live {
@@ -166,20 +170,14 @@ impl Progress {
                 .iter()
                 .filter(|(addon, why)| self.awaited.get(addon) != Some(why))
                 .map(line);
-            self.say(lines(ready.chain(changed).collect::<Vec<_>>()));
+            printer.say(&lines(ready.chain(changed).collect::<Vec<_>>()));
         }
         self.awaited = now;
     }
 
-    /// Structured output has standard output to itself.
-    fn say(&mut self, text: String) {
+    fn clear(&mut self) {
         if let Some(live) = &mut self.live {
             live.draw(&[]);
-        }
-        if self.prints {
-            screen::print(&text);
-        } else {
-            text.lines().for_each(|line| tracing::info!("{line}"));
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::{ApiResource, Discovery};
 use crate::k8s::metadata::{Metadata, Observed, PartialObjectMetadata, or_default};
 use crate::k8s::object::ObjectId;
-use crate::plan::reads::{Lookup, Lookups};
+use crate::plan::live::{Lookup, Lookups};
 
 const PAGE: u32 = 500;
 /// A kind spread over more namespaces than this is listed across the cluster.
@@ -197,9 +197,7 @@ impl Cluster {
         id: &ObjectId,
         lookup: &Lookup,
     ) -> Result<Option<ApiResource>, ApiError> {
-        let found = discovery
-            .find(&id.group, &id.kind, &lookup.version)
-            .map_err(|unavailable| ApiError::Unanswered(unavailable.to_string()))?;
+        let found = discovery.find(&id.group, &id.kind, &lookup.version)?;
         if found.is_some() || lookup.resource.is_empty() {
             return Ok(found.cloned());
         }

@@ -18,12 +18,17 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use self::connect::{ConnectError, Target};
 use self::lease::{HeldLease, LeaseGuard};
 use self::throttle::Throttle;
+use crate::k8s::object::Object;
 use crate::runtime::liveness::Liveness;
 use crate::runtime::task::Task;
+
+/// How much JSON may be worked on as whole objects at once. Parsed, it takes some thirty times that.
+const WHOLE_OBJECT_BYTES: usize = 256 << 10;
 
 /// A handle that is cheap to clone. Clones share connections and the limit on requests.
 #[derive(Clone)]
@@ -40,6 +45,8 @@ struct Shared {
     timeout: Duration,
     client: RefCell<Option<kube::Client>>,
     throttle: Throttle,
+    /// In bytes.
+    memory: Semaphore,
     lease: RefCell<Option<HeldLease>>,
     /// The Lease as it was read ahead of acquiring it.
     lease_seen: RefCell<Option<Lease>>,
@@ -54,6 +61,7 @@ impl Cluster {
             timeout,
             client: RefCell::default(),
             throttle: Throttle::new(concurrency),
+            memory: Semaphore::new(WHOLE_OBJECT_BYTES),
             lease: RefCell::default(),
             lease_seen: RefCell::default(),
             warming: RefCell::default(),
@@ -95,9 +103,18 @@ impl Cluster {
         }
     }
 
-    /// Notes progress that the API server had no part in.
-    pub fn record_progress(&self) {
-        self.liveness.iter().for_each(Liveness::record_progress);
+    pub fn liveness(&self) -> Option<Liveness> {
+        self.liveness.clone()
+    }
+
+    /// Waits until there is room to hold this object whole, live and after a dry run.
+    pub async fn reserve(&self, object: &Object) -> Option<SemaphorePermit<'_>> {
+        let bytes = object.json().len().min(WHOLE_OBJECT_BYTES);
+        self.shared
+            .memory
+            .acquire_many(bytes.try_into().ok()?)
+            .await
+            .ok()
     }
 
     pub fn timeout(&self) -> Duration {

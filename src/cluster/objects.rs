@@ -121,6 +121,20 @@ impl Cluster {
         .await
     }
 
+    /// The object as the server would default it.
+    pub async fn dry_run_update(
+        &self,
+        resource: &ApiResource,
+        object: &Value,
+    ) -> Result<Value, ApiError> {
+        let (id, params) = (ObjectId::of(object), post_params(ADDON_MANAGER, true));
+        let body = object.to_string().into_bytes();
+        self.call(&Request::to(resource, &id.namespace, JSON, |api| {
+            api.replace(&id.name, &params, body)
+        })?)
+        .await
+    }
+
     /// Whether the object would be accepted if none had its name. The server validates and admits
     /// before it looks at the name, so "already exists" means yes.
     pub async fn dry_run_create(

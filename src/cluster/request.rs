@@ -15,6 +15,7 @@ use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::object::parse_json;
 use crate::k8s::text::with_causes;
+use crate::runtime::liveness::Liveness;
 use crate::runtime::retry::{RetryError, retry, retry_after};
 
 pub const JSON: &str = "application/json";
@@ -183,11 +184,9 @@ impl Cluster {
             });
         if let Err(RetryError::Transient(error, _) | RetryError::TimedOut(error)) = &result {
             tracing::debug!("{request}: {error}");
-            self.liveness
-                .iter()
-                .for_each(crate::runtime::liveness::Liveness::record_activity);
+            self.liveness.iter().for_each(Liveness::record_activity);
         } else {
-            self.record_progress();
+            self.liveness.iter().for_each(Liveness::record_progress);
         }
         result
     }

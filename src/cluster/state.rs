@@ -1,4 +1,4 @@
-//! Reads and writes the books: records on namespaces, and our state.
+//! Reads and writes the records on namespaces, and our state.
 
 use std::collections::BTreeMap;
 

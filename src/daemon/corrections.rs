@@ -128,7 +128,7 @@ mod tests {
             corrections
                 .note(&tried, &outcome, now)
                 .first()
-                .map(|fight| fight.pause.as_secs())
+                .map(|backoff| backoff.pause.as_secs())
         };
         let pauses: Vec<Option<u64>> = (0..14).map(|_| pause_at(now)).collect();
         assert_eq!(

@@ -1,4 +1,4 @@
-//! Tells of what has changed, in the log and in Events, and of nothing that has not.
+//! Reports each change once, in the log and in an Event.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -13,7 +13,7 @@ use crate::health::Health;
 use crate::plan::outcome::Outcome;
 use crate::report::snapshot::{AddonView, StatusSnapshot};
 
-/// While the API server is away, older event gives way to newer.
+/// While the API server is away, the oldest Events are dropped.
 const QUEUE: usize = 200;
 
 pub struct EventRecorder {
@@ -21,7 +21,7 @@ pub struct EventRecorder {
     cluster: Option<Cluster>,
     queue: RefCell<VecDeque<Event>>,
     queued: Notify,
-    /// Each failing addon's error, as last told.
+    /// Each failing addon's error, as last reported.
     failures: RefCell<HashMap<AddonKey, String>>,
 }
 
@@ -144,7 +144,7 @@ impl EventRecorder {
             Some((
                 addon.clone(),
                 errors()
-                    .find(|error| error.addon.as_ref() == Some(&addon.name))?
+                    .find(|error| error.addon.as_ref() == Some(addon))?
                     .detail(),
             ))
         };

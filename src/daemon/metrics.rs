@@ -124,10 +124,7 @@ impl Metrics {
         let Some(scope) = &outcome.scope else { return };
         self.apply_failed.clear();
         for key in scope {
-            let has_failed = outcome
-                .errors
-                .iter()
-                .any(|error| error.addon.as_ref() == Some(&key.name));
+            let has_failed = outcome.first_error_of(key).is_some();
             self.apply_failed
                 .get_or_create(&labels(key))
                 .set(has_failed.into());

@@ -1,4 +1,4 @@
-//! The loop: a pass every interval, live health in between, and the probes that tell of both.
+//! The loop: a pass every interval, live health in between, and the probes that report both.
 
 mod corrections;
 mod events;
@@ -20,8 +20,8 @@ use self::events::EventRecorder;
 use self::probes::Probes;
 pub use self::probes::Readiness;
 use crate::monitor::{Monitor, Scope};
+use crate::plan::live::WatchCache;
 use crate::plan::outcome::Outcome;
-use crate::plan::reads::WatchCache;
 use crate::reconcile::Reconciler;
 use crate::report::snapshot::StatusSnapshot;
 use crate::runtime::liveness::Liveness;
@@ -146,15 +146,15 @@ impl Daemon {
         let mut scope = self.scope.subscribe();
         drop(scope.wait_for(Option::is_some).await);
         let mut monitor = Monitor::follow(cluster, scope, self.reconciler.policy.drift);
-        let mut told = Rc::<StatusSnapshot>::default();
+        let mut reported = Rc::<StatusSnapshot>::default();
         loop {
             let snapshot = monitor.next().await;
             self.probes.show(&snapshot);
             let before = self.snapshot.replace(snapshot.clone());
             // While a watcher starts afresh, old verdicts stand in and drift is not known.
             if snapshot.settled {
-                self.recorder.record_change(&told, &snapshot);
-                told = snapshot.clone();
+                self.recorder.record_change(&reported, &snapshot);
+                reported = snapshot.clone();
             }
             if snapshot.settled && !before.settled {
                 crate::runtime::memory::release_freed();

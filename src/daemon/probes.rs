@@ -165,7 +165,7 @@ impl Probes {
         })
     }
 
-    /// Only what a restart would mend. An API server or a source that is down is not that.
+    /// Only what a restart would fix. An API server or a source that is down is not that.
     fn wedged(&self, facts: &Facts) -> Option<String> {
         let blocked = facts.heartbeat.elapsed();
         if blocked > 2 * HEARTBEAT + self.request_timeout {

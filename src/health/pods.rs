@@ -88,8 +88,8 @@ pub fn pod_state(pod: &Value) -> Option<PodState> {
         let containers = items_at(pod, list).iter();
         containers.filter_map(move |container| container_trouble(name, place, container))
     });
-    if let Some(trouble) = of_containers.min() {
-        return Some(trouble);
+    if let Some(worst) = of_containers.min() {
+        return Some(worst);
     }
     if let Some(unplaced) = Condition::find(pod, "PodScheduled").filter(Condition::is_false) {
         let what = match unplaced.message {
@@ -192,7 +192,7 @@ pub fn judge(pod: &Value) -> Health {
     }
 }
 
-/// A workload's verdict while its pods, which may yet excuse it, are being read.
+/// A workload's verdict while its pods, which may yet explain it, are being read.
 pub fn before_pods(workload: Health) -> Health {
     match workload {
         Health::Unhealthy(own) if own.reason == reason::UNAVAILABLE => {
@@ -204,7 +204,7 @@ pub fn before_pods(workload: Health) -> Health {
 
 /// Adds the most telling of the pods' troubles to a verdict that is not Ready.
 ///
-/// A broken pod raises the verdict. Pods that are merely on their way excuse a Deployment's
+/// A broken pod raises the verdict. Pods that are merely on their way explain a Deployment's
 /// unavailability, or every drain of a node and every scale-up from zero would raise an alarm.
 pub fn with_pods<'a>(workload: Health, pods: impl IntoIterator<Item = &'a PodState>) -> Health {
     let pods: Vec<&PodState> = pods.into_iter().collect();
@@ -221,17 +221,17 @@ pub fn with_pods<'a>(workload: Health, pods: impl IntoIterator<Item = &'a PodSta
         return workload;
     };
     let is_gone = [reason::MISSING, reason::TERMINATING].contains(&own.reason.as_str());
-    let Some(trouble) = pods.into_iter().min().filter(|_| !is_gone) else {
+    let Some(worst) = pods.into_iter().min().filter(|_| !is_gone) else {
         return workload;
     };
-    let code = match trouble.kind {
-        Kind::Broken | Kind::Blocked => trouble.reason,
+    let code = match worst.kind {
+        Kind::Broken | Kind::Blocked => worst.reason,
         Kind::Lapsed if own.reason == reason::BELOW_MINIMUM => reason::UNAVAILABLE,
         Kind::Lapsed | Kind::Starting | Kind::Failed => &own.reason,
         Kind::Leaving | Kind::Ready => return workload,
     };
-    let cause = Cause::new(code, format!("{}; {}", trouble.message, own.message));
-    if trouble.kind == Kind::Broken || code == reason::UNAVAILABLE {
+    let cause = Cause::new(code, format!("{}; {}", worst.message, own.message));
+    if worst.kind == Kind::Broken || code == reason::UNAVAILABLE {
         return Health::Unhealthy(cause);
     }
     match &workload {

@@ -3,6 +3,7 @@
 use kube::core::Status;
 use kube::core::response::StatusCause;
 
+use super::discovery::GroupUnavailable;
 use super::text::shortened;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -110,6 +111,12 @@ fn abridged(message: &str) -> String {
     }
     let end: String = message.chars().skip(length - LIMIT / 2).collect();
     format!("{}{end}", shortened(message, LIMIT / 2))
+}
+
+impl From<GroupUnavailable> for ApiError {
+    fn from(unavailable: GroupUnavailable) -> Self {
+        Self::Unanswered(unavailable.to_string())
+    }
 }
 
 impl ApiError {

@@ -1,5 +1,8 @@
 //! The sets of fields in `managedFields`, read as paths.
 
+use std::collections::BTreeMap;
+use std::fmt;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde::{Deserialize, Serialize};
@@ -35,40 +38,106 @@ fn collect<'a>(set: &Value, path: &str, value: Option<&'a Value>, found: &mut Ve
         });
     }
     for (element, subset) in children {
-        let Some((sort, name)) = element.split_once(':') else {
-            continue;
-        };
-        let item =
-            |wanted: &dyn Fn(&Value) -> bool| value?.as_array()?.iter().find(|item| wanted(item));
-        let (path, value) = match sort {
-            "f" => (
-                format!("{path}.{name}"),
-                value.and_then(|value| value.get(name)),
-            ),
-            "k" => {
-                let keys: Map<String, Value> = parse_json(name.as_bytes()).unwrap_or_default();
-                // The server fills in keys that have a default, such as a port's protocol.
-                let value = item(&|item| {
-                    keys.iter()
-                        .all(|(key, wanted)| item.get(key).is_none_or(|given| given == wanted))
-                });
-                (format!("{path}[{}]", spelled(&keys)), value)
-            }
-            _ => {
-                let wanted: Value = parse_json(name.as_bytes()).unwrap_or_default();
-                (format!("{path}[{name}]"), item(&|item| *item == wanted))
-            }
-        };
-        collect(subset, &path, value, found);
+        if let Some(element) = Element::parse(element) {
+            let inner = value.and_then(|value| element.find(value));
+            collect(subset, &format!("{path}{element}"), inner, found);
+        }
     }
 }
 
-fn spelled(keys: &Map<String, Value>) -> String {
-    let pair = |(key, value): (&String, &Value)| match value.as_str() {
-        Some(text) => format!("{key}={text}"),
-        None => format!("{key}={value}"),
-    };
-    keys.iter().map(pair).collect::<Vec<_>>().join(",")
+/// One step of a path.
+enum Element<'a> {
+    Field(&'a str),
+    /// An item of a list, by its keys.
+    Key(BTreeMap<String, Value>),
+    /// An item of a set, as JSON and parsed.
+    Value(&'a str, Value),
+}
+
+impl<'a> Element<'a> {
+    fn parse(element: &'a str) -> Option<Self> {
+        Some(match element.split_once(':')? {
+            ("f", name) => Self::Field(name),
+            ("k", keys) => Self::Key(parse_json(keys.as_bytes()).unwrap_or_default()),
+            (_, json) => Self::Value(json, parse_json(json.as_bytes()).unwrap_or_default()),
+        })
+    }
+
+    fn position(&self, list: &Value) -> Option<usize> {
+        list.as_array()?.iter().position(|item| match self {
+            Self::Field(_) => false,
+            // The server fills in keys that have a default, such as a port's protocol.
+            Self::Key(keys) => keys
+                .iter()
+                .all(|(key, wanted)| item.get(key).is_none_or(|given| given == wanted)),
+            Self::Value(_, wanted) => item == wanted,
+        })
+    }
+
+    fn find<'v>(&self, parent: &'v Value) -> Option<&'v Value> {
+        match self {
+            Self::Field(name) => parent.get(name),
+            _ => parent.get(self.position(parent)?),
+        }
+    }
+
+    fn find_mut<'v>(&self, parent: &'v mut Value) -> Option<&'v mut Value> {
+        match self {
+            Self::Field(name) => parent.get_mut(name),
+            _ => parent.get_mut(self.position(parent)?),
+        }
+    }
+
+    fn remove(&self, parent: &mut Value) {
+        match (self, self.position(parent), parent) {
+            (Self::Field(name), _, Value::Object(fields)) => drop(fields.remove(*name)),
+            (_, Some(index), Value::Array(items)) => drop(items.remove(index)),
+            _ => {}
+        }
+    }
+}
+
+impl fmt::Display for Element<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pair = |(key, value): (&String, &Value)| match value.as_str() {
+            Some(text) => format!("{key}={text}"),
+            None => format!("{key}={value}"),
+        };
+        match self {
+            Self::Field(name) => write!(f, ".{name}"),
+            Self::Key(keys) => write!(
+                f,
+                "[{}]",
+                keys.iter().map(pair).collect::<Vec<_>>().join(",")
+            ),
+            Self::Value(json, _) => write!(f, "[{json}]"),
+        }
+    }
+}
+
+/// Whether a value says nothing: `null`, `{}` or `[]`.
+pub fn is_blank(value: &Value) -> bool {
+    value.is_null()
+        || value.as_object().is_some_and(Map::is_empty)
+        || value.as_array().is_some_and(Vec::is_empty)
+}
+
+/// Removes from `object` the members of `set` that none of `kept` has, as an apply removes the
+/// fields that their last manager has dropped.
+pub fn remove(object: &mut Value, set: &Value, kept: &[&Value]) {
+    for (name, subset) in set.as_object().into_iter().flatten() {
+        let Some(element) = Element::parse(name) else {
+            continue;
+        };
+        let Some(inner) = element.find_mut(object) else {
+            continue;
+        };
+        let kept: Vec<&Value> = kept.iter().filter_map(|set| set.get(name)).collect();
+        remove(inner, subset, &kept);
+        if kept.is_empty() && (is_blank(subset) || subset.get(".").is_some() || is_blank(inner)) {
+            element.remove(object);
+        }
+    }
 }
 
 /// Adds the members of `other` to `set`.
@@ -192,6 +261,15 @@ mod tests {
             found,
             expected.map(|(path, value)| (path.to_owned(), value))
         );
+    }
+
+    #[test]
+    fn only_members_that_nobody_keeps_are_removed() {
+        let set = json!({"f:data": {".": {}, "f:a": {}, "f:b": {}}, "f:env": {"k:{\"name\":\"x\"}": {".": {}}}});
+        let mut object =
+            json!({"data": {"a": 1, "b": 2, "c": 3}, "env": [{"name": "x", "value": 1}]});
+        remove(&mut object, &set, &[&json!({"f:data": {"f:a": {}}})]);
+        assert_eq!(object, json!({"data": {"a": 1, "c": 3}}));
     }
 
     #[test]

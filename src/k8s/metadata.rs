@@ -28,6 +28,7 @@ pub struct Metadata {
     pub namespace: String,
     pub uid: String,
     pub resource_version: String,
+    pub generation: i64,
     pub deletion_timestamp: Option<String>,
     #[serde(deserialize_with = "or_default")]
     pub labels: BTreeMap<String, String>,
@@ -94,6 +95,11 @@ impl fmt::Debug for ManagedFieldsEntry {
 }
 
 impl Metadata {
+    /// Of a whole object. `managedFields` are kept as text, which only a reader of text can give.
+    pub fn of(object: &Value) -> Self {
+        parse_json(object["metadata"].to_string().as_bytes()).unwrap_or_default()
+    }
+
     pub fn is_terminating(&self) -> bool {
         self.deletion_timestamp.is_some()
     }
@@ -156,7 +162,7 @@ where
     Ok(Option::deserialize(reader)?.unwrap_or_default())
 }
 
-/// Whether an annotation is one of those in which we and kOps keep our books.
+/// Whether an annotation is one of those that we and kOps keep our own state in.
 pub fn is_our_annotation(annotation: &str) -> bool {
     annotation
         .split_once('/')

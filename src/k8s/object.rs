@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
 /// What makes an object the same object. The API version is no part of it.
@@ -38,6 +38,10 @@ impl ObjectId {
             text_at(object, "/metadata/namespace"),
             text_at(object, "/metadata/name"),
         )
+    }
+
+    pub fn of_namespace(name: &str) -> Self {
+        Self::new("", "Namespace", "", name)
     }
 
     pub fn group_kind(&self) -> (&str, &str) {
@@ -83,7 +87,7 @@ pub struct Object {
 impl Object {
     pub fn new(value: &Value, line: usize) -> Self {
         let (_, version) = split_api_version(text_at(value, "/apiVersion"));
-        let json = serde_json::to_vec(value).unwrap_or_default();
+        let json = sorted_json(value);
         Self {
             id: ObjectId::of(value),
             version: version.to_owned(),
@@ -100,6 +104,27 @@ impl Object {
     pub fn value(&self) -> Value {
         parse_json(&self.json).unwrap_or_default()
     }
+}
+
+/// Stored digests need sorted keys, and any crate in a build can turn on `serde_json`'s
+/// `preserve_order`.
+pub fn sorted_json(value: &Value) -> Vec<u8> {
+    struct Sorted<'a>(&'a Value);
+
+    impl Serialize for Sorted<'_> {
+        fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+            match self.0 {
+                Value::Object(fields) => {
+                    let mut fields: Vec<_> = fields.iter().collect();
+                    fields.sort_unstable_by_key(|(key, _)| *key);
+                    out.collect_map(fields.into_iter().map(|(key, value)| (key, Sorted(value))))
+                }
+                Value::Array(items) => out.collect_seq(items.iter().map(Sorted)),
+                scalar => scalar.serialize(out),
+            }
+        }
+    }
+    serde_json::to_vec(&Sorted(value)).unwrap_or_default()
 }
 
 /// Prints the id alone, since the rest may be a Secret.

@@ -19,7 +19,7 @@ use crate::k8s::metadata::{Metadata, PartialObjectMetadata};
 use crate::k8s::object::ObjectId;
 use crate::k8s::selector::LabelSelector;
 use crate::plan::drift::{self, Drift};
-use crate::plan::reads::Lookup;
+use crate::plan::live::Lookup;
 use crate::report::snapshot::ObjectStatus;
 use crate::runtime::task::Task;
 
@@ -96,17 +96,17 @@ impl Watcher {
                 return;
             };
             refresh_discovery = (error.rejection() == Rejection::NotFound).then(Instant::now);
-            // An expired resource version is routine, and the next list mends it.
+            // An expired resource version is routine, and the next list recovers from it.
             if !self.follows || error.status().is_none_or(|status| status.code != 410) {
                 self.report(Some(error.to_string()), false);
             }
         }))
     }
 
-    fn report(&self, error: Option<String>, is_suspect: bool) {
+    fn report(&self, error: Option<String>, is_external: bool) {
         let mut result = self.result.borrow_mut();
         (result.settled, result.error) = (true, error);
-        (self.changed)(is_suspect);
+        (self.changed)(is_external);
     }
 
     async fn locate(
@@ -181,7 +181,7 @@ impl Watcher {
     }
 
     fn note<'a>(&self, statuses: impl IntoIterator<Item = (&'a WatchSpec, CachedStatus)>) {
-        let mut is_suspect = false;
+        let mut is_external = false;
         for (spec, status) in statuses {
             let now = external_change(&status.object);
             let before = self
@@ -189,10 +189,10 @@ impl Watcher {
                 .borrow_mut()
                 .statuses
                 .insert(spec.item.object.clone(), status);
-            is_suspect |=
+            is_external |=
                 now.is_some() && now != before.and_then(|before| external_change(&before.object));
         }
-        self.report(None, is_suspect);
+        self.report(None, is_external);
     }
 
     async fn look(

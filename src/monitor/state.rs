@@ -1,4 +1,4 @@
-//! Notices when the books change, whoever changes them.
+//! Notices when a record or a state changes, whoever changes it.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -14,7 +14,7 @@ pub async fn follow(cluster: Cluster, changed: impl Fn()) {
         with_backoff(true, async || {
             let Err(error) = watch(&cluster, &query, &changed).await;
             tracing::debug!("watching {}: {error}", query.resource.plural);
-            // Reading the books again is also how the supervisor learns that they cannot be read.
+            // Reading the state again is also how the supervisor learns that it cannot be read.
             changed();
         })
         .await;
@@ -27,9 +27,9 @@ async fn watch(
     query: &Query,
     changed: &impl Fn(),
 ) -> Result<Infallible, ApiError> {
-    // Most namespaces have no record, and their coming and going is no event.
+    // Most namespaces have no record, and their coming and going does not matter.
     let mut annotated = BTreeMap::new();
-    let mut is_news = |object: Metadata, exists: bool| {
+    let mut matters = |object: Metadata, exists: bool| {
         let annotations =
             Some(object.annotations).filter(|annotations| exists && !annotations.is_empty());
         let before = match annotations.clone() {
@@ -39,13 +39,13 @@ async fn watch(
         query.resource.kind != "Namespace" || before != annotations
     };
     let version = cluster
-        .list_metadata(query, |object| _ = is_news(object, true))
+        .list_metadata(query, |object| _ = matters(object, true))
         .await?;
     changed();
     let mut watch = cluster.watch(query, version);
     loop {
         let event = watch.next::<PartialObjectMetadata>().await?;
-        if is_news(event.object.metadata, event.exists) {
+        if matters(event.object.metadata, event.exists) {
             changed();
         }
     }

@@ -1,4 +1,4 @@
-//! Starts and stops watchers as the books change, and puts their result together.
+//! Starts and stops watchers as the inventories change, and puts their results together.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
@@ -84,8 +84,8 @@ impl Supervisor {
         }
     }
 
-    /// New drift or a deletion may be another runner's upgrade, which it notes in the books first.
-    /// So the books are read again before either is believed.
+    /// New drift or a deletion may be another runner's upgrade, which it notes in the state first.
+    /// So the state is read again before either is believed.
     fn signal(&self) -> Rc<dyn Fn(bool)> {
         let (wake, stale) = (self.wake.clone(), self.state_is_stale.clone());
         Rc::new(move |read_state| {
@@ -172,7 +172,7 @@ impl Supervisor {
         }
     }
 
-    /// Verdicts stand until the new watcher has its own, and spare it reading what has not changed.
+    /// Verdicts stand until the new watcher has its own, and save it reading what has not changed.
     fn watch(&mut self, namespace: &str, specs: WatchSpecs) -> Watched {
         let mut result = WatchResult::default();
         for id in specs.keys() {

@@ -1,87 +1,105 @@
 //! The plan for one addon as a whole: its action, its state, its PKI and its nodes.
 
+use std::rc::Rc;
+
 use semver::Version;
 
-use super::desired::{DesiredAddon, Hold, SyncStatus};
+use super::desired::{DesiredAddon, DesiredState, Hold, SyncStatus};
+use super::live::LiveState;
 use super::owners::Owners;
-use super::{Action, AddonPlan, DesiredState, LiveState, Plan, Policy};
+use super::{Action, AddonPlan, Plan, Policy};
 use crate::addon::channel::RollingUpdate;
 use crate::addon::error::Error;
 use crate::addon::pki::pki_ids;
-use crate::addon::record::{AddonKey, Attempt};
+use crate::addon::record::{AddonKey, Attempt, Revision};
 use crate::addon::state::{InventoryEntry, Role, Settings, State};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::{Metadata, Observed};
 use crate::k8s::node_roles;
-use crate::k8s::text::sha256_hex;
 
-pub struct Inputs<'a> {
-    pub survey: &'a DesiredState,
-    pub seen: &'a LiveState,
+pub struct Planner<'a> {
+    pub desired: &'a DesiredState,
+    pub live: &'a LiveState,
     pub policy: &'a Policy,
-    pub owners: &'a Owners,
+    pub owners: &'a Owners<'a>,
 }
 
-impl Inputs<'_> {
-    pub fn plan(&self, candidate: &DesiredAddon, plan: &mut Plan) -> AddonPlan {
-        let sync_status = candidate.sync_status();
-        let installed = &candidate.installed;
+impl AddonPlan {
+    pub(super) fn state_mut(&mut self) -> &mut State {
+        Rc::make_mut(&mut self.state)
+    }
+
+    /// Gives up on the addon for this pass, before anything of it is written.
+    pub(super) fn refuse(&mut self) {
+        self.action = Action::Refuse;
+        self.waits_for.clear();
+        self.applies.clear();
+        self.unplanned.clear();
+        self.prunes.clear();
+        self.nodes.clear();
+        self.prerequisites.clear();
+    }
+}
+
+impl Planner<'_> {
+    pub fn plan(&self, desired: &DesiredAddon, plan: &mut Plan) -> AddonPlan {
+        let (status, installed) = (desired.sync_status(), &desired.installed);
+        let state = installed.state().cloned().unwrap_or_default();
+        let is_first = installed.record.is_none() && state.completed.is_none();
         let mut addon = AddonPlan {
-            key: candidate.key.clone(),
-            entry: candidate.entry.clone(),
-            channel: candidate.channel.clone(),
-            manifest_file: candidate
-                .manifest
-                .as_ref()
-                .map(|manifest| manifest.file.clone())
-                .unwrap_or_default(),
-            revision: candidate.revision(),
+            key: desired.key.clone(),
+            entry: desired.entry.clone(),
+            channel: desired.channel.clone(),
+            manifest_file: desired.manifest_file.clone(),
+            revision: desired.revision(),
             installed: installed.clone(),
-            due: sync_status == SyncStatus::OutOfSync,
-            errors: candidate.errors.clone(),
-            state: installed.state().cloned().unwrap_or_default(),
+            due: status == SyncStatus::OutOfSync,
+            action: match (&desired.hold, status) {
+                _ if !desired.errors.is_empty() => Action::Refuse,
+                (Some(hold), _) => Action::Hold(hold.clone()),
+                (None, SyncStatus::OutOfSync) if is_first => Action::Install,
+                (None, SyncStatus::OutOfSync) => Action::Upgrade,
+                (None, SyncStatus::NotAdopted) => Action::Adopt,
+                (None, SyncStatus::Synced) => Action::Maintain,
+            },
+            was_restored: self.was_restored(installed.inventory()),
+            errors: desired.errors.clone(),
+            state,
             ..AddonPlan::default()
         };
-        addon.action = match (&candidate.hold, sync_status) {
-            _ if !candidate.errors.is_empty() => Action::Refuse,
-            (Some(hold), _) => Action::Hold(hold.clone()),
-            (None, SyncStatus::OutOfSync)
-                if installed.record.is_some() || addon.state.completed.is_some() =>
-            {
-                Action::Upgrade
-            }
-            (None, SyncStatus::OutOfSync) => Action::Install,
-            (None, SyncStatus::NotAdopted) => Action::Adopt,
-            (None, SyncStatus::Synced) => Action::Maintain,
-        };
-        if !candidate.is_free() {
+        if !desired.is_free() {
             return addon;
         }
-        addon.state.settings = Settings::of(&candidate.entry);
-        self.plan_pki(candidate, &mut addon, plan);
-        match sync_status {
+        addon.waits_for = desired.waits_for.clone();
+        let state = addon.state_mut();
+        state.settings = Settings::of(&desired.entry);
+        (state.addon, state.channel) = (desired.key.clone(), desired.channel.clone());
+        self.plan_pki(desired, &mut addon, plan);
+        match status {
             SyncStatus::OutOfSync => {
-                self.begin_revision(candidate, &mut addon);
-                self.plan_nodes(candidate, &mut addon);
-                let blocked = self.plan_steps(candidate, &mut addon);
-                self.plan_prunings(candidate, &mut addon, plan);
-                if blocked {
+                self.begin_revision(desired, addon.state_mut());
+                self.plan_nodes(desired, &mut addon);
+                let is_blocked = self.plan_applies(desired, &mut addon);
+                self.plan_prunes(desired, &mut addon, plan);
+                if addon.is_waiting() {
+                    plan.unread.append(&mut addon.errors);
+                } else if is_blocked {
                     addon.refuse();
                 }
             }
             SyncStatus::NotAdopted => {
-                self.describe(candidate, &mut addon.state);
-                addon.state.completed = Some(candidate.revision());
-                if let Err(why) = self.adopt_objects(candidate, &mut addon) {
+                self.note_server(addon.state_mut());
+                addon.state_mut().completed = Some(desired.revision());
+                if let Err(error) = self.adopt_objects(desired, &mut addon) {
                     plan.warnings
-                        .push(format!("{why}; the addon is not adopted yet"));
+                        .push(format!("{error}; the addon is not adopted yet"));
                     addon.action = Action::Hold(Hold::NextPass);
                     addon.prerequisites.clear();
                 }
             }
             SyncStatus::Synced => {
-                self.tend_objects(candidate, &mut addon, plan);
-                self.tend_leftovers(candidate, &mut addon, plan);
+                self.maintain_objects(desired, &mut addon, plan);
+                self.plan_prunes(desired, &mut addon, plan);
             }
         }
         addon
@@ -90,62 +108,73 @@ impl Inputs<'_> {
     pub fn plan_removal(
         &self,
         key: &AddonKey,
-        items: &[InventoryEntry],
+        entries: &[InventoryEntry],
         plan: &mut Plan,
     ) -> AddonPlan {
         let installed = self
-            .survey
+            .desired
             .installation
             .addons
             .get(key)
             .cloned()
             .unwrap_or_default();
-        let mut state = installed.state().cloned().unwrap_or_default();
-        (state.addon, state.channel) = (key.clone(), installed.channel().to_owned());
+        let is_orphan = self.desired.orphans.contains(key);
+        // An addon that waits may be this one under a new name.
+        let waiting = self
+            .desired
+            .addons
+            .iter()
+            .filter(|other| is_orphan && !other.waits_for.is_empty());
+        let mut addon = AddonPlan {
+            key: key.clone(),
+            channel: installed.channel().to_owned(),
+            action: Action::Remove,
+            is_orphan,
+            was_restored: self.was_restored(entries),
+            waits_for: waiting.map(|other| other.key.name.clone()).collect(),
+            state: installed.state().cloned().unwrap_or_default(),
+            installed,
+            ..AddonPlan::default()
+        };
+        let state = Rc::make_mut(&mut addon.state);
+        (state.addon, state.channel) = (key.clone(), addon.channel.clone());
         state.attempt = Some(Attempt {
             removing: true,
             ..Attempt::default()
         });
         // Should the addon be applied again part-way through, nothing may pass for unchanged.
-        state.set_inventory(
-            items
-                .iter()
-                .map(|item| InventoryEntry {
-                    role: Role::Leftover,
-                    digest: None,
-                    ..item.clone()
-                })
-                .collect(),
-        );
-        let mut addon = AddonPlan {
-            key: key.clone(),
-            channel: state.channel.clone(),
-            action: Action::Remove,
-            installed,
-            state,
-            ..AddonPlan::default()
+        let leftover = |entry: &InventoryEntry| InventoryEntry {
+            role: Role::Leftover,
+            digest: None,
+            last_apply: None,
+            ..entry.clone()
         };
-        self.dispose_of_leftovers(&mut addon, true, &[], plan);
-        if !addon.errors.is_empty() {
-            addon.refuse();
-        }
+        state.set_inventory(entries.iter().map(leftover).collect());
+        self.prune_leftovers(&mut addon, |_, _| Ok(()), plan);
         addon
     }
 
-    fn describe(&self, candidate: &DesiredAddon, state: &mut State) {
-        let server = &self.survey.server;
+    fn was_restored(&self, inventory: &[InventoryEntry]) -> bool {
+        inventory.iter().any(|entry| {
+            self.live
+                .get(&entry.object)
+                .is_some_and(|live| entry.was_restored(live))
+        })
+    }
+
+    fn note_server(&self, state: &mut State) {
+        let server = &self.desired.server;
         let chosen_by_newer =
             Version::parse(&state.server_version).is_ok_and(|stored| stored > *server);
         if !chosen_by_newer || self.policy.allow_downgrade {
             state.server_version = server.to_string();
         }
-        (state.addon, state.channel) = (candidate.key.clone(), candidate.channel.clone());
     }
 
-    fn begin_revision(&self, candidate: &DesiredAddon, addon: &mut AddonPlan) {
-        let (installed, state) = (&candidate.installed, &mut addon.state);
-        self.describe(candidate, state);
-        if !candidate.awaits_only_its_record() {
+    fn begin_revision(&self, desired: &DesiredAddon, state: &mut State) {
+        let (installed, revision) = (&desired.installed, desired.revision());
+        self.note_server(state);
+        if !desired.awaits_only_its_record() {
             state.nodes_to_mark.clear();
             // The record is believed over a state that disagrees with it.
             if let Some(record) = &installed.record
@@ -154,48 +183,28 @@ impl Inputs<'_> {
                     .as_ref()
                     .is_none_or(|completed| !record.names(completed))
             {
-                state.completed = Some(crate::addon::record::Revision {
+                state.completed = Some(Revision {
                     id: record.id.clone(),
                     manifest_hash: record.manifest_hash.clone(),
                     content: String::new(),
                 });
             }
         }
-        // Going on with the same attempt costs no write. Any other gets a token that follows from
-        // both marks before it, and so differs from both.
-        let continued = installed
-            .trusted_state()
-            .and_then(|state| state.attempt.as_ref());
-        if continued.is_none_or(|attempt| attempt.revision != addon.revision || attempt.removing) {
-            let mut token = sha256_hex(
-                format!(
-                    "{:?}{:?}{:?}",
-                    addon.revision, installed.attempt, state.attempt
-                )
-                .as_bytes(),
-            );
-            token.truncate(12);
-            state.attempt = Some(Attempt {
-                revision: addon.revision.clone(),
-                token,
-                removing: false,
-            });
+        // Going on with the same attempt costs no write.
+        let continued = installed.trusted_state().and_then(|it| it.attempt.as_ref());
+        if continued.is_none_or(|attempt| attempt.revision != revision || attempt.removing) {
+            state.attempt = Some(Attempt::after(
+                &revision,
+                [installed.attempt.as_ref(), state.attempt.as_ref()],
+            ));
             state.failure.clear();
         }
     }
 
-    fn plan_pki(&self, candidate: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {
-        let is_in_manifest = |id: &_| {
-            candidate
-                .declarations()
-                .iter()
-                .any(|declaration| declaration.object.id == *id)
-        };
-        for id in pki_ids(&candidate.key.name)
-            .into_iter()
-            .filter(|id| candidate.entry.needs_pki && !is_in_manifest(id))
-        {
-            match self.seen.live.get(&id) {
+    fn plan_pki(&self, desired: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {
+        let is_needed = |id: &_| desired.entry.needs_pki && desired.ids().all(|other| other != id);
+        for id in pki_ids(&desired.key.name).into_iter().filter(is_needed) {
+            match self.live.objects.get(&id) {
                 Some(Ok(Observed::Absent | Observed::KindNotServed)) => {
                     let resource = ApiResource {
                         group: id.group.clone(),
@@ -213,15 +222,15 @@ impl Inputs<'_> {
         }
     }
 
-    fn plan_nodes(&self, candidate: &DesiredAddon, addon: &mut AddonPlan) {
+    fn plan_nodes(&self, desired: &DesiredAddon, addon: &mut AddonPlan) {
         let (true, Some(which), Some(nodes)) = (
-            candidate.rolls_nodes(),
-            candidate.entry.needs_rolling_update,
-            &self.seen.nodes,
+            desired.rolls_nodes(),
+            desired.entry.needs_rolling_update,
+            &self.live.nodes,
         ) else {
             return;
         };
-        let resumed = candidate.awaits_only_its_record();
+        let resumed = desired.awaits_only_its_record();
         let is_due = |node: &&Metadata| match which {
             // A node that has joined since runs the new revision from its start.
             _ if resumed => addon.state.nodes_to_mark.contains(&node.uid),

@@ -1,98 +1,105 @@
 //! Which of an addon's objects are sent, and what the inventory says of each meanwhile.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 
-use super::addon::Inputs;
+use super::addon::Planner;
 use super::desired::DesiredAddon;
+use super::drift::{self, Drift};
+use super::live::Comparison;
 use super::resolve::{DesiredObject, Mapping};
-use super::{Action, AddonPlan, ApplyOp, Change, Drifted, Plan};
+use super::{Action, AddonPlan, ApplyOp, Change, Drifted, Plan, diff, ownership};
 use crate::addon::channel::DriftMode;
 use crate::addon::error::Error;
-use crate::addon::state::{InventoryEntry, Role};
-use crate::k8s::api_error::Rejection;
+use crate::addon::state::{InventoryEntry, LastApply, Role, State};
+use crate::k8s::api_error::{ApiError, Rejection};
+use crate::k8s::discovery::GroupUnavailable;
 use crate::k8s::metadata::Metadata;
-use crate::plan::diff;
-use crate::plan::drift::{self, Drift};
-use crate::plan::ownership;
 
 /// Why an object cannot be sent.
-struct PlanError {
-    why: String,
-    /// The rest of the addon may be what clears it, and so is applied all the same.
-    mendable: bool,
+#[derive(Debug, thiserror::Error)]
+enum PlanError {
+    #[error(transparent)]
+    GroupUnavailable(GroupUnavailable),
+    #[error("cannot be read: {0}")]
+    Unreadable(ApiError),
+    #[error("was not read before planning")]
+    NotRead,
+    #[error("the API server does not serve this kind at {wanted}; use {served}")]
+    VersionNotServed { wanted: String, served: String },
+    #[error(
+        "the API server does not serve this kind in {0:?}, and no addon that is being applied has its CRD; add the CRD, or check apiVersion and kind"
+    )]
+    KindNotServed(String),
 }
 
-fn new_item(declaration: &DesiredObject, role: Role) -> InventoryEntry {
-    let object = &declaration.object;
+impl PlanError {
+    /// Whether the rest of the addon may be what fixes it, and so is applied all the same.
+    fn may_be_fixed_by_the_rest(&self) -> bool {
+        match self {
+            Self::GroupUnavailable(_) => true,
+            Self::Unreadable(error) => error.rejection() == Rejection::WebhookDown,
+            Self::NotRead | Self::VersionNotServed { .. } | Self::KindNotServed(_) => false,
+        }
+    }
+}
+
+fn new_entry(desired: &DesiredObject, role: Role) -> InventoryEntry {
+    let object = &desired.object;
+    let has_ttl = || {
+        object
+            .value()
+            .pointer("/spec/ttlSecondsAfterFinished")
+            .is_some_and(Value::is_number)
+    };
     InventoryEntry {
         object: object.id.clone(),
         version: object.version.clone(),
-        resource: declaration
+        resource: desired
             .resource()
             .map(|resource| resource.plural.clone())
             .unwrap_or_default(),
         role,
-        expires: object.id.group_kind() == ("batch", "Job")
-            && object
-                .value()
-                .pointer("/spec/ttlSecondsAfterFinished")
-                .is_some_and(Value::is_number),
+        expires: object.id.group_kind() == ("batch", "Job") && has_ttl(),
         ..InventoryEntry::default()
     }
 }
 
-impl Inputs<'_> {
-    fn live(&self, declaration: &DesiredObject) -> Result<Option<&Metadata>, PlanError> {
-        if let Mapping::Unknown(unavailable) = &declaration.target {
-            return Err(PlanError {
-                why: unavailable.to_string(),
-                mendable: true,
-            });
-        }
-        match self.seen.live.get(&declaration.object.id) {
-            Some(Ok(found)) => Ok(found.live()),
-            Some(Err(error)) => Err(PlanError {
-                why: format!("cannot be read: {error}"),
-                mendable: error.rejection() == Rejection::WebhookDown,
-            }),
-            None => Err(PlanError {
-                why: "was not read before planning".to_owned(),
-                mendable: false,
-            }),
+impl Planner<'_> {
+    fn metadata(&self, desired: &DesiredObject) -> Result<Option<&Metadata>, PlanError> {
+        match (&desired.mapping, self.live.objects.get(&desired.object.id)) {
+            (Mapping::Unknown(unavailable), _) => {
+                Err(PlanError::GroupUnavailable(unavailable.clone()))
+            }
+            (_, Some(Ok(found))) => Ok(found.live()),
+            (_, Some(Err(error))) => Err(PlanError::Unreadable(error.clone())),
+            (_, None) => Err(PlanError::NotRead),
         }
     }
 
-    fn step(&self, declaration: &DesiredObject, role: Role) -> Result<ApplyOp, PlanError> {
-        let live = self.live(declaration)?;
-        let Some(resource) = declaration.resource() else {
-            let version = &declaration.object.version;
-            let why = match &declaration.target {
-                Mapping::NotServed(Some(other)) => {
-                    format!("the API server does not serve this kind at {version}; use {other}")
-                }
-                _ => format!(
-                    "the API server does not serve this kind in {:?}, and no addon that is being applied has its CRD; add the CRD, or check apiVersion and kind",
-                    format!("{}/{version}", declaration.object.id.group).trim_start_matches('/')
-                ),
-            };
-            return Err(PlanError {
-                why,
-                mendable: false,
-            });
-        };
-        Ok(ApplyOp {
-            object: ownership::yield_to_controllers(&declaration.object, live),
-            resource: resource.clone(),
-            served: matches!(declaration.target, Mapping::Served(_)),
-            change: if live.is_some() {
-                Change::Update
-            } else {
-                Change::Create
+    fn apply_op(&self, desired: &DesiredObject, role: Role) -> Result<ApplyOp, PlanError> {
+        let (object, live) = (&desired.object, self.metadata(desired)?);
+        let resource = desired.resource().ok_or_else(|| match &desired.mapping {
+            Mapping::NotServed(Some(served)) => PlanError::VersionNotServed {
+                wanted: object.version.clone(),
+                served: served.clone(),
             },
+            _ => PlanError::KindNotServed(
+                format!("{}/{}", object.id.group, object.version)
+                    .trim_start_matches('/')
+                    .to_owned(),
+            ),
+        })?;
+        Ok(ApplyOp {
+            object: ownership::yield_to_controllers(object, live),
+            resource: resource.clone(),
+            served: matches!(desired.mapping, Mapping::Served(_)),
+            change: live.map_or(Change::Create, |_| Change::Update),
             live: live.cloned(),
-            item: InventoryEntry {
-                digest: Some(diff::digest(&declaration.object)),
-                ..new_item(declaration, role)
+            entry: InventoryEntry {
+                digest: Some(diff::digest(object)),
+                ..new_entry(desired, role)
             },
             known_to_differ: true,
             diff: None,
@@ -100,187 +107,252 @@ impl Inputs<'_> {
         })
     }
 
+    fn comparison(&self, entry: &InventoryEntry) -> Option<Comparison> {
+        let compared = self.live.comparisons.get(&entry.object)?;
+        Some(*compared.as_ref().unwrap_or(&Comparison::Inconclusive))
+    }
+
+    /// The entry as it stands for an object that a comparison found to match its manifest. Fields
+    /// that are yet to be taken over make the next revision send it all the same.
+    fn verified(
+        &self,
+        addon: &AddonPlan,
+        entry: &InventoryEntry,
+        desired: &DesiredObject,
+    ) -> Option<InventoryEntry> {
+        let live = self.live.get(&entry.object)?;
+        let is_known = entry.digest.is_some() || ownership::takeover(live).is_none();
+        let is_ours = entry.is(live, addon.was_restored);
+        (is_known && is_ours && self.comparison(entry)? == Comparison::Same).then(|| {
+            InventoryEntry {
+                uid: Some(live.uid.clone()),
+                digest: Some(diff::digest(&desired.object)),
+                last_apply: Some(LastApply::of(live)),
+                ..entry.clone()
+            }
+        })
+    }
+
+    /// How an object of a current revision has drifted, by its metadata or else by a comparison.
+    fn drift(&self, entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> {
+        let differs = entry.role.is_owned() && self.comparison(entry) == Some(Comparison::Differs);
+        drift::detect(entry, live).or_else(|| differs.then(Drift::overwritten))
+    }
+
     /// Plans a new revision's objects. Returns whether the addon must not be written at all.
-    pub fn plan_steps(&self, candidate: &DesiredAddon, addon: &mut AddonPlan) -> bool {
-        let mut blocked = false;
-        let mut items = Vec::new();
-        for declaration in candidate.declarations() {
-            let id = &declaration.object.id;
-            let before = addon.state.item(id).cloned();
-            let role = self.owners.role(&addon.key, id, before.as_ref());
-            let uid = before.and_then(|item| item.uid);
-            let unsettled = InventoryEntry {
+    pub fn plan_applies(&self, desired: &DesiredAddon, addon: &mut AddonPlan) -> bool {
+        let (mut entries, mut errors) = (Vec::new(), Vec::new());
+        for object in desired.objects() {
+            let id = &object.object.id;
+            let role = self.owners.role(desired, id);
+            let uid = addon.state.entry(id).and_then(|entry| entry.uid.clone());
+            let pending = InventoryEntry {
                 uid,
                 pending: true,
-                ..new_item(declaration, role)
+                ..new_entry(object, role)
             };
-            items.push(match self.step(declaration, role) {
-                // An owner that is waiting or paused leaves it to us to make the object at all.
-                Ok(step)
-                    if role == Role::Shared
-                        && (step.live.is_some() || self.owners.owner_applies(id)) =>
-                {
-                    new_item(declaration, role)
+            // An owner that is waiting or paused leaves it to us to make the object at all.
+            let owner_applies = self.owners.owner(id).is_some_and(DesiredAddon::applies_now);
+            entries.push(match self.apply_op(object, role) {
+                Ok(op) if role == Role::Shared && (op.live.is_some() || owner_applies) => {
+                    new_entry(object, role)
                 }
-                Ok(step) => self
-                    .unless_unchanged(candidate, step, addon)
-                    .unwrap_or(unsettled),
-                Err(obstacle) => {
-                    blocked |= addon.action == Action::Upgrade && !obstacle.mendable;
-                    addon
-                        .errors
-                        .push(addon.fault_at(&declaration.object, obstacle.why));
-                    unsettled
+                Ok(op) => self
+                    .apply_unless_unchanged(desired, object, op, addon)
+                    .unwrap_or(pending),
+                Err(error) => {
+                    errors.push((&object.object, error));
+                    pending
                 }
             });
         }
-        replace_declared(addon, items);
-        blocked
+        replace_declared(addon.state_mut(), entries);
+        let is_blocked = addon.is_all_or_nothing()
+            && errors
+                .iter()
+                .any(|(_, error)| !error.may_be_fixed_by_the_rest());
+        for (object, error) in errors {
+            match error {
+                PlanError::KindNotServed(_) if addon.is_waiting() => addon
+                    .unplanned
+                    .push((object.id.clone(), "its kind is not served yet".to_owned())),
+                _ => addon.errors.push(addon.error_at(object, error)),
+            }
+        }
+        is_blocked
     }
 
-    /// Adds the step, or returns the inventory's entry if the object is known to be unchanged.
-    fn unless_unchanged(
+    /// Adds the apply, or returns the inventory's entry if the object is known to be unchanged.
+    fn apply_unless_unchanged(
         &self,
-        candidate: &DesiredAddon,
-        mut step: ApplyOp,
+        desired: &DesiredAddon,
+        object: &DesiredObject,
+        mut op: ApplyOp,
         addon: &mut AddonPlan,
     ) -> Option<InventoryEntry> {
-        let id = step.object.id.clone();
-        let applied = candidate.applied(&id);
-        let mode = candidate.drift_mode(self.policy);
-        let drift = applied.and_then(|item| drift::detect(item, step.live.as_ref()));
-        let same = applied.is_some_and(|item| item.digest == step.item.digest)
-            && (!id.is_secret() || self.seen.same_secrets.contains(&id));
-        let is_sent = !same
-            || step.live.as_ref().is_some_and(Metadata::is_terminating)
-            // A revision is not applied while a part of it is missing. An edit stays unless asked for.
-            || drift.as_ref().is_some_and(|drift| *drift == Drift::Deleted || mode == DriftMode::Correct);
-        step.known_to_differ = applied.is_some_and(|item| item.digest.is_some());
+        let applied = desired
+            .applied(&op.object.id)
+            .filter(|entry| !self.owners.changes_hands(desired, entry));
+        let Some(entry) = applied else {
+            addon.applies.push(ApplyOp {
+                known_to_differ: false,
+                ..op
+            });
+            return None;
+        };
+        let (mode, live) = (desired.drift_mode(self.policy), op.live.as_ref());
+        let drift = drift::detect(entry, live);
+        let was_applied_again = live
+            .zip(entry.last_apply.as_ref())
+            .is_some_and(|(live, last)| last.is_superseded(live));
+        // A revision is not applied while a part of it is missing. An edit stays unless asked for.
+        let undoes = |drift: &Drift| {
+            *drift == Drift::Deleted || mode == DriftMode::Correct || was_applied_again
+        };
+        let is_sent = entry.digest != op.entry.digest
+            || self.comparison(entry).is_some_and(Comparison::may_differ)
+            || live.is_some_and(Metadata::is_terminating)
+            || drift.as_ref().is_some_and(undoes);
+        op.known_to_differ =
+            entry.digest.is_some() && self.comparison(entry) != Some(Comparison::Inconclusive);
         if let Some(drift) = drift.filter(|_| mode != DriftMode::Ignore) {
             addon.drift.push(Drifted {
-                id,
+                id: entry.object.clone(),
                 drift,
                 corrected: is_sent,
-                illustration: (!is_sent).then(|| step.clone()),
+                preview: (!is_sent).then(|| op.clone()),
             });
         }
         if is_sent {
-            addon.steps.push(step);
+            addon.applies.push(op);
+            return None;
         }
-        applied.filter(|_| !is_sent).cloned()
+        Some(
+            self.verified(addon, entry, object)
+                .unwrap_or_else(|| entry.clone()),
+        )
     }
 
     /// Builds the inventory of what kOps applied, from the manifest and the live objects.
     pub fn adopt_objects(
         &self,
-        candidate: &DesiredAddon,
+        desired: &DesiredAddon,
         addon: &mut AddonPlan,
     ) -> Result<(), Error> {
-        let mut items = Vec::new();
-        for declaration in candidate.declarations() {
-            let object = &declaration.object;
+        let mut entries = Vec::new();
+        for object in desired.objects() {
             let live = self
-                .live(declaration)
-                .map_err(|obstacle| addon.fault_at(object, obstacle.why))?;
-            let mut item = new_item(
-                declaration,
-                self.owners
-                    .role(&addon.key, &object.id, addon.state.item(&object.id)),
-            );
+                .metadata(object)
+                .map_err(|error| addon.error_at(&object.object, error))?;
+            let mut entry = new_entry(object, self.owners.role(desired, &object.object.id));
             // kOps may have failed part-way through another revision, so no digest is assumed,
             // except where that would run a finished Job again.
-            item.digest = item.expires.then(|| diff::digest(object));
+            entry.digest = entry.expires.then(|| diff::digest(&object.object));
             if let Some(live) = live.filter(|live| live.may_be_ours()) {
-                item.uid = Some(live.uid.clone());
-                item.fields = drift::adopted_baseline(live, &object.value());
+                entry.uid = Some(live.uid.clone());
+                entry.fields = drift::adopted_baseline(live, &object.object.value());
             }
-            if let Some(drift) = drift::detect(&item, live)
-                .filter(|_| candidate.drift_mode(self.policy) != DriftMode::Ignore)
+            if let Some(drift) = self
+                .drift(&entry, live)
+                .filter(|_| desired.drift_mode(self.policy) != DriftMode::Ignore)
             {
                 addon.drift.push(Drifted {
-                    id: object.id.clone(),
+                    id: entry.object.clone(),
                     drift,
                     corrected: false,
-                    illustration: self.step(declaration, item.role).ok(),
+                    preview: self.apply_op(object, entry.role).ok(),
                 });
             }
-            items.push(item);
+            entries.push(self.verified(addon, &entry, object).unwrap_or(entry));
         }
-        replace_declared(addon, items);
+        replace_declared(addon.state_mut(), entries);
         Ok(())
     }
 
     /// For a current addon: follows changes of owner, and reports or corrects drift.
-    pub fn tend_objects(&self, candidate: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {
-        let mode = candidate.drift_mode(self.policy);
-        let declarations: std::collections::HashMap<_, _> = candidate
-            .declarations()
+    pub fn maintain_objects(&self, desired: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {
+        let mode = desired.drift_mode(self.policy);
+        let objects: HashMap<_, _> = desired.ids().zip(desired.objects()).collect();
+        for entry in desired
+            .installed
+            .inventory()
             .iter()
-            .map(|declaration| (&declaration.object.id, declaration))
-            .collect();
-        let step =
-            |item: &InventoryEntry| self.step(declarations.get(&item.object)?, Role::Owned).ok();
-        for item in addon
-            .state
-            .inventory
-            .iter_mut()
-            .filter(|item| item.is_declared())
+            .filter(|it| it.is_declared())
         {
-            if self.owners.role(&addon.key, &item.object, Some(item)) == Role::Shared {
-                item.role = Role::Shared;
+            let id = &entry.object;
+            let apply_op = || self.apply_op(objects.get(id)?, Role::Owned).ok();
+            let changes_hands = self.owners.changes_hands(desired, entry);
+            if changes_hands || self.owners.role(desired, id) == Role::Shared {
+                // It is ours again only once the apply has succeeded.
+                addon.state_mut().update(InventoryEntry {
+                    role: Role::Shared,
+                    ..entry.clone()
+                });
+                addon.applies.extend(changes_hands.then(apply_op).flatten());
                 continue;
             }
-            if candidate.inherits(item, self.owners) {
-                addon.steps.extend(step(item));
-                continue;
-            }
-            let drift = match self
-                .seen
-                .live
-                .get(&item.object)
-                .filter(|_| mode != DriftMode::Ignore)
-            {
-                Some(Ok(found)) => drift::detect(item, found.live()),
-                Some(Err(error)) => {
-                    plan.unjudged.push(Error::of_object(
+            let live = match (self.live.objects.get(id), self.live.comparisons.get(id)) {
+                _ if mode == DriftMode::Ignore => continue,
+                (Some(Err(error)), _) | (_, Some(Err(error))) => {
+                    plan.unread.push(Error::of_object(
                         &addon.key,
-                        &item.object,
+                        id,
                         format!("not checked for drift: {error}"),
                     ));
-                    None
+                    continue;
                 }
-                None => None,
+                (Some(Ok(found)), _) => found.live(),
+                (None, _) => continue,
             };
-            let Some(drift) = drift else { continue };
-            let mut illustration = step(item);
-            let correction = illustration.take_if(|_| mode == DriftMode::Correct);
-            addon.drift.push(Drifted {
-                id: item.object.clone(),
-                drift,
-                corrected: correction.is_some(),
-                illustration,
-            });
-            addon.steps.extend(correction);
+            if let Some(drift) = self.drift(entry, live) {
+                let mut preview = apply_op();
+                let correction = preview.take_if(|_| mode == DriftMode::Correct);
+                addon.drift.push(Drifted {
+                    id: id.clone(),
+                    drift,
+                    corrected: correction.is_some(),
+                    preview,
+                });
+                addon.applies.extend(correction);
+            } else if let Some(verified) = objects
+                .get(id)
+                .and_then(|it| self.verified(addon, entry, it))
+            {
+                // Others' writes come and go, so one that leaves our entry alone is not worth storing.
+                match entry.last_apply.as_ref().zip(live) {
+                    Some((last, live))
+                        if !last.is_superseded(live) && entry.uid == verified.uid => {}
+                    _ => addon.verified.push(verified),
+                }
+            }
         }
     }
 }
 
-/// Makes the inventory the union of `declared` and what it held before, so that no object is lost
-/// from object whatever becomes of the pass.
-fn replace_declared(addon: &mut AddonPlan, declared: Vec<InventoryEntry>) {
-    let before = std::mem::take(&mut addon.state.inventory);
-    addon.state.set_inventory(declared);
+impl AddonPlan {
+    /// Whether one rejected object keeps all from being written, which is so wherever something
+    /// that works could be left half changed.
+    pub fn is_all_or_nothing(&self) -> bool {
+        self.action == Action::Upgrade
+            || (self.action == Action::Install && self.applies.iter().any(|op| op.live.is_some()))
+    }
+}
+
+/// Makes the inventory the union of `declared` and what it held before, so that no object is
+/// forgotten whatever becomes of the pass.
+fn replace_declared(state: &mut State, declared: Vec<InventoryEntry>) {
+    let before = std::mem::take(&mut state.inventory);
+    state.set_inventory(declared);
     let dropped = before
         .into_iter()
-        .filter(|item| addon.state.item(&item.object).is_none());
-    let mut items: Vec<InventoryEntry> = dropped
-        .map(|item| InventoryEntry {
-            role: Role::Leftover,
-            digest: None,
-            fields: Default::default(),
-            ..item
-        })
-        .collect();
-    items.append(&mut addon.state.inventory);
-    addon.state.set_inventory(items);
+        .filter(|entry| state.entry(&entry.object).is_none());
+    let leftover = |entry| InventoryEntry {
+        role: Role::Leftover,
+        digest: None,
+        last_apply: None,
+        ..entry
+    };
+    let mut entries: Vec<InventoryEntry> = dropped.map(leftover).collect();
+    entries.append(&mut state.inventory);
+    state.set_inventory(entries);
 }

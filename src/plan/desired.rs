@@ -1,33 +1,54 @@
-//! One addon that the channels ask for, and how it stands against the cluster's books.
+//! What the channels ask for, beside what the records and the state say is installed.
 
+use semver::Version;
+
+use super::Policy;
 use super::resolve::DesiredObject;
-use crate::addon::channel::Entry;
+use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::error::Error;
-use crate::addon::installed::Installed;
+use crate::addon::installed::{Installation, Installed};
 use crate::addon::record::{AddonKey, Revision};
 use crate::addon::state::InventoryEntry;
+use crate::k8s::discovery::Discovery;
+use crate::k8s::object::ObjectId;
+
+pub struct DesiredState {
+    pub server: Version,
+    pub installation: Installation,
+    pub discovery: Discovery,
+    pub addons: Vec<DesiredAddon>,
+    /// Addons that came from these channels, which no longer list them.
+    pub orphans: Vec<AddonKey>,
+    /// Addons to remove, each with the objects found to be its own.
+    pub removals: Vec<(AddonKey, Vec<InventoryEntry>)>,
+    /// Every addon that these channels are responsible for, even if they could not be loaded.
+    pub scope: Vec<AddonKey>,
+    pub all_channels_loaded: bool,
+    pub errors: Vec<Error>,
+    pub warnings: Vec<String>,
+}
 
 #[derive(Default)]
 pub struct DesiredAddon {
     pub key: AddonKey,
     pub entry: Entry,
+    /// Its place in the order of the channels and their entries.
+    pub position: usize,
     /// Which of the pass's channels it comes from, and that channel's URL.
     pub source: usize,
     pub channel: String,
     pub installed: Installed,
     /// The manifest's digest, where the entry has no hash.
     pub content: String,
-    /// LoadedChannel only when it is needed.
-    pub manifest: Option<Manifest>,
+    pub manifest_file: String,
+    /// Loaded only when they are needed.
+    pub objects: Option<Vec<DesiredObject>>,
     pub hold: Option<Hold>,
+    /// Its dependencies that are not Ready.
+    pub waits_for: Vec<String>,
     pub errors: Vec<Error>,
     /// kOps's record has no hash to tell, and the cluster turned out to differ from the manifest.
     pub differs_from_cluster: bool,
-}
-
-pub struct Manifest {
-    pub file: String,
-    pub declarations: Vec<DesiredObject>,
 }
 
 /// Why an addon is left alone. None of these is a failure.
@@ -38,8 +59,6 @@ pub enum Hold {
     ChannelFailed(String),
     /// An API server of this version chose another entry.
     NewerServer(String),
-    /// For these addons to be Ready.
-    Waiting(Vec<String>),
     /// It failed earlier in this pass, or its adoption did.
     NextPass,
 }
@@ -86,22 +105,49 @@ impl DesiredAddon {
         self.hold.is_none() && self.errors.is_empty()
     }
 
-    pub fn applies(&self) -> bool {
+    /// Whether its revision is to be applied, now or once its dependencies are Ready.
+    pub fn has_new_revision(&self) -> bool {
         self.is_free() && self.sync_status() == SyncStatus::OutOfSync
     }
 
-    pub fn declarations(&self) -> &[DesiredObject] {
-        self.manifest
-            .as_ref()
-            .map_or(&[], |manifest| &manifest.declarations)
+    pub fn applies_now(&self) -> bool {
+        self.has_new_revision() && self.waits_for.is_empty()
     }
 
-    /// The inventory's entry for an object, if its digest can be believed.
-    pub fn applied(&self, id: &crate::k8s::object::ObjectId) -> Option<&InventoryEntry> {
-        self.installed
-            .trusted_state()?
-            .item(id)
-            .filter(|item| item.role.is_owned() && !item.pending)
+    pub fn objects(&self) -> &[DesiredObject] {
+        self.objects.as_deref().unwrap_or_default()
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &ObjectId> {
+        self.objects().iter().map(|desired| &desired.object.id)
+    }
+
+    /// The inventory's entry for an object that this addon last applied in a change that we saw.
+    pub fn applied(&self, id: &ObjectId) -> Option<&InventoryEntry> {
+        let entry = self.installed.trusted_state()?.entry(id)?;
+        (entry.role.is_owned() && !entry.pending).then_some(entry)
+    }
+
+    pub fn drift_mode(&self, policy: &Policy) -> DriftMode {
+        self.entry.drift.unwrap_or(policy.drift)
+    }
+
+    /// Whether the entry has just begun to ask for pruning by inventory, with no new revision.
+    pub fn starts_pruning(&self) -> bool {
+        let state = self.installed.state();
+        self.entry.prune.inventory && state.is_some_and(|state| !state.settings.prune_inventory)
+    }
+
+    pub fn may_prune(&self) -> bool {
+        self.has_new_revision()
+            || self.starts_pruning()
+            || self.installed.inventory().iter().any(|entry| entry.moving)
+    }
+
+    pub fn rolls_nodes(&self) -> bool {
+        self.has_new_revision()
+            && self.entry.needs_rolling_update.is_some()
+            && (self.replaces_a_revision() || self.awaits_only_its_record())
     }
 
     /// Whether the revision was applied whole by a pass that then failed to write the record.

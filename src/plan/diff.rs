@@ -2,7 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::k8s::object::{Object, ObjectId};
+use crate::k8s::fields::{is_blank, members};
+use crate::k8s::metadata::Metadata;
+use crate::k8s::object::{Object, ObjectId, sorted_json};
 use crate::k8s::text::sha256_hex;
 
 /// An object before and after, with no Secret's value in either.
@@ -118,12 +120,9 @@ fn projected(live: &Value, declared: &Value) -> Value {
 /// not the values, which could be guessed from a digest; those are compared with the live ones.
 pub fn digest(object: &Object) -> String {
     let mut digest = if object.id.is_secret() {
-        sha256_hex(
-            MaskedDiff::new(&object.id, Value::Null, object.value())
-                .after
-                .to_string()
-                .as_bytes(),
-        )
+        sha256_hex(&sorted_json(
+            &MaskedDiff::new(&object.id, Value::Null, object.value()).after,
+        ))
     } else {
         sha256_hex(object.json())
     };
@@ -131,20 +130,20 @@ pub fn digest(object: &Object) -> String {
     digest
 }
 
-/// Whether a live Secret has every value that [`digest`] leaves out.
-pub fn has_secret_values(live: &Value, declared: &Value) -> bool {
-    ["/data", "/metadata/annotations"]
+/// Whether an apply certainly changes nothing: the live object has every declared value, and each
+/// field that we hold is declared exactly as it is. If not, the values may still mean the same.
+pub fn is_applied(id: &ObjectId, live: &Value, metadata: &Metadata, declared: &Value) -> bool {
+    let ours = metadata
+        .our_entry()
+        .map(|it| it.fields())
+        .unwrap_or_default();
+    let mut fields = members(&ours, live)
         .into_iter()
-        .all(|holder| {
-            let mut values = declared
-                .pointer(holder)
-                .and_then(Value::as_object)
-                .into_iter()
-                .flatten();
-            values.all(|(key, wanted)| {
-                let found = live.pointer(holder).and_then(|values| values.get(key));
-                found.map(|value| value.as_str().unwrap_or(""))
-                    == Some(wanted.as_str().unwrap_or(""))
+        .zip(members(&ours, declared));
+    MaskedDiff::estimated(id, live, declared.clone()).is_empty()
+        && fields.all(|(found, wanted)| {
+            wanted.value.is_some_and(|value| {
+                !wanted.is_leaf || is_blank(value) || found.value == Some(value)
             })
         })
 }
@@ -178,14 +177,26 @@ mod tests {
         let of = |data| digest(&Object::new(&secret(data), 1));
         assert_eq!(of(json!({"a": "MQ=="})), of(json!({"a": "Mg=="})));
         assert_ne!(of(json!({"a": "MQ=="})), of(json!({"b": "MQ=="})));
-        assert!(has_secret_values(
-            &secret(json!({"a": "MQ=="})),
-            &secret(json!({"a": "MQ=="}))
-        ));
-        assert!(!has_secret_values(
-            &secret(json!({"a": "MQ=="})),
-            &secret(json!({"a": "Mg=="}))
-        ));
+    }
+
+    #[test]
+    fn only_an_exact_match_of_our_fields_is_certainly_applied() {
+        let ours = json!({"manager": "kops", "operation": "Apply", "fieldsV1": {"f:a": {}, "f:rules": {}}});
+        let metadata = crate::k8s::metadata::fixture(json!({"managedFields": [ours]}));
+        let live = json!({"a": 1, "theirs": 1, "rules": [{"verb": "get", "name": "n"}]});
+        for (declared, expected) in [
+            (json!({"a": 1, "rules": live["rules"]}), true),
+            (json!({"a": 2, "rules": live["rules"]}), false),
+            (json!({"a": 1, "new": 1, "rules": live["rules"]}), false),
+            (json!({"rules": live["rules"]}), false),
+            (json!({"a": 1, "rules": [{"verb": "get"}]}), false),
+        ] {
+            assert_eq!(
+                is_applied(&ObjectId::default(), &live, &metadata, &declared),
+                expected,
+                "{declared}"
+            );
+        }
     }
 
     #[test]

@@ -10,8 +10,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::addon::state::InventoryEntry;
-use crate::k8s::fields::{Field, Fingerprint, members};
-use crate::k8s::metadata::{ManagedFieldsEntry, Metadata};
+use crate::k8s::fields::{Field, Fingerprint, is_blank, members};
+use crate::k8s::metadata::{ADDON_MANAGER, ManagedFieldsEntry, Metadata};
 use crate::k8s::text::counted;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -30,15 +30,21 @@ pub enum Drift {
     },
 }
 
+impl Drift {
+    /// Something else applied other content as our field manager, which only a comparison shows.
+    pub fn overwritten() -> Self {
+        Self::Edited {
+            managers: [ADDON_MANAGER.to_owned()].into(),
+            changed: BTreeSet::new(),
+            removed: 0,
+        }
+    }
+}
+
 /// Whether losing this field would mean that someone overruled the manifest.
 fn is_tracked(field: &Field) -> bool {
     // A `null` or `{}` is lost as soon as a controller puts something there.
-    let says_something = field.value.is_some_and(|value| match value {
-        Value::Null => false,
-        Value::Object(map) => !map.is_empty(),
-        Value::Array(items) => !items.is_empty(),
-        _ => true,
-    });
+    let says_something = field.value.is_some_and(|value| !is_blank(value));
     field.is_leaf
         && says_something
         && !field.path.starts_with(".status.")
@@ -76,15 +82,15 @@ fn is_autoscaling(entry: &ManagedFieldsEntry) -> bool {
         && (entry.manager == "kube-controller-manager" || entry.manager.contains("autoscaler"))
 }
 
-/// How `live` has strayed from `item`. `None` for `live` is a confirmed absence.
-pub fn detect(item: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> {
-    if !item.role.is_owned() || item.pending {
+/// How `live` has drifted from `entry`. `None` for `live` is a confirmed absence.
+pub fn detect(entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> {
+    if !entry.role.is_owned() || entry.pending {
         return None;
     }
     let Some(live) = live else {
-        return (!item.expires).then_some(Drift::Deleted);
+        return (!entry.expires).then_some(Drift::Deleted);
     };
-    if live.our_entry().is_none() && item.uid.as_ref().is_some_and(|uid| *uid != live.uid) {
+    if entry.uid.is_some() && !entry.is(live, true) {
         return Some(Drift::Replaced {
             managers: live
                 .other_entries()
@@ -103,7 +109,7 @@ pub fn detect(item: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> {
         .iter()
         .filter(|entry| entry.is_ours() || is_autoscaling(entry));
     let accounted: Vec<String> = accounted.flat_map(paths).collect();
-    let lost = item
+    let lost = entry
         .fields
         .without(&Fingerprint::of(accounted.iter().map(String::as_str)));
     if lost.is_empty() {
@@ -136,6 +142,10 @@ impl fmt::Display for Drift {
         };
         match self {
             Self::Deleted => f.write_str("deleted"),
+            _ if *self == Self::overwritten() => write!(
+                f,
+                "overwritten by kOps or another program that applies as {ADDON_MANAGER:?}"
+            ),
             Self::Replaced { managers } if managers.is_empty() => {
                 f.write_str("deleted and made again")
             }
@@ -191,7 +201,7 @@ mod tests {
         const ALL: &[&str] = &["image", "replicas", "empty", "caBundle"];
         let declared = json!({"image": "a", "replicas": 1, "empty": {}, "caBundle": "Cg=="});
         let fields = baseline(&live("1", ALL, ("", "", &[])), &declared);
-        let item = InventoryEntry {
+        let entry = InventoryEntry {
             uid: Some("1".to_owned()),
             fields,
             ..InventoryEntry::default()
@@ -229,18 +239,18 @@ mod tests {
             ),
         ] {
             assert_eq!(
-                detect(&item, Some(&live))
+                detect(&entry, Some(&live))
                     .map(|drift| drift.to_string())
                     .as_deref(),
                 expected
             );
         }
-        assert_eq!(detect(&item, None), Some(Drift::Deleted));
+        assert_eq!(detect(&entry, None), Some(Drift::Deleted));
         assert_eq!(
             detect(
                 &InventoryEntry {
                     expires: true,
-                    ..item
+                    ..entry
                 },
                 None
             ),

@@ -1,4 +1,4 @@
-//! What a dry run proves about a step, given everything else that the pass will do.
+//! What a dry run proves about an apply, given everything else that the pass will do.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,17 @@ use crate::k8s::object::ObjectId;
 use crate::plan::order::Stage;
 use crate::plan::ownership;
 
+/// What the dry run of one apply showed.
+pub enum DryRun {
+    Accepted,
+    Inconclusive(String),
+    /// Only an immutable field is in the way, and the replacement is valid.
+    Recreate,
+    Rejected(String),
+}
+
 /// The objects that the pass writes.
+#[derive(Default)]
 pub struct PlannedWrites {
     created: HashSet<ObjectId>,
     updated: HashSet<ObjectId>,
@@ -17,56 +27,57 @@ pub struct PlannedWrites {
 }
 
 impl PlannedWrites {
-    pub fn of(plan: &Plan) -> Self {
-        let ids = |created: bool| -> HashSet<ObjectId> {
-            let steps = plan.addons.iter().flat_map(|addon| &addon.steps);
-            steps
-                .filter(|step| (step.change == Change::Create) == created)
-                .map(|step| step.object.id.clone())
-                .collect()
-        };
-        let updated = ids(false);
-        Self {
-            admission: updated
-                .iter()
-                .any(|id| id.group == "admissionregistration.k8s.io"),
-            created: plan
-                .addons
-                .iter()
-                .flat_map(|addon| &addon.prerequisites)
-                .map(|(id, _)| id.clone())
-                .chain(ids(true))
-                .collect(),
-            updated,
+    /// Those that come no later than an addon that `waits`, or one that does not.
+    pub fn of(plan: &Plan, waits: bool) -> Self {
+        let mut writes = Self::default();
+        for addon in plan
+            .addons
+            .iter()
+            .filter(|addon| waits || !addon.is_waiting())
+        {
+            writes
+                .created
+                .extend(addon.prerequisites.iter().map(|(id, _)| id.clone()));
+            for op in &addon.applies {
+                match op.change {
+                    Change::Create => writes.created.insert(op.object.id.clone()),
+                    Change::Update | Change::Recreate => {
+                        writes.updated.insert(op.object.id.clone())
+                    }
+                };
+            }
         }
+        writes.admission = writes
+            .updated
+            .iter()
+            .any(|id| id.group == "admissionregistration.k8s.io");
+        writes
     }
 
     /// Why a dry run is not even worth sending.
-    pub fn rules_out(&self, step: &ApplyOp) -> Option<&'static str> {
-        if !step.served {
+    pub fn rules_out(&self, op: &ApplyOp) -> Option<&'static str> {
+        if !op.served {
             Some("its CRD comes in the same pass")
         } else {
             self.created
-                .contains(&namespace_of(step))
+                .contains(&namespace_of(op))
                 .then_some("its Namespace comes in the same pass")
         }
     }
 
     /// Why a dry run's refusal says nothing about the real apply.
-    pub fn excuses(&self, step: &ApplyOp, error: &ApiError) -> Option<String> {
-        let id = &step.object.id;
+    pub fn inconclusive(&self, op: &ApplyOp, error: &ApiError) -> Option<String> {
+        let id = &op.object.id;
         let is_other_service =
             |other: &ObjectId| other.group_kind() == ("", "Service") && other != id;
         let why = match error.rejection() {
             Rejection::WebhookDown => return Some(format!("a webhook is down: {error}")),
             Rejection::Transient => return None,
-            _ if Stage::of(id) >= Stage::Config
-                && self.updated.contains(&step.resource.crd_id()) =>
-            {
+            _ if Stage::of(id) >= Stage::Config && self.updated.contains(&op.resource.crd_id()) => {
                 "its CRD changes in the same pass"
             }
             Rejection::Forbidden | Rejection::Denied
-                if self.updated.contains(&namespace_of(step)) =>
+                if self.updated.contains(&namespace_of(op)) =>
             {
                 "its Namespace changes in the same pass"
             }
@@ -77,7 +88,7 @@ impl PlannedWrites {
                 "it needs an object that comes in the same pass"
             }
             Rejection::Invalid
-                if step.live.as_ref().and_then(ownership::takeover).is_some()
+                if op.live.as_ref().and_then(ownership::takeover).is_some()
                     && !is_about_values(error) =>
             {
                 "its fields are yet to be taken over from kubectl"
@@ -109,6 +120,6 @@ fn is_about_values(error: &ApiError) -> bool {
             .any(|cause| cause.field.starts_with("status.storedVersions"))
 }
 
-fn namespace_of(step: &ApplyOp) -> ObjectId {
-    ObjectId::new("", "Namespace", "", &step.object.id.namespace)
+fn namespace_of(op: &ApplyOp) -> ObjectId {
+    ObjectId::of_namespace(&op.object.id.namespace)
 }

@@ -1,7 +1,8 @@
-//! A refused apply, told with its cause and the way out.
+//! A refused apply, with its cause and the way out.
 
 use kube::core::response::StatusCause;
 
+use crate::addon::record::AddonKey;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::Object;
@@ -35,6 +36,13 @@ pub fn refusal(error: &ApiError, object: &Object, live: Option<&Metadata>) -> St
         _ => return error.to_string(),
     };
     format!("{}. {advice}", error.to_string().trim_end_matches('.'))
+}
+
+pub fn orphan_stays(orphan: &AddonKey, replacement: &AddonKey) -> String {
+    format!(
+        "addon {:?} is not removed until {:?}, which may replace it, has been applied",
+        orphan.name, replacement.name
+    )
 }
 
 pub fn immutable_fields(error: &ApiError) -> String {

@@ -1,46 +1,45 @@
-//! What a pass will do: a pure function of what was loaded and observed.
+//! What a pass will do: a pure function of the desired and the live state.
 //!
-//! The table, `diff`, the apply and the loop all use this one plan, so a preview cannot disagree
-//! with what happens.
+//! The table, `diff`, the apply and the loop all use one [`Plan`], which covers every addon. Only a
+//! [`Draft`] can change, and only until the dry runs and the delete limit have had their say.
 
 mod addon;
 mod apply_ops;
 pub mod desired;
 pub mod diff;
+mod draft;
 pub mod drift;
 pub mod dry_run;
 pub mod explain;
+pub mod live;
 pub mod order;
 pub mod outcome;
 pub mod owners;
 pub mod ownership;
 pub mod prune;
-pub mod prune_ops;
-pub mod reads;
+mod prune_ops;
 pub mod resolve;
 pub mod select;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
+use std::rc::Rc;
 
-use semver::Version;
-
-use self::desired::{DesiredAddon, Hold};
-use self::owners::Owners;
+use self::desired::Hold;
+use self::diff::MaskedDiff;
+pub use self::draft::Draft;
+use self::drift::Drift;
+use self::prune::PruneDecision;
+use self::prune::cascade::PendingDeletes;
 use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::error::Error;
-use crate::addon::installed::{Installation, Installed};
+use crate::addon::installed::Installed;
 use crate::addon::record::{AddonKey, Revision};
-use crate::addon::state::{InventoryEntry, Role, State};
-use crate::k8s::api_error::ApiError;
-use crate::k8s::discovery::{ApiResource, Discovery};
-use crate::k8s::metadata::{Metadata, Observed};
+use crate::addon::state::{InventoryEntry, State};
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::metadata::Metadata;
 use crate::k8s::object::{Object, ObjectId};
-use crate::plan::diff::MaskedDiff;
-use crate::plan::drift::Drift;
-use crate::plan::prune::cascade::PendingDeletes;
-use crate::plan::prune::{Declared, PruneDecision};
 
 /// The operator's choices that bear on a plan.
 #[derive(Clone, Debug)]
@@ -51,31 +50,6 @@ pub struct Policy {
     pub allow_downgrade: bool,
 }
 
-/// The channels beside the cluster's books.
-pub struct DesiredState {
-    pub server: Version,
-    pub installation: Installation,
-    pub discovery: Discovery,
-    pub candidates: Vec<DesiredAddon>,
-    pub orphans: Vec<AddonKey>,
-    /// Every addon that these channels are responsible for, even if they could not be loaded.
-    pub scope: Vec<AddonKey>,
-    pub all_channels_loaded: bool,
-    pub errors: Vec<Error>,
-    pub warnings: Vec<String>,
-}
-
-/// The live objects that a plan depends on. What is not here was not looked at.
-#[derive(Default)]
-pub struct LiveState {
-    pub live: HashMap<ObjectId, Result<Observed, ApiError>>,
-    /// What each addon's prune selectors match.
-    pub selected: HashMap<AddonKey, Result<Vec<(ApiResource, Metadata)>, String>>,
-    /// Secrets whose live values are the declared ones.
-    pub same_secrets: HashSet<ObjectId>,
-    pub nodes: Option<Result<Vec<Metadata>, ApiError>>,
-}
-
 #[derive(Default)]
 pub struct Plan {
     pub addons: Vec<AddonPlan>,
@@ -84,14 +58,15 @@ pub struct Plan {
     /// Those that belong to no one addon.
     pub errors: Vec<Error>,
     pub warnings: Vec<String>,
-    pub declared: Declared,
-    /// Objects of ours that have gone already, and may have left dependents behind.
-    pub departed: PendingDeletes,
-    pub namespaces: HashSet<String>,
-    /// How many more deletes the limit allows.
-    pub spare_deletes: usize,
-    /// Objects of current addons that could not be read. That fails no pass.
-    pub unjudged: Vec<Error>,
+    /// What could not be read of addons that are not applied now. That fails `diff`, and no pass.
+    pub unread: Vec<Error>,
+    /// Objects that have gone already, or that the garbage collector deletes along with ours.
+    pub deleted: PendingDeletes,
+    /// The Namespaces that exist.
+    pub namespaces: BTreeSet<String>,
+    /// New states, each with its parts, for addons that are otherwise left alone and have lost an
+    /// object to another.
+    pub other_states: Vec<(State, Vec<String>)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -119,9 +94,17 @@ pub struct AddonPlan {
     pub installed: Installed,
     pub due: bool,
     pub action: Action,
-    /// Objects that are known to be unchanged have no step.
-    pub steps: Vec<ApplyOp>,
-    pub prunings: Vec<PruneOp>,
+    /// The addons that it waits for. With any, all of this is shown and none of it is done yet.
+    pub waits_for: Vec<String>,
+    /// Whether it is removed because its channel no longer lists it, and so may have been renamed.
+    pub is_orphan: bool,
+    /// Whether a backup has given its objects new UIDs.
+    pub was_restored: bool,
+    /// Objects that are known to be unchanged have none.
+    pub applies: Vec<ApplyOp>,
+    pub prunes: Vec<PruneOp>,
+    /// Objects of a waiting addon that cannot be planned yet, each with the reason.
+    pub unplanned: Vec<(ObjectId, String)>,
     pub drift: Vec<Drifted>,
     /// What it needs that no manifest has: its PKI, and the Namespace for its record. These are
     /// made when missing, and never changed or deleted.
@@ -130,10 +113,13 @@ pub struct AddonPlan {
     /// With any of these the addon is not recorded, and nothing of it is deleted.
     pub errors: Vec<Error>,
     /// The state to store before the first write.
-    pub state: State,
+    pub state: Rc<State>,
+    /// Entries that a comparison has confirmed. They save later passes that comparison, and are
+    /// stored only by a pass that writes anyway.
+    pub verified: Vec<InventoryEntry>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Change {
     Create,
     Update,
@@ -149,12 +135,12 @@ pub struct ApplyOp {
     pub served: bool,
     pub live: Option<Metadata>,
     pub change: Change,
-    /// What the inventory will hold once the reply is in, less the UID and fields.
-    pub item: InventoryEntry,
+    /// What the inventory will hold, less what the reply gives.
+    pub entry: InventoryEntry,
     /// False if the object is sent only because we cannot tell what was applied last.
     pub known_to_differ: bool,
     pub diff: Option<MaskedDiff>,
-    /// Why a dry run could not vouch for it.
+    /// Why its dry run was inconclusive.
     pub unchecked: Option<String>,
 }
 
@@ -164,20 +150,32 @@ pub struct PruneOp {
     pub resource: ApiResource,
     /// Empty if the object was absent.
     pub resource_version: String,
-    pub disposal: PruneDecision,
+    pub decision: PruneDecision,
 }
 
 pub struct Drifted {
     pub id: ObjectId,
     pub drift: Drift,
-    /// Whether a step of the plan overwrites it.
+    /// Whether an apply of the plan overwrites it.
     pub corrected: bool,
-    /// The step that would, for `diff` to show. It is never carried out.
-    pub illustration: Option<ApplyOp>,
+    /// The apply that would, for `diff` to show. It is never carried out.
+    pub preview: Option<ApplyOp>,
 }
 
-/// Why an object is among an addon's `prerequisites`.
-pub fn supply_purpose(id: &ObjectId) -> &'static str {
+/// The position of an addon in a plan, and of one of its operations.
+pub type OpIndex = (usize, usize);
+
+/// One write that a plan shows, in a form that can be looked for in another plan.
+#[derive(PartialEq, Eq, Hash)]
+pub enum Write {
+    Revision(AddonKey, Revision),
+    Apply(AddonKey, ObjectId, Change),
+    Delete(ObjectId),
+    MarkNode(String),
+}
+
+/// Why an object is among an addon's prerequisites.
+pub fn prerequisite_purpose(id: &ObjectId) -> &'static str {
     if id.is_namespace() {
         "the entry's `namespace`"
     } else {
@@ -187,148 +185,140 @@ pub fn supply_purpose(id: &ObjectId) -> &'static str {
 
 impl PruneOp {
     pub fn deletes(&self) -> bool {
-        matches!(self.disposal, PruneDecision::Delete { .. })
-    }
-
-    /// Whether it has been deleted, and was still there when last seen.
-    pub fn may_linger(&self) -> bool {
-        self.disposal == PruneDecision::Gone && !self.resource_version.is_empty()
+        matches!(self.decision, PruneDecision::Delete { .. })
     }
 }
 
 impl AddonPlan {
-    /// Whether a new revision is to be applied.
-    pub fn applies(&self) -> bool {
+    /// Whether a new revision is to be applied, now or once its dependencies are Ready.
+    pub fn has_new_revision(&self) -> bool {
         matches!(self.action, Action::Install | Action::Upgrade)
     }
 
+    pub fn is_waiting(&self) -> bool {
+        !self.waits_for.is_empty()
+    }
+
+    /// Whether an execution of the plan acts on it.
+    pub fn is_active(&self) -> bool {
+        !self.is_waiting() && !matches!(self.action, Action::Hold(_) | Action::Refuse)
+    }
+
     pub fn writes(&self) -> bool {
-        match self.action {
-            Action::Install | Action::Upgrade | Action::Adopt | Action::Remove => true,
-            Action::Maintain => {
-                !self.steps.is_empty()
-                    || !self.prerequisites.is_empty()
-                    || self.installed.state() != Some(&self.state)
-            }
-            Action::Hold(_) | Action::Refuse => false,
-        }
+        self.is_active()
+            && (self.action != Action::Maintain
+                || !self.applies.is_empty()
+                || !self.prerequisites.is_empty()
+                || self.prunes.iter().any(PruneOp::deletes)
+                || self.installed.state() != Some(&self.state))
     }
 
     /// Whether a change to an immutable field may be made by deleting the object.
-    pub fn may_recreate(&self, step: &ApplyOp) -> bool {
+    pub fn may_recreate(&self, op: &ApplyOp) -> bool {
         self.entry.recreate
-            && self.applies()
+            && self.has_new_revision()
             && self.installed.corruption().is_none()
-            && crate::plan::prune::may_recreate(&step.object.id)
+            && prune::may_recreate(&op.object.id)
     }
 
-    /// Gives up on the addon for this pass, before anything of it is written.
-    pub fn refuse(&mut self) {
-        self.action = Action::Refuse;
-        self.steps.clear();
-        self.prunings.clear();
-        self.nodes.clear();
-        self.prerequisites.clear();
+    /// An error about one object of the manifest, with where it stands there.
+    pub fn error_at(&self, object: &Object, message: impl std::fmt::Display) -> Error {
+        let message = format!("{message} ({}:{})", self.manifest_file, object.line);
+        Error::of_object(&self.key, &object.id, message)
     }
 
-    /// A error of one object of the manifest, with where it stands there.
-    pub fn fault_at(&self, object: &Object, message: impl std::fmt::Display) -> Error {
-        Error::of_object(
-            &self.key,
-            &object.id,
-            format!("{message} ({}:{})", self.manifest_file, object.line),
-        )
-    }
-
-    fn leftovers(&self) -> impl Iterator<Item = &InventoryEntry> {
-        self.state
-            .inventory
+    /// What it prunes, and what it deletes to make again.
+    fn deletes(&self) -> impl Iterator<Item = &ObjectId> {
+        let pruned = self.prunes.iter().filter(|op| op.deletes());
+        let recreated = self
+            .applies
             .iter()
-            .filter(|item| item.role == Role::Leftover)
+            .filter(|op| op.change == Change::Recreate);
+        (pruned.map(|op| &op.id)).chain(recreated.map(|op| &op.object.id))
+    }
+
+    fn shown_writes(&self) -> impl Iterator<Item = Write> {
+        let revision = (self.has_new_revision() || self.action == Action::Remove)
+            .then(|| Write::Revision(self.key.clone(), self.revision.clone()));
+        let applies = self.applies.iter().map(|op| (&op.object.id, op.change));
+        let unplanned = self.unplanned.iter().map(|(id, _)| (id, Change::Create));
+        let prerequisites = self
+            .prerequisites
+            .iter()
+            .map(|(id, _)| (id, Change::Create));
+        (applies.chain(unplanned).chain(prerequisites))
+            .map(|(id, change)| Write::Apply(self.key.clone(), id.clone(), change))
+            .chain(revision)
+            .chain(self.deletes().cloned().map(Write::Delete))
+            .chain(
+                self.nodes
+                    .iter()
+                    .map(|node| Write::MarkNode(node.uid.clone())),
+            )
     }
 }
 
 impl Plan {
-    /// `removals` are addons to remove, each with the objects found to be its own.
-    pub fn new(
-        survey: DesiredState,
-        removals: Vec<(AddonKey, Vec<InventoryEntry>)>,
-        seen: &LiveState,
-        policy: &Policy,
-    ) -> Self {
-        let leaving: Vec<&AddonKey> = removals.iter().map(|(key, _)| key).collect();
-        let owners = Owners::of(&survey, &leaving);
-        let mut plan = Self {
-            orphans: survey
-                .orphans
-                .iter()
-                .filter(|orphan| !leaving.contains(orphan))
-                .cloned()
-                .collect(),
-            errors: survey.errors.clone(),
-            warnings: [survey.warnings.as_slice(), &owners.warnings].concat(),
-            namespaces: survey.installation.namespaces.iter().cloned().collect(),
-            ..Self::default()
-        };
-        let inputs = addon::Inputs {
-            survey: &survey,
-            seen,
-            policy,
-            owners: &owners,
-        };
-        for candidate in survey
-            .candidates
-            .iter()
-            .filter(|candidate| !leaving.contains(&&candidate.key))
-        {
-            let addon = inputs.plan(candidate, &mut plan);
-            plan.addons.push(addon);
-        }
-        for (key, items) in &removals {
-            let addon = inputs.plan_removal(key, items, &mut plan);
-            plan.addons.push(addon);
-        }
-        plan.supply_namespaces();
-        if let Some(unknown) = owners.unknown {
-            plan.defer_deletes(&format!("{unknown} could not be loaded, and may declare what would be pruned; mend that first"));
-        }
-        plan.declared = owners.declared;
-        plan
-    }
-
-    /// A chart's output, for one, leaves its Namespace to whoever installs it.
-    fn supply_namespaces(&mut self) {
-        let steps = self.addons.iter().flat_map(|addon| &addon.steps);
-        let coming: HashSet<ObjectId> = steps
-            .map(|step| &step.object.id)
-            .filter(|id| id.is_namespace())
-            .cloned()
-            .collect();
-        let namespaces = ApiResource::core("Namespace");
-        for addon in self.addons.iter_mut().filter(|addon| addon.applies()) {
-            let id = namespaces.id("", &addon.key.namespace);
-            if !self.namespaces.contains(&id.name) && !coming.contains(&id) {
-                addon.prerequisites.push((id, namespaces.clone()));
-            }
-        }
-    }
-
     pub fn writes(&self) -> bool {
         self.addons.iter().any(AddonPlan::writes)
     }
 
-    pub fn recorded_in(&self, namespace: &str) -> impl Iterator<Item = &AddonKey> {
+    /// Every write that it shows, with those of addons that wait.
+    pub fn shown_writes(&self) -> HashSet<Write> {
         self.addons
             .iter()
-            .map(|addon| &addon.key)
-            .filter(move |key| key.namespace == namespace)
+            .flat_map(AddonPlan::shown_writes)
+            .collect()
+    }
+
+    pub fn is_within(&self, shown: &HashSet<Write>) -> bool {
+        self.addons
+            .iter()
+            .flat_map(AddonPlan::shown_writes)
+            .all(|write| shown.contains(&write))
     }
 
     pub fn all_errors(&self) -> Vec<Error> {
-        self.errors
-            .iter()
-            .chain(self.addons.iter().flat_map(|addon| &addon.errors))
-            .cloned()
+        let of_addons = self.addons.iter().flat_map(|addon| &addon.errors);
+        self.errors.iter().chain(of_addons).cloned().collect()
+    }
+
+    /// The warnings, with one example of what could not be read.
+    pub fn all_warnings(&self) -> Vec<String> {
+        let unread = self.unread.first().map(Error::to_string);
+        self.warnings.iter().cloned().chain(unread).collect()
+    }
+
+    /// The position of each apply that `is_wanted`.
+    pub fn find_applies(&self, is_wanted: impl Fn(OpIndex, &ApplyOp) -> bool) -> Vec<OpIndex> {
+        self.find(|addon| &addon.applies, is_wanted)
+    }
+
+    pub fn find_prunes(&self, is_wanted: impl Fn(OpIndex, &PruneOp) -> bool) -> Vec<OpIndex> {
+        self.find(|addon| &addon.prunes, is_wanted)
+    }
+
+    fn find<T>(
+        &self,
+        ops: fn(&AddonPlan) -> &[T],
+        is_wanted: impl Fn(OpIndex, &T) -> bool,
+    ) -> Vec<OpIndex> {
+        let all = self.addons.iter().enumerate().flat_map(|(a, addon)| {
+            ops(addon)
+                .iter()
+                .enumerate()
+                .map(move |(index, op)| ((a, index), op))
+        });
+        all.filter(|(at, op)| is_wanted(*at, op))
+            .map(|(at, _)| at)
             .collect()
+    }
+
+    pub fn apply(&self, (a, index): OpIndex) -> &ApplyOp {
+        &self.addons[a].applies[index]
+    }
+
+    pub fn prune(&self, (a, index): OpIndex) -> &PruneOp {
+        &self.addons[a].prunes[index]
     }
 }

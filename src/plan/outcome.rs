@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::Plan;
 use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
 use crate::k8s::object::ObjectId;
@@ -15,8 +16,14 @@ pub struct Outcome {
     pub removed: Vec<AddonKey>,
     pub deleted: Vec<(AddonKey, ObjectId)>,
     pub corrected: Vec<(AddonKey, ObjectId)>,
-    /// Objects that the plan would have deleted, and a last look kept.
-    pub spared: Vec<(ObjectId, Guard)>,
+    /// What was applied of addons that have no finished revision to show for it.
+    pub applied: Vec<(AddonKey, ObjectId)>,
+    /// How many objects were deleted to be made again.
+    pub recreated: usize,
+    /// Addons that failed for want of a recreation that the plan did not show. A new plan can.
+    pub to_plan_again: Vec<AddonKey>,
+    /// Objects that the plan would have deleted, and that a guard kept at the last moment.
+    pub skipped: Vec<(ObjectId, Guard)>,
     /// Each with the addons that it waits for.
     pub waiting: Vec<(AddonKey, Vec<String>)>,
     /// With any of these the pass has failed.
@@ -30,22 +37,57 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Later rounds of a pass meet some errors again.
-    pub fn add_errors(&mut self, errors: impl IntoIterator<Item = Error>) {
-        let known = self.errors.len();
-        for error in errors {
-            if !self.errors[..known].contains(&error) {
-                self.errors.push(error);
-            }
+    /// Of a plan that is not carried out.
+    pub fn of_preview(plan: &Plan) -> Self {
+        Self {
+            errors: plan.all_errors(),
+            scope: Some(plan.addons.iter().map(|addon| addon.key.clone()).collect()),
+            ..Self::default()
         }
     }
 
-    /// Grows whenever an addon comes to a state in which another may depend on it.
-    pub fn progress(&self) -> usize {
-        self.updated
+    /// Adds what a later plan of the same pass did. That meets some errors and warnings again.
+    pub fn merge(&mut self, later: Self) {
+        fn add_new<T: PartialEq>(all: &mut Vec<T>, more: Vec<T>) {
+            let known = all.len();
+            for item in more {
+                if !all[..known].contains(&item) {
+                    all.push(item);
+                }
+            }
+        }
+        add_new(&mut self.updated, later.updated);
+        add_new(&mut self.errors, later.errors);
+        add_new(&mut self.failed_corrections, later.failed_corrections);
+        add_new(&mut self.warnings, later.warnings);
+        self.adopted.extend(later.adopted);
+        self.removed.extend(later.removed);
+        self.applied.extend(later.applied);
+        self.deleted.extend(later.deleted);
+        self.corrected.extend(later.corrected);
+        self.skipped.extend(later.skipped);
+        self.recreated += later.recreated;
+        self.waiting = later.waiting;
+        self.scope = later.scope.or(self.scope.take());
+    }
+
+    /// Whether an addon has come to a state in which another may depend on it.
+    pub fn has_progressed(&self) -> bool {
+        !self.updated.is_empty() || !self.adopted.is_empty()
+    }
+
+    pub fn first_error_of(&self, addon: &AddonKey) -> Option<&Error> {
+        self.errors
             .iter()
-            .chain(&self.adopted)
-            .collect::<BTreeSet<_>>()
-            .len()
+            .find(|error| error.addon.as_ref() == Some(addon))
+    }
+}
+
+impl From<Error> for Outcome {
+    fn from(error: Error) -> Self {
+        Self {
+            errors: vec![error],
+            ..Self::default()
+        }
     }
 }

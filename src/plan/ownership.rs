@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
-use crate::k8s::fields::{members, unite};
+use crate::k8s::fields::{members, remove, unite};
 use crate::k8s::metadata::{ADDON_MANAGER, ManagedFieldsEntry, Metadata, is_our_annotation};
 use crate::k8s::object::{Object, items_at};
 
@@ -33,8 +33,8 @@ pub fn takeover(live: &Metadata) -> Option<Vec<ManagedFieldsEntry>> {
             continue;
         }
         let mut fields = entry.fields();
-        if let Some(books) = split_off_our_annotations(&mut fields) {
-            entries.push(with_fields(entry, &books));
+        if let Some(kept) = split_off_our_annotations(&mut fields) {
+            entries.push(with_fields(entry, &kept));
         }
         if fields.as_object().is_some_and(|fields| !fields.is_empty()) {
             took = true;
@@ -53,6 +53,27 @@ pub fn takeover(live: &Metadata) -> Option<Vec<ManagedFieldsEntry>> {
     took.then_some(entries)
 }
 
+/// Removes from the result of a dry run the fields that the real apply removes too, because they
+/// are taken over first. Returns whether there were any.
+pub fn remove_taken_over(result: &mut Value) -> bool {
+    let entries = Metadata::of(result).managed_fields;
+    let (taken, others): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| is_predecessor(entry));
+    if taken.is_empty() {
+        return false;
+    }
+    let mut kept: Vec<Value> = others.iter().map(|entry| entry.fields()).collect();
+    kept.extend(
+        taken
+            .iter()
+            .filter_map(|entry| split_off_our_annotations(&mut entry.fields())),
+    );
+    let before = result.clone();
+    for entry in taken {
+        remove(result, &entry.fields(), &kept.iter().collect::<Vec<_>>());
+    }
+    *result != before
+}
+
 fn with_fields(entry: &ManagedFieldsEntry, fields: &Value) -> ManagedFieldsEntry {
     ManagedFieldsEntry {
         fields_v1: serde_json::value::to_raw_value(fields).ok(),
@@ -65,23 +86,23 @@ fn with_fields(entry: &ManagedFieldsEntry, fields: &Value) -> ManagedFieldsEntry
 fn split_off_our_annotations(fields: &mut Value) -> Option<Value> {
     let metadata = fields.get_mut("f:metadata")?.as_object_mut()?;
     let annotations = metadata.get_mut("f:annotations")?.as_object_mut()?;
-    let is_books = |element: &str| is_our_annotation(element.trim_start_matches("f:"));
-    let books: Map<String, Value> = annotations
+    let is_ours = |element: &str| is_our_annotation(element.trim_start_matches("f:"));
+    let kept: Map<String, Value> = annotations
         .clone()
         .into_iter()
-        .filter(|(element, _)| is_books(element))
+        .filter(|(element, _)| is_ours(element))
         .collect();
-    if books.is_empty() {
+    if kept.is_empty() {
         return None;
     }
-    annotations.retain(|element, _| element != "." && !is_books(element));
+    annotations.retain(|element, _| element != "." && !is_ours(element));
     if annotations.is_empty() {
         metadata.remove("f:annotations");
     }
     if metadata.is_empty() {
         fields.as_object_mut()?.remove("f:metadata");
     }
-    Some(json!({"f:metadata": {"f:annotations": books}}))
+    Some(json!({"f:metadata": {"f:annotations": kept}}))
 }
 
 /// The object as it is to be sent: without the fields that a controller fills in by design.
@@ -181,11 +202,11 @@ mod tests {
 
     #[test]
     fn records_are_never_taken_over() {
-        let books = json!({"f:metadata": {"f:annotations": {"f:addons.k8s.io/a": {}}}});
+        let kept = json!({"f:metadata": {"f:annotations": {"f:addons.k8s.io/a": {}}}});
         let mixed =
             json!({"f:metadata": {"f:annotations": {".": {}, "f:addons.k8s.io/a": {}, "f:b": {}}}});
         let expected = [
-            ("kops", "Update", books),
+            ("kops", "Update", kept),
             (
                 "kops",
                 "Apply",

@@ -1,110 +1,136 @@
 //! What becomes of objects that an addon no longer declares.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
-use super::addon::Inputs;
+use super::addon::Planner;
 use super::desired::DesiredAddon;
-use super::{Action, AddonPlan, Change, Plan, PruneOp};
+use super::prune::{self, Guard, PruneCandidate, PruneDecision, PruneReason};
+use super::{AddonPlan, Plan, PruneOp};
 use crate::addon::error::Error;
+use crate::addon::record::AddonKey;
+use crate::addon::state::InventoryEntry;
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::ObjectId;
-use crate::k8s::text::counted;
-use crate::plan::prune::{self, Case, Guard, PruneDecision, PruneReason};
 
-impl Inputs<'_> {
-    fn pruning(&self, resource: &ApiResource, live: &Metadata, claim: PruneReason) -> PruneOp {
+impl Planner<'_> {
+    fn prune_op(
+        &self,
+        addon: &AddonPlan,
+        resource: &ApiResource,
+        live: &Metadata,
+        reason: PruneReason,
+    ) -> PruneOp {
         let id = resource.id(&live.namespace, &live.name);
-        let disposal = prune::verdict(&Case {
-            id: &id,
-            live,
-            claim,
-            declared: &self.owners.declared,
-        });
+        let decision = match self.owners.needed_by(&id, addon.is_waiting()) {
+            Some(other) => PruneDecision::Keep(Guard::Declared(other.clone())),
+            None => prune::decide(&PruneCandidate {
+                id: &id,
+                live,
+                reason,
+            }),
+        };
         PruneOp {
             id,
             resource: resource.clone(),
             resource_version: live.resource_version.clone(),
-            disposal,
+            decision,
         }
     }
 
-    pub fn plan_prunings(&self, candidate: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {
-        let selected = match self.seen.selected.get(&addon.key) {
-            Some(Ok(selected)) => selected.as_slice(),
-            Some(Err(why)) => {
-                addon.errors.push(Error::of_addon(
-                    &addon.key,
-                    format!("nothing is pruned: {why}"),
-                ));
-                &[]
+    pub fn plan_prunes(&self, desired: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {
+        let prune = &desired.entry.prune;
+        // A current addon prunes only what its revision would have, had something not kept it.
+        let is_due = desired.has_new_revision() || desired.starts_pruning();
+        let is_asked_for = |entry: &InventoryEntry, live: &Metadata| {
+            let is_selected = || {
+                prune.kinds.iter().any(|kind| {
+                    kind.field_selector.is_empty() && kind.selects(&entry.object, &live.labels)
+                })
+            };
+            match prune.inventory {
+                true if is_due || entry.moving => Ok(()),
+                true => Err(Guard::UntilNextRevision),
+                false if entry.moving && is_selected() => Ok(()),
+                false => Err(Guard::NotAskedFor),
             }
-            None => &[],
         };
-        self.dispose_of_leftovers(addon, candidate.entry.prune.inventory, selected, plan);
-        if candidate.installed.corruption().is_some() {
+        self.prune_leftovers(addon, is_asked_for, plan);
+        let mut ops: BTreeMap<ObjectId, PruneOp> = addon
+            .prunes
+            .drain(..)
+            .map(|op| (op.id.clone(), op))
+            .collect();
+        match self.live.selected.get(&addon.key) {
+            Some(Ok(selected)) => {
+                let selected = selected.iter().map(|(resource, live)| {
+                    self.prune_op(addon, resource, live, PruneReason::Selector)
+                });
+                ops.extend(selected.map(|op| (op.id.clone(), op)));
+            }
+            Some(Err(error)) => addon.errors.push(Error::of_addon(
+                &addon.key,
+                format!("nothing is pruned: {error}"),
+            )),
+            None => {}
+        }
+        addon.prunes = ops.into_values().collect();
+        if desired.installed.corruption().is_some() {
             addon.keep_all(&Guard::CorruptState);
         }
     }
 
-    /// Leftovers of a current addon are pruned when its entry first asks for that, and otherwise
-    /// only reported.
-    pub fn tend_leftovers(&self, candidate: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {
-        self.dispose_of_leftovers(addon, candidate.starts_pruning(), &[], plan);
-        if candidate.entry.prune.inventory && !candidate.starts_pruning() {
-            // Whatever kept them has gone since, so they go with the next revision.
-            for pruning in addon
-                .prunings
-                .iter_mut()
-                .filter(|pruning| pruning.disposal == PruneDecision::Keep(Guard::NotAskedFor))
-            {
-                pruning.disposal = PruneDecision::Keep(Guard::UntilNextRevision);
-            }
-        }
-    }
-
-    pub fn dispose_of_leftovers(
+    /// Decides on each leftover of the inventory. `is_asked_for` gives what keeps one that no guard does.
+    pub fn prune_leftovers(
         &self,
         addon: &mut AddonPlan,
-        by_inventory: bool,
-        selected: &[(ApiResource, Metadata)],
+        is_asked_for: impl Fn(&InventoryEntry, &Metadata) -> Result<(), Guard>,
         plan: &mut Plan,
     ) {
-        let mut prunings: BTreeMap<ObjectId, PruneOp> = BTreeMap::new();
-        let mut errors = Vec::new();
-        for item in addon.leftovers() {
-            let id = &item.object;
+        let restored = addon.was_restored;
+        let leftovers = addon
+            .state
+            .inventory
+            .iter()
+            .filter(|entry| !entry.is_declared());
+        for entry in leftovers.cloned().collect::<Vec<_>>() {
+            let id = &entry.object;
             let resource = self
-                .survey
+                .desired
                 .discovery
-                .find(&id.group, &id.kind, &item.version)
+                .find(&id.group, &id.kind, &entry.version)
                 .ok()
                 .flatten();
-            let pruning = match self
-                .seen
-                .live
-                .get(id)
-                .map(|found| found.as_ref().map(|found| found.live().zip(resource)))
+            let found = self.live.objects.get(id);
+            let op = match found.map(|found| found.as_ref().map(|found| found.live().zip(resource)))
             {
                 Some(Ok(Some((live, resource)))) => {
-                    let mut pruning = self.pruning(resource, live, PruneReason::Inventory(item));
-                    if pruning.deletes() && !by_inventory {
-                        pruning.disposal = PruneDecision::Keep(Guard::NotAskedFor);
+                    let mut op = self.prune_op(
+                        addon,
+                        resource,
+                        live,
+                        PruneReason::Inventory {
+                            entry: &entry,
+                            restored,
+                        },
+                    );
+                    if let (true, Err(guard)) = (op.deletes(), is_asked_for(&entry, live)) {
+                        op.decision = PruneDecision::Keep(guard);
                     }
-                    pruning
+                    op
                 }
                 Some(Ok(None)) => {
-                    plan.departed
-                        .extend(item.uid.clone().map(|uid| (uid, id.clone())));
+                    plan.deleted
+                        .extend(entry.uid.clone().map(|uid| (uid, id.clone())));
                     PruneOp {
                         id: id.clone(),
                         resource: ApiResource::core(&id.kind),
                         resource_version: String::new(),
-                        disposal: PruneDecision::Gone,
+                        decision: PruneDecision::Gone,
                     }
                 }
-                Some(Err(error)) if by_inventory => {
-                    errors.push(Error::of_object(
+                Some(Err(error)) if is_asked_for(&entry, &Metadata::default()).is_ok() => {
+                    addon.errors.push(Error::of_object(
                         &addon.key,
                         id,
                         format!("cannot be read, so nothing is deleted: {error}"),
@@ -113,97 +139,29 @@ impl Inputs<'_> {
                 }
                 Some(Err(_)) | None => continue,
             };
-            prunings.insert(id.clone(), pruning);
+            let moving = match &op.decision {
+                PruneDecision::Keep(Guard::Declared(other)) => !self.holds(other, id),
+                PruneDecision::Delete { .. } => entry.moving,
+                PruneDecision::Keep(_) | PruneDecision::Gone => false,
+            };
+            addon.state_mut().update(InventoryEntry { moving, ..entry });
+            addon.prunes.push(op);
         }
-        for (resource, live) in selected {
-            let pruning = self.pruning(resource, live, PruneReason::Selector);
-            // A selector matches the addon's present objects too, which is no event.
-            if !matches!(pruning.disposal, PruneDecision::Keep(Guard::Declared(_))) {
-                prunings.insert(pruning.id.clone(), pruning);
-            }
-        }
-        addon.prunings = prunings.into_values().collect();
-        addon.errors.extend(errors);
+    }
+
+    /// Whether the addon's stored inventory has the object.
+    fn holds(&self, addon: &AddonKey, id: &ObjectId) -> bool {
+        let installed = self.desired.installation.addons.get(addon);
+        installed
+            .and_then(|it| it.state())
+            .is_some_and(|state| state.declares(id))
     }
 }
 
 impl AddonPlan {
-    /// Keeps an object that was to be deleted, if there is a reason to.
-    pub fn spare(&mut self, pruning: usize, reason: Option<Guard>) {
-        let Some(guard) = reason else { return };
-        let pruning = &mut self.prunings[pruning];
-        if let Guard::Deferred(why) = &guard {
-            self.errors.push(Error::of_object(
-                &self.key,
-                &pruning.id,
-                format!("not deleted: {why}"),
-            ));
-        }
-        pruning.disposal = PruneDecision::Keep(guard);
-    }
-
-    fn keep_all(&mut self, guard: &Guard) {
-        for pruning in self.prunings.iter_mut().filter(|pruning| pruning.deletes()) {
-            pruning.disposal = PruneDecision::Keep(guard.clone());
-        }
-    }
-
-    fn deletions(&self) -> impl Iterator<Item = &ObjectId> {
-        let pruned = self
-            .prunings
-            .iter()
-            .filter(|pruning| pruning.deletes())
-            .map(|pruning| &pruning.id);
-        pruned.chain(
-            self.steps
-                .iter()
-                .filter(|step| step.change == Change::Recreate)
-                .map(|step| &step.object.id),
-        )
-    }
-}
-
-impl Plan {
-    /// Deletes nothing in this pass. The addons that would have fail, and so stay due.
-    pub(super) fn defer_deletes(&mut self, why: &str) {
-        for addon in self
-            .addons
-            .iter_mut()
-            .filter(|addon| addon.deletions().next().is_some())
-        {
-            addon.errors.push(Error::of_addon(
-                &addon.key,
-                format!("nothing is deleted: {why}"),
-            ));
-            addon.keep_all(&Guard::Deferred("held back".to_owned()));
-            if addon.action == Action::Remove || addon.deletions().next().is_some() {
-                addon.refuse();
-            }
-        }
-    }
-
-    /// The last word on deletes, once every other guard has had its say.
-    pub fn limit_deletes(&mut self, limit: usize) {
-        for addon in self
-            .addons
-            .iter_mut()
-            .filter(|addon| !addon.errors.is_empty())
-        {
-            addon.keep_all(&Guard::Deferred("its addon has failed".to_owned()));
-            if addon.action == Action::Remove {
-                addon.refuse();
-            }
-        }
-        let count = self
-            .addons
-            .iter()
-            .flat_map(AddonPlan::deletions)
-            .collect::<HashSet<_>>()
-            .len();
-        self.spare_deletes = limit.saturating_sub(count);
-        if count > limit {
-            let objects = counted(count, "object");
-            self.defer_deletes(&format!("this pass would delete {objects}, and the limit is {limit}; if that is meant, pass --max-deletes {count}"));
+    pub(super) fn keep_all(&mut self, guard: &Guard) {
+        for op in self.prunes.iter_mut().filter(|op| op.deletes()) {
+            op.decision = PruneDecision::Keep(guard.clone());
         }
     }
 }

@@ -2,15 +2,14 @@
 
 use std::collections::HashMap;
 
-use super::DesiredState;
-use super::desired::DesiredAddon;
+use super::desired::{DesiredAddon, DesiredState};
 use crate::addon::error::Error;
 use crate::k8s::discovery::{ApiResource, Discovery, GroupUnavailable};
 use crate::k8s::object::{Object, ObjectId};
 
 pub struct DesiredObject {
     pub object: Object,
-    pub target: Mapping,
+    pub mapping: Mapping,
 }
 
 /// Where an object is to be sent.
@@ -28,12 +27,12 @@ impl DesiredObject {
     pub fn unresolved(object: Object) -> Self {
         Self {
             object,
-            target: Mapping::NotServed(None),
+            mapping: Mapping::NotServed(None),
         }
     }
 
     pub fn resource(&self) -> Option<&ApiResource> {
-        match &self.target {
+        match &self.mapping {
             Mapping::Served(resource) | Mapping::Defined(resource) => Some(resource),
             Mapping::NotServed(_) | Mapping::Unknown(_) => None,
         }
@@ -41,49 +40,55 @@ impl DesiredObject {
 }
 
 /// Resolves every loaded manifest, and fails the addons that cannot be applied as they stand.
-pub fn resolve(survey: &mut DesiredState) {
-    let (mut coming, mut mentioned) = (Discovery::default(), Discovery::default());
-    for candidate in &survey.candidates {
-        for DesiredObject { object, .. } in candidate.declarations() {
-            for resource in object
-                .id
-                .is_crd()
-                .then(|| ApiResource::defined_by(&object.value()))
-                .into_iter()
-                .flatten()
+pub fn resolve(desired: &mut DesiredState) {
+    // The kinds that CRDs define: those applied now, those applied now or later, and all.
+    let mut defined: [Discovery; 3] = Default::default();
+    for addon in &desired.addons {
+        let crds = addon
+            .objects()
+            .iter()
+            .filter(|desired| desired.object.id.is_crd());
+        for resource in crds.flat_map(|crd| ApiResource::defined_by(&crd.object.value())) {
+            for (kinds, counts) in
+                defined
+                    .iter_mut()
+                    .zip([addon.applies_now(), addon.has_new_revision(), true])
             {
-                if candidate.applies() {
-                    &mut coming
-                } else {
-                    &mut mentioned
+                if counts {
+                    kinds.add(resource.clone(), &[]);
                 }
-                .add(resource, &[]);
             }
         }
     }
-    for candidate in &mut survey.candidates {
-        resolve_one(candidate, &survey.discovery, &coming, &mentioned);
+    let [now, later, mentioned] = &defined;
+    for addon in &mut desired.addons {
+        let coming = if addon.waits_for.is_empty() {
+            now
+        } else {
+            later
+        };
+        resolve_one(addon, &desired.discovery, coming, mentioned);
     }
 }
 
 fn resolve_one(
-    candidate: &mut DesiredAddon,
+    addon: &mut DesiredAddon,
     served: &Discovery,
     coming: &Discovery,
     mentioned: &Discovery,
 ) {
-    let Some(manifest) = &mut candidate.manifest else {
+    let Some(objects) = &mut addon.objects else {
         return;
     };
     let mut first: HashMap<ObjectId, Object> = HashMap::new();
-    manifest.declarations.retain_mut(|declaration| {
-        let object = &declaration.object;
+    objects.retain_mut(|desired| {
+        let object = &desired.object;
         let [served, coming, mentioned] = [served, coming, mentioned]
             .map(|discovery| discovery.find(&object.id.group, &object.id.kind, &object.version));
         let any_version = [&served, &coming, &mentioned]
             .into_iter()
             .find_map(|found| found.clone().ok().flatten());
-        declaration.target = match (served, coming) {
+        desired.mapping = match (served, coming) {
             (Ok(Some(resource)), _) if resource.version == object.version => {
                 Mapping::Served(resource.clone())
             }
@@ -95,24 +100,24 @@ fn resolve_one(
         };
         if let Some(resource) = any_version {
             place(
-                &mut declaration.object,
+                &mut desired.object,
                 resource.namespaced,
-                &candidate.key.namespace,
+                &addon.key.namespace,
             );
         }
         // Two objects that looked different may have become one.
-        let object = &declaration.object;
+        let object = &desired.object;
         let Some(twin) = first.insert(object.id.clone(), object.clone()) else {
             return true;
         };
         if twin.json() != object.json() {
             let why = format!(
                 "{} declares it twice with different content, at lines {} and {}; remove one",
-                manifest.file, twin.line, object.line
+                addon.manifest_file, twin.line, object.line
             );
-            candidate
+            addon
                 .errors
-                .push(Error::of_object(&candidate.key, &object.id, why));
+                .push(Error::of_object(&addon.key, &object.id, why));
         }
         false
     });

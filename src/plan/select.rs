@@ -1,11 +1,11 @@
-//! From the channels' entries to one candidate for each addon.
+//! From the channels' entries to the one that each addon gets.
 
 use std::collections::HashSet;
 
 use semver::Version;
 
-use super::desired::{DesiredAddon, Hold, SyncStatus};
-use super::{DesiredState, Policy};
+use super::Policy;
+use super::desired::{DesiredAddon, DesiredState, Hold, SyncStatus};
 use crate::addon::channel::{self, Diagnostic, Entry};
 use crate::addon::error::Error;
 use crate::addon::installed::{Installation, Installed};
@@ -21,23 +21,18 @@ pub struct LoadedChannel {
     pub entries: Vec<Entry>,
     /// It is one addon's manifest and no channel.
     pub is_manifest: bool,
-    /// If there are any, there are no entries.
-    pub errors: Vec<String>,
-    pub warnings: Vec<String>,
+    /// If there are any, there are no entries. One with no line is about fetching the file.
+    pub errors: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 impl LoadedChannel {
-    pub fn describe(&self, problem: &Diagnostic) -> String {
-        let addon = problem
-            .addon
-            .as_ref()
-            .map(|addon| format!("addon {addon:?}: "));
-        addon.unwrap_or_default() + &problem.located(&self.file)
-    }
-
-    pub fn fail(&mut self, problem: &Diagnostic) {
-        self.errors.push(self.describe(problem));
-        self.entries.clear();
+    fn describe(&self, diagnostic: &Diagnostic) -> String {
+        match (&diagnostic.addon, diagnostic.line) {
+            (Some(addon), _) => format!("addon {addon:?}: {}", diagnostic.located(&self.file)),
+            (None, Some(_)) => diagnostic.located(&self.file),
+            (None, None) => diagnostic.message.clone(),
+        }
     }
 }
 
@@ -59,13 +54,13 @@ pub fn select(
     };
     let mut warnings: Vec<String> = channels
         .iter()
-        .flat_map(|channel| channel.warnings.clone())
+        .flat_map(|channel| channel.warnings.iter().map(|it| channel.describe(it)))
         .collect();
-    let mut candidates: Vec<DesiredAddon> = Vec::new();
+    let mut addons: Vec<DesiredAddon> = Vec::new();
     for (source, channel) in channels.iter().enumerate() {
         let chosen = channel::choose(&channel.entries, &server);
         let keys: HashSet<AddonKey> = chosen.iter().copied().map(key_of).collect();
-        for earlier in candidates.extract_if(.., |earlier| keys.contains(&earlier.key)) {
+        for earlier in addons.extract_if(.., |earlier| keys.contains(&earlier.key)) {
             let (name, first) = (&earlier.key.name, &channels[earlier.source].file);
             warnings.push(format!(
                 "addon {name:?} is in both {first} and {}; the later is used",
@@ -103,7 +98,7 @@ pub fn select(
                 ));
             }
             let channel = channel.url.clone();
-            candidates.push(DesiredAddon {
+            addons.push(DesiredAddon {
                 key,
                 entry: entry.clone(),
                 source,
@@ -115,13 +110,16 @@ pub fn select(
             });
         }
     }
+    for (position, addon) in addons.iter_mut().enumerate() {
+        addon.position = position;
+    }
     let unloaded = installation
         .addons
         .iter()
         .filter(|(_, installed)| failed(installed.channel()));
-    let scope = candidates
+    let scope = addons
         .iter()
-        .map(|candidate| &candidate.key)
+        .map(|addon| &addon.key)
         .chain(unloaded.map(|(key, _)| key))
         .cloned()
         .collect();
@@ -130,13 +128,14 @@ pub fn select(
         all_channels_loaded: channels.iter().all(|channel| channel.errors.is_empty()),
         errors: channels
             .iter()
-            .flat_map(|channel| &channel.errors)
+            .flat_map(|channel| channel.errors.iter().map(|it| channel.describe(it)))
             .map(Error::of_pass)
             .collect(),
         discovery: Discovery::default(),
+        removals: Vec::new(),
         server,
         installation,
-        candidates,
+        addons,
         scope,
         warnings,
     }
@@ -152,7 +151,8 @@ fn fail_bad_dependencies(channels: &mut [LoadedChannel], server: &Version) {
     }
     for (index, problem) in channel::dependency_problems(&entries, all_loaded) {
         let channel = &mut channels[sources[index]];
-        channel.fail(&problem);
+        channel.errors.push(problem);
+        channel.entries.clear();
     }
 }
 
@@ -198,7 +198,7 @@ fn orphans(channels: &[LoadedChannel], installation: &Installation) -> Vec<Addon
 
 impl DesiredState {
     fn dependencies<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a DesiredAddon> {
-        self.candidates
+        self.addons
             .iter()
             .filter(move |other| other.key.name == name)
     }
@@ -206,10 +206,10 @@ impl DesiredState {
     /// The addons whose health decides whether another may be applied.
     pub fn dependencies_to_judge(&self) -> Vec<AddonKey> {
         let names = self
-            .candidates
+            .addons
             .iter()
-            .filter(|candidate| candidate.applies())
-            .flat_map(|candidate| &candidate.entry.depends_on);
+            .filter(|addon| addon.has_new_revision())
+            .flat_map(|addon| &addon.entry.depends_on);
         let dependencies = names.flat_map(|name| self.dependencies(name));
         dependencies
             .filter(|other| other.is_settled())
@@ -217,26 +217,24 @@ impl DesiredState {
             .collect()
     }
 
-    pub fn hold_dependents(&mut self, ready: &HashSet<AddonKey>) {
-        let is_awaited = |name: &&String| {
-            let mut dependencies = self.dependencies(name).peekable();
-            // A name with no candidate is in a channel that failed to load.
-            dependencies.peek().is_none()
-                || dependencies.any(|other| !other.is_settled() || !ready.contains(&other.key))
-        };
-        let awaited = |candidate: &DesiredAddon| -> Vec<String> {
-            candidate
-                .entry
-                .depends_on
-                .iter()
-                .filter(is_awaited)
-                .cloned()
-                .collect()
-        };
-        let awaited: Vec<Vec<String>> = self.candidates.iter().map(awaited).collect();
-        for (candidate, awaited) in self.candidates.iter_mut().zip(awaited) {
-            if candidate.applies() && !awaited.is_empty() {
-                candidate.hold = Some(Hold::Waiting(awaited));
+    /// Has each addon wait for those of its dependencies that are not `ready`.
+    pub fn await_dependencies(&mut self, ready: &HashSet<AddonKey>) {
+        for index in 0..self.addons.len() {
+            let is_awaited = |name: &&String| {
+                let mut dependencies = self.dependencies(name).peekable();
+                // A name that no addon has is in a channel that failed to load.
+                dependencies.peek().is_none()
+                    || dependencies.any(|other| !other.is_settled() || !ready.contains(&other.key))
+            };
+            let addon = &self.addons[index];
+            if addon.has_new_revision() {
+                self.addons[index].waits_for = addon
+                    .entry
+                    .depends_on
+                    .iter()
+                    .filter(is_awaited)
+                    .cloned()
+                    .collect();
             }
         }
     }

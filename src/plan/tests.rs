@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
+use semver::Version;
 use serde_json::json;
 
-use super::desired::Manifest;
+use super::live::LiveState;
 use super::resolve::{DesiredObject, resolve};
 use super::select::{LoadedChannel, select};
 use super::*;
+use crate::addon::installed::Installation;
 use crate::addon::record::Record;
 use crate::addon::state::storage::Stored;
 use crate::k8s::metadata::fixture;
@@ -59,18 +61,16 @@ impl Model {
             entries: channel.iter().map(entry).collect(),
             ..LoadedChannel::default()
         };
-        let mut survey = select(
+        let mut desired = select(
             vec![loaded],
             Version::new(1, 34, 0),
             self.installation.clone(),
             &POLICY,
         );
-        survey.discovery.add(ApiResource::core("ConfigMap"), &[]);
-        for candidate in &mut survey.candidates {
-            if unloadable == Some(&candidate.key.name) {
-                candidate
-                    .errors
-                    .push(Error::of_addon(&candidate.key, "unloadable"));
+        desired.discovery.add(ApiResource::core("ConfigMap"), &[]);
+        for addon in &mut desired.addons {
+            if unloadable == Some(&addon.key.name) {
+                addon.errors.push(Error::of_addon(&addon.key, "unloadable"));
                 continue;
             }
             let declare = |name| {
@@ -79,23 +79,19 @@ impl Model {
                     1,
                 ))
             };
-            let declarations = channel[&candidate.key.name].iter().map(declare).collect();
-            candidate.manifest = Some(Manifest {
-                file: String::new(),
-                declarations,
-            });
+            addon.objects = Some(channel[&addon.key.name].iter().map(declare).collect());
         }
-        resolve(&mut survey);
-        let mut seen = LiveState::default();
+        resolve(&mut desired);
+        let mut live = LiveState::default();
         for name in (0..NAMES).map(|n| n.to_string()) {
-            let live = self.objects.get(&name).map(|(uid, ours)| {
+            let found = self.objects.get(&name).map(|(uid, ours)| {
                 let entry = json!({"manager": if *ours { "kops" } else { "stranger" }, "operation": "Apply"});
                 fixture(json!({"name": name, "namespace": "n", "uid": uid, "managedFields": [entry]}))
             });
-            seen.live
-                .insert(ObjectId::new("", "ConfigMap", "n", &name), Ok(live.into()));
+            live.objects
+                .insert(ObjectId::new("", "ConfigMap", "n", &name), Ok(found.into()));
         }
-        let removals = survey
+        desired.removals = desired
             .orphans
             .iter()
             .map(|key| {
@@ -105,54 +101,56 @@ impl Model {
                 )
             })
             .collect();
-        let mut plan = Plan::new(survey, removals, &seen, &POLICY);
-        plan.limit_deletes(POLICY.max_deletes);
-        plan
+        Draft::new(&desired, &live, &POLICY).finish(&Default::default(), 0)
     }
 
     /// Carries the plan out. `crashes` stops an addon at a random point, with only its write-ahead stored.
     fn execute(&mut self, plan: Plan, rng: &mut Rng, crashes: bool) {
+        for (state, _) in plan.other_states {
+            let installed = self.installation.addons.get_mut(&state.addon).unwrap();
+            installed.stored = Stored::Readable(Rc::new(state));
+        }
         for mut addon in plan.addons.into_iter().filter(AddonPlan::writes) {
             let crashed = crashes && rng.u8(..4) == 0;
             let ahead = addon.state.clone();
-            for step in addon.steps.iter().filter(|_| !crashed || rng.bool()) {
-                let uid = Some(self.put(&step.object.id.name, true));
-                *addon.state.item_mut(&step.object.id).unwrap() = InventoryEntry {
+            for op in addon.applies.iter().filter(|_| !crashed || rng.bool()) {
+                let uid = Some(self.put(&op.object.id.name, true));
+                Rc::make_mut(&mut addon.state).update(InventoryEntry {
                     uid,
-                    ..step.item.clone()
-                };
+                    ..op.entry.clone()
+                });
             }
-            let books = self
+            let installed = self
                 .installation
                 .addons
                 .entry(addon.key.clone())
                 .or_default();
             if crashed || !addon.errors.is_empty() {
                 if addon.action != Action::Maintain {
-                    (books.attempt, books.stored) =
-                        (ahead.attempt.clone(), Stored::Readable(Box::new(ahead)));
+                    (installed.attempt, installed.stored) =
+                        (ahead.attempt.clone(), Stored::Readable(ahead));
                 }
                 continue;
             }
-            for pruning in &addon.prunings {
-                if pruning.deletes() {
+            for op in &addon.prunes {
+                if op.deletes() {
                     self.deletes += 1;
-                    self.objects.remove(&pruning.id.name);
+                    self.objects.remove(&op.id.name);
                 }
-                addon
-                    .state
+                Rc::make_mut(&mut addon.state)
                     .inventory
-                    .retain(|item| item.object != pruning.id);
+                    .retain(|entry| entry.object != op.id || (entry.moving && !op.deletes()));
             }
             if addon.action == Action::Remove {
                 self.installation.addons.remove(&addon.key);
                 continue;
             }
-            (addon.state.completed, addon.state.attempt) = (Some(addon.revision.clone()), None);
+            let state = Rc::make_mut(&mut addon.state);
+            (state.completed, state.attempt) = (Some(addon.revision.clone()), None);
             let record = Some(Record::new("url", &addon.revision));
-            *books = Installed {
+            *installed = Installed {
                 record,
-                stored: Stored::Readable(Box::new(addon.state)),
+                stored: Stored::Readable(addon.state),
                 ..Installed::default()
             };
         }
@@ -197,11 +195,11 @@ fn no_plan_deletes_what_is_declared_or_not_ours() {
             }
             let unloadable = rng.choice(channel.keys()).filter(|_| rng.u8(..6) == 0);
             let plan = model.plan(&channel, unloadable);
-            for pruning in plan.addons.iter().flat_map(|addon| &addon.prunings) {
-                let PruneDecision::Delete { uid } = &pruning.disposal else {
+            for op in plan.addons.iter().flat_map(|addon| &addon.prunes) {
+                let PruneDecision::Delete { uid } = &op.decision else {
                     continue;
                 };
-                let name = &pruning.id.name;
+                let name = &op.id.name;
                 assert!(
                     !channel.values().any(|objects| objects.contains(name)),
                     "seed {seed}: {name} is declared"

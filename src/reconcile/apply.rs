@@ -9,8 +9,8 @@ use serde_json::Value;
 use tokio::sync::{OnceCell, SetOnce};
 
 use super::conflicts;
-use super::progress::{AddonProgress, ApplyError};
-use crate::addon::state::InventoryEntry;
+use super::progress::{AddonProgress, ApplyError, Phase};
+use crate::addon::state::{InventoryEntry, LastApply};
 use crate::cluster::Cluster;
 use crate::health::{self, Context, Health};
 use crate::k8s::api_error::{ApiError, Rejection};
@@ -19,27 +19,26 @@ use crate::k8s::metadata::Metadata;
 use crate::k8s::object::ObjectId;
 use crate::plan::drift;
 use crate::plan::order::Stage;
-use crate::plan::{AddonPlan, ApplyOp, Change, Plan};
+use crate::plan::{AddonPlan, ApplyOp, Change, OpIndex, Plan};
 
 /// The API server learns of a changed CRD or webhook through a watch of its own, a moment late.
 pub const PROPAGATION: Duration = Duration::from_secs(2);
 
-/// By position in the plan: the addon, then its step or its supply.
 #[derive(Clone, Copy)]
 pub enum Job {
-    ApplyOp(usize, usize),
-    Supply(usize, usize),
+    Apply(OpIndex),
+    Prerequisite(OpIndex),
 }
 
 impl Job {
     /// The object, its resource, and whether that is known to be served.
-    pub fn subject(self, plan: &Plan) -> (&ObjectId, &ApiResource, bool) {
+    fn subject(self, plan: &Plan) -> (&ObjectId, &ApiResource, bool) {
         match self {
-            Self::ApplyOp(a, s) => {
-                let step = &plan.addons[a].steps[s];
-                (&step.object.id, &step.resource, step.served)
+            Self::Apply(at) => {
+                let op = plan.apply(at);
+                (&op.object.id, &op.resource, op.served)
             }
-            Self::Supply(a, index) => {
+            Self::Prerequisite((a, index)) => {
                 let (id, resource) = &plan.addons[a].prerequisites[index];
                 (id, resource, id.group.is_empty())
             }
@@ -47,41 +46,56 @@ impl Job {
     }
 }
 
-pub struct Sender<'a> {
+/// Why an object's kind is not served, by the id of its CRD.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum KindError {
+    #[error("its {0} cannot be read: {1}")]
+    Unreadable(ObjectId, ApiError),
+    #[error("its {0} was not applied")]
+    NotApplied(ObjectId),
+    #[error("the cluster has no {0}; add the addon that has it to the channel")]
+    Missing(ObjectId),
+    #[error("its {0} is not Established: {1}")]
+    NotEstablished(ObjectId, String),
+    #[error("its {0} does not serve {1} yet")]
+    NoVersion(ObjectId, String),
+}
+
+pub struct Applier<'a> {
     cluster: &'a Cluster,
     plan: &'a Plan,
-    works: &'a [AddonProgress],
+    progress: &'a [AddonProgress],
     admission_changed: bool,
     /// Namespaces and CRDs among the jobs, each set to whether it was applied.
     gates: HashMap<&'a ObjectId, SetOnce<bool>>,
     /// The CRDs of the `awaited` kinds.
     needed_crds: HashSet<ObjectId>,
     /// Kinds that are not served yet.
-    awaited: HashMap<&'a ApiResource, OnceCell<Result<(), String>>>,
-    spare_deletes: Cell<usize>,
+    awaited: HashMap<&'a ApiResource, OnceCell<Result<(), KindError>>>,
+    recreated: Cell<usize>,
 }
 
-impl<'a> Sender<'a> {
+impl<'a> Applier<'a> {
     pub fn new(
         cluster: &'a Cluster,
         plan: &'a Plan,
-        works: &'a [AddonProgress],
+        progress: &'a [AddonProgress],
         admission_changed: bool,
     ) -> Self {
         Self {
             cluster,
             plan,
-            works,
+            progress,
             admission_changed,
             gates: HashMap::new(),
             needed_crds: HashSet::new(),
             awaited: HashMap::new(),
-            spare_deletes: Cell::new(plan.spare_deletes),
+            recreated: Cell::default(),
         }
     }
 
-    /// Returns each job's entry for the inventory, and how many more deletes are allowed.
-    pub async fn send(
+    /// Returns each job's entry for the inventory, and how many objects were deleted.
+    pub async fn run(
         mut self,
         mut jobs: Vec<Job>,
     ) -> (Vec<(Job, Result<InventoryEntry, ApplyError>)>, usize) {
@@ -104,19 +118,18 @@ impl<'a> Sender<'a> {
             (Stage::of(id), !served, !self.needed_crds.contains(id))
         });
         let results = self.cluster.each(jobs, async |job| {
-            let result = self.run(job).await;
+            let result = self.run_one(job).await;
             if let Some(gate) = self.gates.get(job.subject(self.plan).0) {
                 let _ = gate.set(result.is_ok());
             }
             (job, result)
         });
-        (results.await, self.spare_deletes.get())
+        (results.await, self.recreated.get())
     }
 
-    async fn run(&self, job: Job) -> Result<InventoryEntry, ApplyError> {
+    async fn run_one(&self, job: Job) -> Result<InventoryEntry, ApplyError> {
         let (id, resource, _) = job.subject(self.plan);
-        self.passed(&ObjectId::new("", "Namespace", "", &id.namespace))
-            .await;
+        self.passed(&ObjectId::of_namespace(&id.namespace)).await;
         // The server accepts new CRDs one at a time, and a large one takes it long.
         if id.is_crd() && !self.needed_crds.contains(id) {
             for needed in &self.needed_crds {
@@ -129,23 +142,23 @@ impl<'a> Sender<'a> {
                 .get_or_init(|| self.await_kind(id, resource, crd_applied))
                 .await
                 .clone()
-                .map_err(ApplyError::Other)?;
+                .map_err(ApplyError::KindNotServed)?;
         }
         match job {
-            Job::ApplyOp(a, s) => {
+            Job::Apply(at) => {
                 return self
-                    .apply(a, &self.plan.addons[a].steps[s], crd_applied.is_some())
+                    .apply(at.0, self.plan.apply(at), crd_applied.is_some())
                     .await;
             }
-            Job::Supply(..) if id.is_namespace() => {
+            Job::Prerequisite(_) if id.is_namespace() => {
                 self.cluster.create_namespace(resource, &id.name).await?
             }
-            Job::Supply(a, _) if id.is_secret() => {
+            Job::Prerequisite((a, _)) if id.is_secret() => {
                 self.cluster
                     .create_ca(resource, &self.plan.addons[a].key.name)
                     .await?
             }
-            Job::Supply(a, _) => {
+            Job::Prerequisite((a, _)) => {
                 self.cluster
                     .create_issuer(resource, &self.plan.addons[a].key.name)
                     .await?
@@ -166,7 +179,7 @@ impl<'a> Sender<'a> {
         id: &ObjectId,
         resource: &ApiResource,
         crd_applied: Option<bool>,
-    ) -> Result<(), String> {
+    ) -> Result<(), KindError> {
         let crd = resource.crd_id();
         let patience = match crd_applied {
             Some(true) => self.cluster.timeout(),
@@ -192,46 +205,34 @@ impl<'a> Sender<'a> {
             .cluster
             .get::<Value>(&ApiResource::crds(), &crd)
             .await
-            .map_err(|error| format!("its {crd} cannot be read: {error}"))?;
-        match live.map(|live| {
-            health::judge(
-                &live,
-                &Context {
-                    rules: &[],
-                    declares_conditions: false,
-                },
-            )
-        }) {
-            None if crd_applied.is_some() => Err(format!("its {crd} was not applied")),
-            None => Err(format!(
-                "the cluster has no {crd}; add the addon that has it to the channel"
-            )),
-            Some(Health::Unhealthy(cause)) => {
-                Err(format!("its {crd} is not Established: {}", cause.message))
-            }
+            .map_err(|error| KindError::Unreadable(crd.clone(), error))?;
+        match live.map(|live| Health::of(&live)) {
+            None if crd_applied.is_some() => Err(KindError::NotApplied(crd)),
+            None => Err(KindError::Missing(crd)),
+            Some(Health::Unhealthy(cause)) => Err(KindError::NotEstablished(crd, cause.message)),
             Some(_) if is_served(patience).await => Ok(()),
-            Some(_) => Err(format!("its {crd} does not serve {} yet", resource.version)),
+            Some(_) => Err(KindError::NoVersion(crd, resource.version.clone())),
         }
     }
 
     async fn apply(
         &self,
         a: usize,
-        step: &ApplyOp,
+        op: &ApplyOp,
         crd_changed: bool,
     ) -> Result<InventoryEntry, ApplyError> {
-        let (addon, id) = (&self.plan.addons[a], &step.object.id);
-        if let Some(live) = &step.live {
-            self.cluster.take_over(&step.resource, id, live).await?;
+        let (addon, id) = (&self.plan.addons[a], &op.object.id);
+        if let Some(live) = &op.live {
+            self.cluster.take_over(&op.resource, id, live).await?;
         }
         // A new workload or CRD has no status yet, and the reply to a CRD can be a megabyte.
         let is_blank =
-            step.change == Change::Create && matches!(Stage::of(id), Stage::Crd | Stage::Workload);
+            op.change == Change::Create && matches!(Stage::of(id), Stage::Crd | Stage::Workload);
         let send = async || {
             self.cluster
                 .apply(
-                    &step.resource,
-                    &step.object,
+                    &op.resource,
+                    &op.object,
                     !is_blank && health::needs_content(id, &addon.entry.health),
                 )
                 .await
@@ -252,9 +253,10 @@ impl<'a> Sender<'a> {
             None => send().await,
         };
         let (metadata, whole) = match reply {
-            Err(error) if error.rejection() == Rejection::Immutable && addon.may_recreate(step) => {
-                self.delete_for_recreation(&self.works[a], step, &error)
-                    .await?;
+            Err(error)
+                if error.rejection() == Rejection::Immutable && op.change == Change::Recreate =>
+            {
+                self.delete_for_recreation(a, op, error).await?;
                 send().await?
             }
             reply => reply?,
@@ -262,42 +264,31 @@ impl<'a> Sender<'a> {
         tracing::debug!("addon {:?}: applied {id}", addon.key.name);
         check_reply(addon, &metadata, whole.as_ref())?;
         Ok(InventoryEntry {
-            fields: drift::baseline(&metadata, &step.object.value()),
+            fields: drift::baseline(&metadata, &op.object.value()),
+            last_apply: Some(LastApply::of(&metadata)),
             uid: Some(metadata.uid),
-            ..step.item.clone()
+            ..op.entry.clone()
         })
     }
 
     async fn delete_for_recreation(
         &self,
-        work: &AddonProgress,
-        step: &ApplyOp,
-        error: &ApiError,
+        a: usize,
+        op: &ApplyOp,
+        error: ApiError,
     ) -> Result<(), ApplyError> {
-        let id = &step.object.id;
-        let not = |why: &str| ApplyError::Other(format!("{error}; it is not recreated, as {why}"));
-        if !work.booked {
-            return Err(not("the addon's state could not be written"));
+        let id = &op.object.id;
+        if self.progress[a].phase != Phase::Begun {
+            return Err(ApplyError::NotRecreated(error));
         }
-        if step.change != Change::Recreate {
-            self.spare_deletes.set(
-                self.spare_deletes
-                    .get()
-                    .checked_sub(1)
-                    .ok_or_else(|| not("that would exceed --max-deletes"))?,
-            );
-        }
-        let uid = conflicts::check_recreate(self.cluster, step, error)
+        let uid = conflicts::check_recreate(self.cluster, op, &error)
             .await
-            .map_err(ApplyError::Other)?;
-        self.cluster.delete(&step.resource, id, &uid, None).await?;
+            .map_err(ApplyError::Conflict)?;
+        self.cluster.delete(&op.resource, id, &uid, None).await?;
+        self.recreated.update(|count| count + 1);
         tracing::info!("deleted {id} to make it again");
-        let has_gone = self.cluster.await_gone(&step.resource, id).await;
-        has_gone.then_some(()).ok_or_else(|| {
-            ApplyError::Other(
-                "it was deleted to be made again, and a finalizer still holds it".to_owned(),
-            )
-        })
+        let has_gone = self.cluster.await_gone(&op.resource, id).await;
+        has_gone.then_some(()).ok_or(ApplyError::HeldByFinalizer)
     }
 }
 
@@ -320,11 +311,7 @@ fn check_reply(
             .then(health::terminating)
             .and_then(|health| health.cause().cloned()),
     };
-    match cause.filter(|_| addon.applies()) {
-        Some(cause) => Err(ApplyError::Unhealthy(format!(
-            "applied, but unhealthy: {}: {}",
-            cause.reason, cause.message
-        ))),
-        None => Ok(()),
-    }
+    cause
+        .filter(|_| addon.has_new_revision())
+        .map_or(Ok(()), |cause| Err(ApplyError::Unhealthy(cause)))
 }

@@ -7,36 +7,43 @@ use serde_json::Value;
 
 use crate::cluster::Cluster;
 use crate::k8s::api_error::{ApiError, Rejection};
+use crate::k8s::metadata::Metadata;
 use crate::k8s::object::{Object, items_at, text_at};
-use crate::plan::explain;
-use crate::plan::prune::{self, Case, Declared, PruneDecision, PruneReason};
-use crate::plan::{AddonPlan, ApplyOp, PruneOp};
+use crate::plan::prune::{self, Guard, PruneCandidate, PruneDecision, PruneReason};
+use crate::plan::{ApplyOp, OpIndex, Plan, explain};
 
-/// A Service that is to be pruned, and the position of its addon and its pruning.
-#[derive(Clone)]
-pub struct PrunedService {
-    pub at: (usize, usize),
-    pruning: PruneOp,
+/// Why an apply fails.
+#[derive(Debug)]
+pub enum ConflictError {
+    /// No delete would help.
+    Refused(ApiError),
+    /// These fields are immutable, and the object is not replaced.
+    NotRecreated(String, RecreateError),
 }
 
-pub fn doomed_services<'a>(
-    addons: impl Iterator<Item = (usize, &'a AddonPlan)>,
-) -> Vec<PrunedService> {
-    let prunings = addons.flat_map(|(a, addon)| {
-        addon
-            .prunings
-            .iter()
-            .enumerate()
-            .map(move |(p, pruning)| ((a, p), pruning))
-    });
-    let services = prunings
-        .filter(|(_, pruning)| pruning.deletes() && pruning.id.group_kind() == ("", "Service"));
-    services
-        .map(|(at, pruning)| PrunedService {
-            at,
-            pruning: pruning.clone(),
-        })
-        .collect()
+#[derive(Debug, thiserror::Error)]
+pub enum RecreateError {
+    #[error(transparent)]
+    Unreadable(#[from] ApiError),
+    #[error("it has just been deleted")]
+    Gone,
+    #[error("{0}")]
+    Kept(Guard),
+    #[error("its persistentVolumeClaimRetentionPolicy would delete its claims with it")]
+    DeletesClaims,
+    #[error("the replacement would be rejected too: {0}")]
+    Rejected(ApiError),
+}
+
+impl ConflictError {
+    pub fn describe(&self, op: &ApplyOp) -> String {
+        match self {
+            Self::Refused(error) => explain::refusal(error, &op.object, op.live.as_ref()),
+            Self::NotRecreated(fields, why) => {
+                format!("{fields}, and `recreate` does not replace the object: {why}")
+            }
+        }
+    }
 }
 
 /// The ports and addresses that only one Service can have.
@@ -75,95 +82,80 @@ fn without_allocations(service: &Object, kept: &HashSet<String>) -> Object {
     Object::new(&value, service.line)
 }
 
-/// The Services whose pruning would let `step` through, or why there is no such way.
+/// The Services whose pruning would let `op` through, among the addons that `may_prune`.
 pub async fn holders(
     cluster: &Cluster,
-    step: &ApplyOp,
+    plan: &Plan,
+    op: &ApplyOp,
     error: &ApiError,
-    doomed: &[PrunedService],
-) -> Result<Vec<PrunedService>, String> {
-    let refusal = |error: &ApiError| explain::refusal(error, &step.object, step.live.as_ref());
-    let mut wanted = allocations(&step.object.value());
+    may_prune: impl Fn(usize) -> bool,
+) -> Result<Vec<OpIndex>, ConflictError> {
+    let mut wanted = allocations(&op.object.value());
     let mut holders = Vec::new();
-    for service in doomed {
-        let live = cluster
-            .get::<Value>(&service.pruning.resource, &service.pruning.id)
-            .await
-            .map_err(|error| refusal(&error))?;
-        let held = allocations(&live.unwrap_or_default());
+    for at in plan.find_prunes(|(a, _), op| {
+        may_prune(a) && op.deletes() && op.id.group_kind() == ("", "Service")
+    }) {
+        let service = plan.prune(at);
+        let live = cluster.get::<Value>(&service.resource, &service.id).await;
+        let held = allocations(&live.map_err(ConflictError::Refused)?.unwrap_or_default());
         if !held.is_disjoint(&wanted) {
             wanted.retain(|allocation| !held.contains(allocation));
-            holders.push(service.clone());
+            holders.push(at);
         }
     }
     if holders.is_empty() {
-        return Err(refusal(error));
+        return Err(ConflictError::Refused(error.clone()));
     }
     // The server allocates before it validates, so the conflict may hide other errors.
-    let freed = without_allocations(&step.object, &wanted);
+    let freed = without_allocations(&op.object, &wanted);
     cluster
-        .dry_run_apply(&step.resource, &freed, false)
+        .dry_run_apply(&op.resource, &freed, false)
         .await
-        .map_err(|error| refusal(&error))?;
+        .map_err(ConflictError::Refused)?;
     Ok(holders)
 }
 
 /// Whether the object may be deleted and made again. If so, returns its UID.
 pub async fn check_recreate(
     cluster: &Cluster,
-    step: &ApplyOp,
+    op: &ApplyOp,
     error: &ApiError,
-) -> Result<String, String> {
-    let (id, fields) = (&step.object.id, explain::immutable_fields(error));
-    let not = |why: &dyn std::fmt::Display| {
-        format!("{fields}, and `recreate` does not replace the object: {why}")
-    };
-    let live = cluster
-        .metadata(&step.resource, id)
-        .await
-        .map_err(|error| not(&error))?
-        .ok_or_else(|| not(&"it has just been deleted"))?;
-    if let PruneDecision::Keep(guard) = prune::verdict(&Case {
-        id,
-        live: &live,
-        claim: PruneReason::Selector,
-        declared: &Declared::new(),
-    }) {
-        return Err(not(&guard));
-    }
-    if id.group_kind() == ("apps", "StatefulSet") {
+) -> Result<String, ConflictError> {
+    let check = async {
+        let id = &op.object.id;
         let whole = cluster
-            .get::<Value>(&step.resource, id)
-            .await
-            .map_err(|error| not(&error))?
-            .unwrap_or_default();
-        if text_at(
-            &whole,
-            "/spec/persistentVolumeClaimRetentionPolicy/whenDeleted",
-        ) == "Delete"
-        {
-            return Err(not(
-                &"its persistentVolumeClaimRetentionPolicy would delete its claims with it",
-            ));
+            .get::<Value>(&op.resource, id)
+            .await?
+            .ok_or(RecreateError::Gone)?;
+        let live = Metadata::of(&whole);
+        if let PruneDecision::Keep(guard) = prune::decide(&PruneCandidate {
+            id,
+            live: &live,
+            reason: PruneReason::Selector,
+        }) {
+            return Err(RecreateError::Kept(guard));
         }
-    }
-    let mut checked = cluster.dry_run_create(&step.resource, &step.object).await;
-    if checked
-        .as_ref()
-        .is_err_and(|error| error.rejection() == Rejection::Allocated)
-    {
-        let own = allocations(
-            &cluster
-                .get::<Value>(&step.resource, id)
-                .await
-                .map_err(|error| not(&error))?
-                .unwrap_or_default(),
-        );
-        let others = &allocations(&step.object.value()) - &own;
-        checked = cluster
-            .dry_run_create(&step.resource, &without_allocations(&step.object, &others))
-            .await;
-    }
-    checked.map_err(|error| not(&format!("the replacement would be rejected too: {error}")))?;
-    Ok(live.uid)
+        if id.group_kind() == ("apps", "StatefulSet")
+            && text_at(
+                &whole,
+                "/spec/persistentVolumeClaimRetentionPolicy/whenDeleted",
+            ) == "Delete"
+        {
+            return Err(RecreateError::DeletesClaims);
+        }
+        let mut checked = cluster.dry_run_create(&op.resource, &op.object).await;
+        if checked
+            .as_ref()
+            .is_err_and(|error| error.rejection() == Rejection::Allocated)
+        {
+            let others = &allocations(&op.object.value()) - &allocations(&whole);
+            checked = cluster
+                .dry_run_create(&op.resource, &without_allocations(&op.object, &others))
+                .await;
+        }
+        checked.map(|()| live.uid).map_err(RecreateError::Rejected)
+    };
+    check
+        .await
+        .map_err(|why| ConflictError::NotRecreated(explain::immutable_fields(error), why))
 }

@@ -1,38 +1,34 @@
-//! Sets the channels beside the cluster's books, and loads the manifests that are needed.
+//! Sets the channels beside what is installed, and loads the manifests that are needed.
 
-use serde_json::Value;
-
-use super::{Cache, Reconciler};
+use super::Pass;
+use super::load::{HashPolicy, LoadError, manifest_location};
 use crate::addon::channel::DriftMode;
 use crate::addon::error::Error;
+use crate::addon::hash;
 use crate::addon::manifest::MAX_OBJECTS;
 use crate::k8s::api_error::ApiError;
-use crate::k8s::metadata::PartialObjectMetadata;
 use crate::monitor::Monitor;
-use crate::plan::DesiredState;
-use crate::plan::desired::{DesiredAddon, Hold, SyncStatus};
-use crate::plan::diff::MaskedDiff;
-use crate::plan::drift;
-use crate::plan::ownership;
+use crate::plan::desired::{DesiredAddon, DesiredState, Hold, SyncStatus};
 use crate::plan::resolve::{DesiredObject, resolve};
 use crate::plan::select::select;
+use crate::source::Location;
 
 fn reading<T>(what: &str, result: Result<T, ApiError>) -> Result<T, Error> {
     result.map_err(|error| Error::of_pass(format!("cannot read {what}: {error}")))
 }
 
-impl Reconciler {
-    pub(super) async fn survey(&self, cache: &Cache<'_>) -> Result<DesiredState, Error> {
-        let cluster = &self.cluster;
-        let channels = cluster.each(&self.channels, async |at| {
-            self.load_channel(at, &cache.manifests).await
+impl Pass<'_> {
+    /// `before_lease` says that the Lease will be acquired if an addon is due.
+    pub(super) async fn desired_state(&self, before_lease: bool) -> Result<DesiredState, Error> {
+        let (cluster, policy) = (self.cluster, &self.reconciler.policy);
+        let channels = cluster.each(&self.reconciler.channels, async |at| {
+            self.loader.channel(at).await
         });
         // An idle pass of the loop has no use for discovery.
         let discovery = async {
-            if cache.watch_cache.is_none() {
-                Some(cluster.discovery().await)
-            } else {
-                None
+            match self.watched {
+                None => cluster.discovery().await.ok(),
+                Some(_) => None,
             }
         };
         let (channels, server, installation, discovery) = futures::join!(
@@ -42,111 +38,171 @@ impl Reconciler {
             discovery
         );
         let server = reading("the cluster's version", server)?;
-        let mut survey = select(
+        let mut desired = select(
             channels,
             server,
             installation.map_err(Error::reading_records)?,
-            &self.policy,
+            policy,
         );
-        survey.discovery = discovery.and_then(Result::ok).unwrap_or_default();
-        for candidate in survey
-            .candidates
+        desired.discovery = discovery.unwrap_or_default();
+        for addon in desired
+            .addons
             .iter_mut()
-            .filter(|candidate| cache.failed.contains(&candidate.key))
+            .filter(|addon| self.failed.contains(&addon.key))
         {
-            candidate.hold = Some(Hold::NextPass);
+            addon.hold = Some(Hold::NextPass);
         }
-        self.digest_unhashed(&mut survey, cache).await;
+        self.digest_unhashed(&mut desired).await;
         // The manifests of addons that are held or have failed only say what must not be pruned.
-        let may_prune = survey.candidates.iter().any(DesiredAddon::applies)
-            || survey.candidates.iter().any(DesiredAddon::starts_pruning)
-            || (self.policy.remove_orphans && !survey.orphans.is_empty());
-        let due = survey.candidates.iter().filter(|one| one.applies()).count();
-        let turn = async {
-            if cache.lacks_turn && due > 0 {
+        let may_prune = desired.addons.iter().any(DesiredAddon::may_prune)
+            || (policy.remove_orphans && !desired.orphans.is_empty());
+        let due = desired
+            .addons
+            .iter()
+            .filter(|addon| addon.has_new_revision())
+            .count();
+        let lease = async {
+            if before_lease && due > 0 {
                 cluster.prefetch_lease(due).await;
             }
         };
-        let manifests = self.load_manifests(&mut survey, cache, |candidate| {
-            candidate.sync_status() != SyncStatus::Synced && (candidate.is_free() || may_prune)
+        let manifests = self.load_manifests(&mut desired, |addon| {
+            addon.sync_status() != SyncStatus::Synced && (addon.is_free() || may_prune)
         });
-        futures::join!(turn, manifests).1?;
-        let current = survey.candidates.iter().filter(|candidate| {
-            candidate.is_free() && candidate.sync_status() == SyncStatus::Synced
-        });
-        let edits = cluster
-            .each(
-                current.filter(|_| cache.watch_cache.is_none()),
-                async |candidate| self.unpinned_edit(candidate).await,
-            )
-            .await;
-        survey.warnings.extend(edits.into_iter().flatten());
-        self.hold_dependents(&mut survey).await;
-        self.resolve(&mut survey).await?;
-        self.check_unhashed_adoptions(&mut survey).await;
-        Ok(survey)
+        futures::join!(lease, manifests).1?;
+        self.await_dependencies(&mut desired).await;
+        // A state that is about to be read again under the Lease needs no warnings.
+        let is_final = !before_lease || !desired.addons.iter().any(DesiredAddon::applies_now);
+        if is_final && self.watched.is_none() {
+            let edits = cluster.each(&desired.addons, async |addon| {
+                self.unpinned_edit(addon).await
+            });
+            let edits = edits.await;
+            desired.warnings.extend(edits.into_iter().flatten());
+        }
+        self.resolve(&mut desired).await?;
+        self.check_unhashed_adoptions(&mut desired).await;
+        Ok(desired)
     }
 
-    async fn digest_unhashed(&self, survey: &mut DesiredState, cache: &Cache<'_>) {
-        let unhashed = survey.candidates.iter_mut().filter(|candidate| {
-            candidate.entry.manifest_hash.is_empty() && candidate.errors.is_empty()
-        });
-        let digest = async |candidate: &mut DesiredAddon| match self
-            .content_digest(candidate, &cache.manifests)
-            .await
-        {
-            Ok(digest) => candidate.content = digest,
-            Err(why) if candidate.hold.is_none() => {
-                candidate.errors.push(Error::of_addon(&candidate.key, why))
-            }
+    fn manifest_location(&self, addon: &DesiredAddon) -> Result<Location, Error> {
+        let channel = &self.reconciler.channels[addon.source];
+        manifest_location(channel, &addon.entry).map_err(|error| {
+            Error::of_addon(
+                &addon.key,
+                format!("{channel}:{}: {error}", addon.entry.line),
+            )
+        })
+    }
+
+    fn load_errors(&self, addon: &DesiredAddon, at: &Location, error: &LoadError) -> Vec<Error> {
+        let channel = self.reconciler.channels[addon.source].to_string();
+        let messages = error.messages(&at.to_string(), &channel, &addon.entry);
+        messages
+            .iter()
+            .map(|it| Error::of_addon(&addon.key, it))
+            .collect()
+    }
+
+    async fn digest_unhashed(&self, desired: &mut DesiredState) {
+        let digest = async |addon: &DesiredAddon| {
+            let content = self.loader.content(&self.manifest_location(addon)?).await;
+            content
+                .map(|bytes| hash::digest(&bytes))
+                .map_err(|error| Error::of_addon(&addon.key, error))
+        };
+        let unhashed = desired
+            .addons
+            .iter_mut()
+            .filter(|addon| addon.entry.manifest_hash.is_empty() && addon.errors.is_empty());
+        let note = async |addon: &mut DesiredAddon| match digest(addon).await {
+            Ok(digest) => addon.content = digest,
+            Err(error) if addon.hold.is_none() => addon.errors.push(error),
             Err(_) => {}
         };
-        self.cluster.each(unhashed, digest).await;
+        self.cluster.each(unhashed, note).await;
+    }
+
+    /// An author who edits a manifest and forgets its hash would be told only that nothing is due.
+    /// A local file costs nothing to look at.
+    async fn unpinned_edit(&self, addon: &DesiredAddon) -> Option<String> {
+        if self.reconciler.skip_hash_check
+            || !addon.is_free()
+            || addon.sync_status() != SyncStatus::Synced
+        {
+            return None;
+        }
+        let at = self
+            .manifest_location(addon)
+            .ok()
+            .filter(|at| at.path().is_some_and(|path| path.is_file()))?;
+        let error = self
+            .loader
+            .check_hash(&at, &addon.entry.manifest_hash)
+            .await
+            .err()?;
+        self.load_errors(addon, &at, &error)
+            .first()
+            .map(Error::to_string)
+    }
+
+    async fn load_manifest(&self, addon: &mut DesiredAddon) -> Result<(), Vec<Error>> {
+        let at = self.manifest_location(addon).map_err(|error| vec![error])?;
+        let policy = match self.reconciler.skip_hash_check {
+            true => HashPolicy::Skip(&addon.entry.manifest_hash),
+            false => HashPolicy::Check(&addon.entry.manifest_hash),
+        };
+        let loaded = self.loader.manifest(&at, policy).await;
+        let objects = loaded
+            .map_err(|error| self.load_errors(addon, &at, &error))?
+            .objects;
+        addon.objects = Some(
+            objects
+                .iter()
+                .cloned()
+                .map(DesiredObject::unresolved)
+                .collect(),
+        );
+        addon.manifest_file = at.to_string();
+        Ok(())
     }
 
     pub(super) async fn load_manifests(
         &self,
-        survey: &mut DesiredState,
-        cache: &Cache<'_>,
+        desired: &mut DesiredState,
         is_needed: impl Fn(&DesiredAddon) -> bool,
     ) -> Result<(), Error> {
-        let load = async |candidate: &mut DesiredAddon| {
-            let errors = match self.load_manifest(candidate, &cache.manifests).await {
-                Ok(manifest) => {
-                    candidate.manifest = Some(manifest);
-                    return Vec::new();
-                }
-                Err(errors) => errors
-                    .into_iter()
-                    .map(|why| Error::of_addon(&candidate.key, why)),
-            };
-            if candidate.applies() {
-                candidate.errors = errors.collect();
+        let load = async |addon: &mut DesiredAddon| {
+            if self.loader.objects() > MAX_OBJECTS {
                 return Vec::new();
             }
-            // Nothing is due, so as with kOps nothing has failed.
-            let warnings = errors
-                .filter(|_| candidate.is_free())
-                .map(|error| format!("{error}; the addon is current, and is left as it is"))
-                .collect();
-            if candidate.is_free() && candidate.sync_status() == SyncStatus::NotAdopted {
-                candidate.hold = Some(Hold::NextPass);
+            match self.load_manifest(addon).await {
+                Err(errors) if addon.has_new_revision() => addon.errors = errors,
+                // Nothing is due, so as with kOps nothing has failed.
+                Err(errors) if addon.is_free() => {
+                    if addon.sync_status() == SyncStatus::NotAdopted {
+                        addon.hold = Some(Hold::NextPass);
+                    }
+                    return errors;
+                }
+                Ok(()) | Err(_) => {}
             }
-            warnings
+            Vec::new()
         };
-        let needy = survey
-            .candidates
-            .iter_mut()
-            .filter(|candidate| is_needed(candidate));
-        survey
-            .warnings
-            .extend(self.cluster.each(needy, load).await.into_iter().flatten());
-        let objects: usize = survey
-            .candidates
+        let needed = desired.addons.iter_mut().filter(|addon| is_needed(addon));
+        for error in self.cluster.each(needed, load).await.concat() {
+            if !desired.warnings.contains(&error.to_string()) {
+                desired.warnings.push(format!(
+                    "{error}; the addon is current, and is left as it is"
+                ));
+            }
+        }
+        let objects: usize = desired
+            .addons
             .iter()
-            .map(|candidate| candidate.declarations().len())
+            .map(|addon| addon.objects().len())
             .sum();
-        if objects > MAX_OBJECTS || cache.manifests.are_too_many() {
+        if objects.max(self.loader.objects()) > MAX_OBJECTS {
             return Err(Error::of_pass(format!(
                 "the manifests hold more than {MAX_OBJECTS} objects, the limit for one pass; apply the channel in parts"
             )));
@@ -154,9 +210,9 @@ impl Reconciler {
         Ok(())
     }
 
-    pub(super) async fn need_catalog(&self, survey: &mut DesiredState) -> Result<(), Error> {
-        if survey.discovery.is_empty() {
-            survey.discovery = reading(
+    pub(super) async fn need_discovery(&self, desired: &mut DesiredState) -> Result<(), Error> {
+        if desired.discovery.is_empty() {
+            desired.discovery = reading(
                 "which kinds the cluster serves",
                 self.cluster.discovery().await,
             )?;
@@ -164,89 +220,52 @@ impl Reconciler {
         Ok(())
     }
 
-    pub(super) async fn resolve(&self, survey: &mut DesiredState) -> Result<(), Error> {
-        if survey
-            .candidates
-            .iter()
-            .any(|candidate| candidate.manifest.is_some())
-        {
-            self.need_catalog(survey).await?;
-            resolve(survey);
+    pub(super) async fn resolve(&self, desired: &mut DesiredState) -> Result<(), Error> {
+        if desired.addons.iter().any(|addon| addon.objects.is_some()) {
+            self.need_discovery(desired).await?;
+            resolve(desired);
         }
         Ok(())
     }
 
-    async fn hold_dependents(&self, survey: &mut DesiredState) {
+    async fn await_dependencies(&self, desired: &mut DesiredState) {
         let mut ready = std::collections::HashSet::new();
-        let dependencies = survey.dependencies_to_judge();
+        let dependencies = desired.dependencies_to_judge();
         if !dependencies.is_empty() {
-            let snapshot = Monitor::snapshot(
-                &self.cluster,
-                Some(dependencies.into_iter().collect()),
-                DriftMode::Ignore,
-            )
-            .await;
-            survey.warnings.extend(snapshot.errors.iter().cloned());
-            ready.extend(
-                snapshot
-                    .addons
-                    .iter()
-                    .filter(|addon| addon.health().is_ready())
-                    .map(|addon| addon.key.clone()),
-            );
+            let scope = Some(dependencies.into_iter().collect());
+            let snapshot = Monitor::snapshot(self.cluster, scope, DriftMode::Ignore).await;
+            desired.warnings.extend(snapshot.errors.iter().cloned());
+            let addons = snapshot
+                .addons
+                .iter()
+                .filter(|addon| addon.health().is_ready());
+            ready.extend(addons.map(|addon| addon.key.clone()));
         }
-        survey.hold_dependents(&ready);
+        desired.await_dependencies(&ready);
     }
 
     /// A record with no hash does not say which content kOps applied, and kOps missed every change
     /// to it. Adopting the present manifest unchecked would hide such a change for good.
-    async fn check_unhashed_adoptions(&self, survey: &mut DesiredState) {
-        let is_unchecked = |candidate: &&mut DesiredAddon| {
-            candidate.is_free()
-                && candidate.sync_status() == SyncStatus::NotAdopted
-                && !candidate.content.is_empty()
+    async fn check_unhashed_adoptions(&self, desired: &mut DesiredState) {
+        let is_unchecked = |addon: &&mut DesiredAddon| {
+            addon.is_free()
+                && addon.sync_status() == SyncStatus::NotAdopted
+                && !addon.content.is_empty()
         };
-        for candidate in survey.candidates.iter_mut().filter(is_unchecked) {
+        for addon in desired.addons.iter_mut().filter(is_unchecked) {
             let differences = self
                 .cluster
-                .each(candidate.declarations(), async |declaration| {
-                    self.differs(declaration).await
+                .each(addon.objects(), async |object| {
+                    self.has_moved_on(object).await
                 })
                 .await;
             match differences.into_iter().collect::<Result<Vec<bool>, _>>() {
-                Ok(differences) => candidate.differs_from_cluster = differences.contains(&true),
+                Ok(differences) => addon.differs_from_cluster = differences.contains(&true),
                 Err(error) => {
-                    survey.warnings.push(format!("addon {:?} has no hash and cannot be compared with the cluster, so it is not adopted yet: {error}", candidate.key.name));
-                    candidate.hold = Some(Hold::NextPass);
+                    desired.warnings.push(format!("addon {:?} has no hash and cannot be compared with the cluster, so it is not adopted yet: {error}", addon.key.name));
+                    addon.hold = Some(Hold::NextPass);
                 }
             }
         }
-    }
-
-    /// Whether the manifest has moved on from what was applied. An edit by hand is drift instead.
-    async fn differs(&self, declaration: &DesiredObject) -> Result<bool, ApiError> {
-        let (object, Some(resource)) = (&declaration.object, declaration.resource()) else {
-            return Ok(true);
-        };
-        let Some(live) = self.cluster.get::<Value>(resource, &object.id).await? else {
-            return Ok(object.id.kind != "Job");
-        };
-        let Ok(PartialObjectMetadata { metadata }) = serde_json::from_str(&live.to_string()) else {
-            return Ok(true);
-        };
-        if drift::adopted_baseline(&metadata, &object.value())
-            != drift::baseline(&metadata, &object.value())
-        {
-            return Ok(false);
-        }
-        let applied = self
-            .cluster
-            .dry_run_apply(
-                resource,
-                &ownership::yield_to_controllers(object, Some(&metadata)),
-                true,
-            )
-            .await?;
-        Ok(!MaskedDiff::new(&object.id, live, applied).is_empty())
     }
 }

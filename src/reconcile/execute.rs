@@ -1,52 +1,64 @@
-//! Carries a plan out, in an order that leaves the books true wherever it is cut short.
+//! Carries a plan out, in an order that leaves the state true wherever it is cut short. It may do
+//! less than the plan shows, and never more.
 
 use std::collections::HashSet;
 
-use super::apply::{Job, Sender};
+use super::apply::{Applier, Job};
 use super::conflicts;
-use super::progress::{AddonProgress, ApplyError};
+use super::progress::{AddonProgress, ApplyError, Phase};
 use crate::addon::error::Error;
-use crate::addon::record::AddonKey;
-use crate::addon::state::InventoryEntry;
 use crate::cluster::Cluster;
 use crate::k8s::api_error::Rejection;
 use crate::k8s::discovery::ApiResource;
-use crate::plan::desired::Hold;
 use crate::plan::order::Stage;
 use crate::plan::outcome::Outcome;
-use crate::plan::{Action, ApplyOp, Change, Plan, PruneOp, supply_purpose};
+use crate::plan::prune::cascade::PendingDeletes;
+use crate::plan::{Action, ApplyOp, Change, OpIndex, Plan, PruneOp, prerequisite_purpose};
 
 pub struct Execution<'a> {
     pub cluster: &'a Cluster,
-    pub plan: Plan,
-    pub works: Vec<AddonProgress>,
-    pub outcome: &'a mut Outcome,
+    pub plan: &'a Plan,
+    pub progress: Vec<AddonProgress>,
+    /// What has gone by now, or is going along with that.
+    pub deleted: PendingDeletes,
+    pub outcome: Outcome,
 }
 
-/// Returns the addons that failed.
-pub async fn execute(cluster: &Cluster, plan: Plan, outcome: &mut Outcome) -> Vec<AddonKey> {
-    let works = plan.addons.iter().map(AddonProgress::new).collect();
+pub async fn execute(cluster: &Cluster, plan: &Plan) -> Outcome {
     let mut execution = Execution {
         cluster,
         plan,
-        works,
-        outcome,
+        progress: plan.addons.iter().map(AddonProgress::new).collect(),
+        deleted: plan.deleted.clone(),
+        outcome: Outcome {
+            errors: plan.errors.clone(),
+            warnings: plan.all_warnings(),
+            ..Outcome::default()
+        },
     };
-    if execution.plan.writes() {
-        execution.run().await;
+    if plan.writes() {
+        execution.begin(|addon| !addon.is_orphan).await;
+        execution.apply_objects().await;
+        execution.begin_orphans().await;
+        execution.free_allocations().await;
+        execution.update_webhooks().await;
+        execution.create_webhooks().await;
+        execution.prune().await;
+        let new_kinds = execution.new_kinds();
+        futures::join!(execution.commit_all(), await_discovery(cluster, new_kinds));
     }
-    execution.conclude()
+    execution.into_outcome()
 }
 
-fn is_webhook(step: &ApplyOp) -> bool {
-    Stage::of(&step.object.id) == Stage::Webhook
+fn is_webhook(op: &ApplyOp) -> bool {
+    Stage::of(&op.object.id) == Stage::Webhook
 }
 
-/// Whatever comes next, be it a further round or kubectl, looks for these kinds in discovery.
-async fn await_discovery(cluster: &Cluster, kinds: HashSet<ApiResource>) {
+/// Whatever comes next, be it a dependent addon or kubectl, looks for these kinds in discovery.
+async fn await_discovery(cluster: &Cluster, kinds: HashSet<&ApiResource>) {
     let is_listed = async |kind: &ApiResource| cluster.lists(kind).await.ok()?.then_some(());
     cluster
-        .each(&kinds, async |kind| {
+        .each(kinds, async |kind| {
             cluster
                 .poll(cluster.timeout(), async || is_listed(kind).await)
                 .await
@@ -54,18 +66,13 @@ async fn await_discovery(cluster: &Cluster, kinds: HashSet<ApiResource>) {
         .await;
 }
 
-impl Execution<'_> {
-    async fn run(&mut self) {
-        self.open_books().await;
-
-        let jobs = self
-            .steps(|_, _, step| !is_webhook(step))
-            .into_iter()
-            .chain(self.prerequisites(|_| true))
-            .collect();
-        self.send(jobs, false).await;
+impl<'a> Execution<'a> {
+    async fn apply_objects(&mut self) {
+        let mut jobs = self.applies(|_, op| !is_webhook(op));
+        jobs.extend(self.prerequisites());
+        self.apply(jobs, false).await;
         // What was refused for want of another object of the pass has that by now.
-        self.send(
+        self.apply(
             self.refused(&[
                 Rejection::Forbidden,
                 Rejection::NotFound,
@@ -74,204 +81,245 @@ impl Execution<'_> {
             false,
         )
         .await;
-        self.free_allocations().await;
-        if !self.steps(|_, _, step| is_webhook(step)).is_empty() {
+    }
+
+    /// An orphan may have been renamed, so it stays unless every other addon has been applied. A
+    /// Service that is still to be given the orphan's port is no failure yet.
+    async fn begin_orphans(&mut self) {
+        if self
+            .failed_addon(|error| !error.is(Rejection::Allocated))
+            .is_none()
+        {
+            self.begin(|addon| addon.is_orphan).await;
+        }
+    }
+
+    /// The position of an addon that was due and has an error, or an apply's error that `counts`.
+    pub fn failed_addon(&self, counts: impl Fn(&ApplyError) -> bool) -> Option<usize> {
+        let mut addons = self.plan.addons.iter().zip(&self.progress);
+        addons.position(|(addon, progress)| {
+            addon.due && (!progress.errors.is_empty() || progress.failed.values().any(&counts))
+        })
+    }
+
+    /// Prunes, ahead of its time, a Service that holds a port or an address which a new one needs.
+    async fn free_allocations(&mut self) {
+        for at @ (a, index) in self
+            .plan
+            .find_applies(|at, _| self.was_refused(at, &[Rejection::Allocated]))
+        {
+            let Some(error) = self.progress[a]
+                .failed
+                .get(&index)
+                .and_then(ApplyError::refusal)
+            else {
+                continue;
+            };
+            let may_prune = |a: usize| self.progress[a].phase == Phase::Begun;
+            match conflicts::holders(
+                self.cluster,
+                self.plan,
+                self.plan.apply(at),
+                error,
+                may_prune,
+            )
+            .await
+            {
+                Ok(holders) => {
+                    self.delete(&holders).await;
+                    self.await_finalizers(&holders).await;
+                    self.apply(self.refused(&[Rejection::Allocated]), false)
+                        .await;
+                }
+                Err(error) => drop(
+                    self.progress[a]
+                        .failed
+                        .insert(index, ApplyError::Conflict(error)),
+                ),
+            }
+        }
+    }
+
+    async fn update_webhooks(&mut self) {
+        if !self.applies(|_, op| is_webhook(op)).is_empty() {
             // A webhook whose pods cannot run yet may refuse every later write, ours included.
-            self.close_books(|addon, work| {
-                work.troubles.is_empty()
-                    && !addon.steps.iter().any(is_webhook)
-                    && !addon.prunings.iter().any(PruneOp::deletes)
+            self.commit(|addon, progress| {
+                progress.failed.is_empty()
+                    && !addon.is_orphan
+                    && !addon.applies.iter().any(is_webhook)
+                    && !addon.prunes.iter().any(PruneOp::deletes)
             })
             .await;
-            self.send(
-                self.steps(|_, _, step| is_webhook(step) && step.change != Change::Create),
+            self.apply(
+                self.applies(|_, op| is_webhook(op) && op.change != Change::Create),
                 false,
             )
             .await;
         }
-        if !self
-            .steps(|_, _, step| {
-                step.object.id.group == "admissionregistration.k8s.io"
-                    && step.change != Change::Create
-            })
-            .is_empty()
-        {
-            self.send(
+        let changes_admission = |op: &ApplyOp| {
+            op.object.id.group == "admissionregistration.k8s.io" && op.change != Change::Create
+        };
+        if !self.applies(|_, op| changes_admission(op)).is_empty() {
+            self.apply(
                 self.refused(&[Rejection::WebhookDown, Rejection::Denied]),
                 true,
             )
             .await;
         }
-        // A new webhook would only lock out the cluster if what is to serve it is not there.
-        let is_whole = |a: usize| self.plan.addons[a].errors.is_empty() || !self.works[a].booked;
+    }
+
+    /// A new webhook would only lock out the cluster if what is to serve it is not there.
+    async fn create_webhooks(&mut self) {
         let is_applied = |a: usize| {
-            self.works[a]
-                .troubles
-                .values()
-                .all(|trouble| matches!(trouble, ApplyError::Unhealthy(_)))
+            let mut errors = self.progress[a].failed.values();
+            self.plan.addons[a].errors.is_empty()
+                && errors.all(|error| matches!(error, ApplyError::Unhealthy(_)))
         };
-        self.send(
-            self.steps(|a, _, step| {
-                is_webhook(step) && step.change == Change::Create && is_whole(a) && is_applied(a)
+        self.apply(
+            self.applies(|(a, _), op| {
+                is_webhook(op) && op.change == Change::Create && is_applied(a)
             }),
             false,
         )
         .await;
-        self.dispose().await;
-        let (cluster, new_kinds) = (self.cluster, self.new_kinds());
-        futures::join!(
-            self.close_books(|_, _| true),
-            await_discovery(cluster, new_kinds)
-        );
     }
 
     /// Kinds that were not served when the pass began, and of which it has applied an object.
-    fn new_kinds(&self) -> HashSet<ApiResource> {
-        let has_succeeded = |a: usize| self.works[a].has_succeeded(&self.plan.addons[a]);
-        self.steps(|a, _, _| has_succeeded(a))
-            .into_iter()
-            .chain(self.prerequisites(has_succeeded))
-            .map(|job| job.subject(&self.plan))
-            .filter(|(_, _, served)| !served)
-            .map(|(_, resource, _)| resource.clone())
-            .collect()
+    fn new_kinds(&self) -> HashSet<&'a ApiResource> {
+        let addons = self.plan.addons.iter().zip(&self.progress);
+        let done = addons.filter(|(_, it)| {
+            it.phase != Phase::Idle && it.is_sound() && it.prerequisite_errors.is_empty()
+        });
+        done.flat_map(|(addon, _)| {
+            let applied = addon
+                .applies
+                .iter()
+                .filter(|op| !op.served)
+                .map(|op| &op.resource);
+            applied.chain(
+                addon
+                    .prerequisites
+                    .iter()
+                    .map(|(_, it)| it)
+                    .filter(|it| !it.group.is_empty()),
+            )
+        })
+        .collect()
     }
 
-    fn prerequisites(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<Job> {
-        let addons = self.plan.addons.iter().enumerate();
+    fn prerequisites(&self) -> Vec<Job> {
+        let addons = self
+            .plan
+            .addons
+            .iter()
+            .enumerate()
+            .filter(|(a, _)| self.progress[*a].is_open());
         addons
-            .filter(|(a, _)| is_wanted(*a))
             .flat_map(|(a, addon)| {
-                (0..addon.prerequisites.len()).map(move |index| Job::Supply(a, index))
+                (0..addon.prerequisites.len()).map(move |index| Job::Prerequisite((a, index)))
             })
             .collect()
     }
 
-    fn steps(&self, is_wanted: impl Fn(usize, usize, &ApplyOp) -> bool) -> Vec<Job> {
-        let all = self.plan.addons.iter().enumerate().flat_map(|(a, addon)| {
-            addon
-                .steps
-                .iter()
-                .enumerate()
-                .map(move |(s, step)| (a, s, step))
-        });
-        all.filter(|(a, s, step)| is_wanted(*a, *s, step))
-            .map(|(a, s, _)| Job::ApplyOp(a, s))
-            .collect()
+    fn applies(&self, is_wanted: impl Fn(OpIndex, &ApplyOp) -> bool) -> Vec<Job> {
+        let found = self
+            .plan
+            .find_applies(|at, op| self.progress[at.0].is_open() && is_wanted(at, op));
+        found.into_iter().map(Job::Apply).collect()
+    }
+
+    fn was_refused(&self, (a, index): OpIndex, rejections: &[Rejection]) -> bool {
+        let error = self.progress[a].failed.get(&index);
+        error.is_some_and(|error| rejections.iter().any(|rejection| error.is(*rejection)))
     }
 
     fn refused(&self, rejections: &[Rejection]) -> Vec<Job> {
-        self.steps(|a, s, _| {
-            self.works[a]
-                .troubles
-                .get(&s)
-                .and_then(ApplyError::rejection)
-                .is_some_and(|rejection| rejections.contains(&rejection))
-        })
+        self.applies(|at, _| self.was_refused(at, rejections))
     }
 
-    async fn send(&mut self, jobs: Vec<Job>, admission_changed: bool) {
-        let sender = Sender::new(self.cluster, &self.plan, &self.works, admission_changed);
-        let (results, spare_deletes) = sender.send(jobs).await;
-        self.plan.spare_deletes = spare_deletes;
+    async fn apply(&mut self, jobs: Vec<Job>, admission_changed: bool) {
+        let applier = Applier::new(self.cluster, self.plan, &self.progress, admission_changed);
+        let (results, recreated) = applier.run(jobs).await;
+        self.outcome.recreated += recreated;
         for (job, result) in results {
-            match job {
-                Job::ApplyOp(a, s) => self.note_step(a, s, result),
-                Job::Supply(a, index) => {
-                    let (addon, Err(trouble)) = (&self.plan.addons[a], result) else {
-                        continue;
-                    };
-                    let error = Error::of_object(
-                        &addon.key,
-                        &addon.prerequisites[index].0,
-                        format!(
-                            "{}: {trouble}",
-                            supply_purpose(&addon.prerequisites[index].0)
-                        ),
-                    );
-                    self.works[a].supply_faults.push(error);
+            match (job, result) {
+                (Job::Apply((a, index)), Ok(entry)) => {
+                    let progress = &mut self.progress[a];
+                    progress.failed.remove(&index);
+                    progress.applied.insert(index);
+                    progress.state_mut().update(entry);
+                }
+                (Job::Apply((a, index)), Err(error)) => {
+                    drop(self.progress[a].failed.insert(index, error))
+                }
+                (Job::Prerequisite(_), Ok(_)) => {}
+                (Job::Prerequisite((a, index)), Err(error)) => {
+                    let addon = &self.plan.addons[a];
+                    let (id, _) = &addon.prerequisites[index];
+                    let message = format!("{}: {error}", prerequisite_purpose(id));
+                    self.progress[a]
+                        .prerequisite_errors
+                        .push(Error::of_object(&addon.key, id, message));
                 }
             }
         }
     }
 
-    fn note_step(&mut self, a: usize, s: usize, result: Result<InventoryEntry, ApplyError>) {
-        let (addon, work) = (&mut self.plan.addons[a], &mut self.works[a]);
-        match result {
-            Ok(item) => {
-                work.troubles.remove(&s);
-                if addon.drift.iter().any(|drifted| drifted.id == item.object) {
-                    self.outcome
-                        .corrected
-                        .push((addon.key.clone(), item.object.clone()));
-                }
-                if let Some(stored) = addon.state.item_mut(&item.object) {
-                    *stored = item;
-                }
-            }
-            Err(trouble) => drop(work.troubles.insert(s, trouble)),
-        }
-    }
-
-    /// Prunes, ahead of its time, a Service that holds a port or an address which a new one needs.
-    async fn free_allocations(&mut self) {
-        for job in self.refused(&[Rejection::Allocated]) {
-            let Job::ApplyOp(a, s) = job else { continue };
-            let Some(ApplyError::Refused(error)) = self.works[a].troubles.get(&s) else {
-                continue;
-            };
-            let doomed = conflicts::doomed_services(
-                self.plan
-                    .addons
-                    .iter()
-                    .enumerate()
-                    .filter(|(a, _)| self.works[*a].booked),
-            );
-            match conflicts::holders(self.cluster, &self.plan.addons[a].steps[s], error, &doomed)
-                .await
+    fn into_outcome(self) -> Outcome {
+        let failed = self
+            .failed_addon(|_| true)
+            .map(|a| &self.plan.addons[a].key);
+        let mut outcome = self.outcome;
+        for (addon, progress) in self.plan.addons.iter().zip(self.progress) {
+            let key = &addon.key;
+            if addon.is_orphan
+                && !outcome.removed.contains(key)
+                && let Some(failed) = failed
             {
-                Ok(holders) => {
-                    let holders: Vec<(usize, usize)> =
-                        holders.iter().map(|holder| holder.at).collect();
-                    self.delete(&holders).await;
-                    self.await_departure(&holders).await;
-                    self.send(self.refused(&[Rejection::Allocated]), false)
-                        .await;
-                }
-                Err(why) => drop(self.works[a].troubles.insert(s, ApplyError::Other(why))),
+                outcome
+                    .warnings
+                    .push(crate::plan::explain::orphan_stays(key, failed));
             }
+            if addon.is_waiting() && addon.has_new_revision() && progress.errors.is_empty() {
+                outcome.waiting.push((key.clone(), addon.waits_for.clone()));
+            }
+            let drifted: HashSet<_> = addon.drift.iter().map(|drifted| &drifted.id).collect();
+            let is_updated = outcome.updated.contains(key);
+            for id in progress
+                .applied
+                .iter()
+                .map(|index| &addon.applies[*index].object.id)
+            {
+                outcome
+                    .corrected
+                    .extend(drifted.contains(id).then(|| (key.clone(), id.clone())));
+                outcome
+                    .applied
+                    .extend((!is_updated).then(|| (key.clone(), id.clone())));
+            }
+            let needs_recreate = |(index, error): (&usize, &ApplyError)| {
+                error.is(Rejection::Immutable) && addon.may_recreate(&addon.applies[*index])
+            };
+            outcome.to_plan_again.extend(
+                progress
+                    .failed
+                    .iter()
+                    .any(needs_recreate)
+                    .then(|| key.clone()),
+            );
+            match addon.action {
+                Action::Maintain => outcome
+                    .failed_corrections
+                    .extend(progress.apply_errors(addon)),
+                _ => outcome.errors.extend(progress.apply_errors(addon)),
+            }
+            outcome.errors.extend(
+                progress
+                    .errors
+                    .into_iter()
+                    .chain(progress.prerequisite_errors),
+            );
         }
-    }
-
-    fn conclude(self) -> Vec<AddonKey> {
-        let Self {
-            plan,
-            works,
-            outcome,
-            ..
-        } = self;
-        let mut failed = Vec::new();
-        outcome.waiting.clear();
-        outcome.add_errors(plan.errors);
-        let unjudged = plan.unjudged.first().map(ToString::to_string);
-        for warning in plan.warnings.into_iter().chain(unjudged) {
-            if !outcome.warnings.contains(&warning) {
-                outcome.warnings.push(warning);
-            }
-        }
-        for (addon, work) in plan.addons.into_iter().zip(works) {
-            if !work.has_succeeded(&addon) {
-                failed.push(addon.key.clone());
-            }
-            match &addon.action {
-                Action::Maintain => outcome.failed_corrections.extend(work.step_faults(&addon)),
-                Action::Hold(Hold::Waiting(names)) => {
-                    outcome.waiting.push((addon.key.clone(), names.clone()))
-                }
-                _ => outcome.add_errors(work.step_faults(&addon)),
-            }
-            outcome.add_errors(addon.errors.into_iter().chain(work.supply_faults));
-        }
-        failed
+        outcome
     }
 }

@@ -2,11 +2,12 @@
 
 mod apply;
 mod cascade;
+mod compare;
 mod conflicts;
 mod desired;
 mod dry_run;
 mod execute;
-mod load;
+pub mod load;
 mod observe;
 mod progress;
 mod prune;
@@ -15,14 +16,14 @@ mod state;
 
 use std::collections::{BTreeMap, HashSet};
 
-use self::load::Manifests;
+use self::load::Loader;
 use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
 use crate::cluster::Cluster;
-use crate::plan::desired::DesiredAddon;
+use crate::plan::desired::{DesiredAddon, DesiredState};
+use crate::plan::live::WatchCache;
 use crate::plan::outcome::Outcome;
-use crate::plan::reads::WatchCache;
-use crate::plan::{DesiredState, Plan, Policy};
+use crate::plan::{AddonPlan, Draft, Plan, Policy, Write};
 use crate::source::{Location, Sources};
 
 pub struct Reconciler {
@@ -38,104 +39,60 @@ pub struct Reconciler {
 /// How much a plan asks of the API server.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
-    /// Reads alone.
+    /// Reads alone, but for the dry runs that find what an entry with `recreate` would delete.
     Outline,
     /// Dry runs of everything that would change, with their results.
     Diff,
-    /// Dry runs of upgrades.
+    /// Dry runs of whatever could be left half changed.
     Apply,
 }
 
-/// What the rounds of one pass share.
-#[derive(Default)]
-struct Cache<'a> {
-    watch_cache: Option<&'a WatchCache>,
-    manifests: Manifests,
+/// How a plan stands to those that its pass has shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Novelty {
+    First,
+    /// It does nothing that has not been shown.
+    AsShown,
+    /// The cluster or a channel has changed meanwhile.
+    Changed,
+}
+
+/// A pass carries out one plan. If an addon of it has to wait for a dependency, the pass observes
+/// again once that is Ready, and shows whatever is new before it goes on. One delete limit covers
+/// all of that.
+pub struct Pass<'a> {
+    reconciler: &'a Reconciler,
+    cluster: &'a Cluster,
+    depth: Depth,
+    watched: Option<&'a WatchCache>,
+    loader: Loader,
     /// Addons that are not tried a second time.
     failed: HashSet<AddonKey>,
-    /// Whether the Lease will be taken if an addon is due.
-    lacks_turn: bool,
+    /// Addons that have had their second plan.
+    planned_again: HashSet<AddonKey>,
+    /// `None` before the first plan.
+    shown: Option<HashSet<Write>>,
+    deletes: usize,
 }
 
 impl Reconciler {
-    /// The plan, with nothing written.
-    pub async fn preview(&self, depth: Depth) -> Result<Plan, Error> {
-        self.cluster.connect().await.map_err(Error::of_pass)?;
-        let cache = Cache::default();
-        let survey = self.survey(&cache).await?;
-        self.plan(survey, &cache, depth).await
-    }
-
-    /// Brings the cluster to the channels. `announce` sees the plan before anything is applied.
-    pub async fn pass(
-        &self,
-        watch_cache: Option<&WatchCache>,
-        announce: impl FnOnce(&Plan),
-    ) -> Outcome {
-        let mut outcome = Outcome::default();
-        let ended = self
-            .rounds(
-                Cache {
-                    watch_cache,
-                    lacks_turn: true,
-                    ..Cache::default()
-                },
-                announce,
-                &mut outcome,
-            )
-            .await;
-        outcome.add_errors(ended.err());
-        self.cluster.release_lease().await;
-        outcome
-    }
-
-    /// There is a further round when one has applied something that another addon waits for.
-    async fn rounds(
-        &self,
-        mut cache: Cache<'_>,
-        announce: impl FnOnce(&Plan),
-        outcome: &mut Outcome,
-    ) -> Result<(), Error> {
-        self.cluster.connect().await.map_err(Error::of_pass)?;
-        let (labelled, first) = futures::join!(self.label_node(), self.survey(&cache));
-        outcome.add_errors(labelled.err());
-        let (mut survey, mut writer, mut announce) = (first?, None, Some(announce));
-        loop {
-            outcome.scope = Some(survey.scope.iter().cloned().collect());
-            let plan = match writer.is_none() && survey.candidates.iter().any(DesiredAddon::applies)
-            {
-                true => None,
-                false => Some(self.plan(survey, &cache, Depth::Apply).await?),
-            };
-            match plan.filter(|plan| writer.is_some() || !plan.writes()) {
-                // Whatever was planned without the Lease is planned again with it.
-                None => {
-                    writer = Some(self.acquire_lease().await?);
-                    cache.lacks_turn = false;
-                }
-                Some(plan) => {
-                    if let Some(announce) = announce.take() {
-                        announce(&plan);
-                    }
-                    let done = outcome.progress();
-                    cache.failed.extend(
-                        execute::execute(writer.as_ref().unwrap_or(&self.cluster), plan, outcome)
-                            .await,
-                    );
-                    if outcome.waiting.is_empty() || outcome.progress() == done {
-                        return Ok(());
-                    }
-                }
-            }
-            survey = self.survey(&cache).await?;
+    pub fn pass<'a>(&'a self, depth: Depth, watched: Option<&'a WatchCache>) -> Pass<'a> {
+        Pass {
+            reconciler: self,
+            cluster: &self.cluster,
+            depth,
+            watched,
+            loader: Loader::new(&self.sources, self.cluster.liveness()),
+            failed: HashSet::new(),
+            planned_again: HashSet::new(),
+            shown: None,
+            deletes: 0,
         }
     }
 
     async fn acquire_lease(&self) -> Result<Cluster, Error> {
-        self.cluster
-            .acquire_lease()
-            .await
-            .map_err(|error| Error::of_pass(format!("cannot take the Lease: {error}")))
+        let acquired = self.cluster.acquire_lease().await;
+        acquired.map_err(|error| Error::of_pass(format!("cannot take the Lease: {error}")))
     }
 
     async fn label_node(&self) -> Result<(), Error> {
@@ -149,58 +106,114 @@ impl Reconciler {
         }
         Ok(())
     }
+}
 
-    async fn plan(
-        &self,
-        survey: DesiredState,
-        cache: &Cache<'_>,
-        depth: Depth,
-    ) -> Result<Plan, Error> {
-        let is_paused = |key: &AddonKey| {
-            survey
-                .installation
-                .addons
-                .get(key)
-                .is_some_and(|installed| installed.paused)
-        };
-        let leaving = survey
-            .orphans
-            .iter()
-            .filter(|key| self.policy.remove_orphans && !is_paused(key))
-            .cloned()
-            .collect();
-        let (mut plan, unfound) = self.plan_with(survey, leaving, cache, depth).await?;
-        plan.warnings.extend(
-            unfound
-                .iter()
-                .map(|error| format!("{error}; the orphan stays")),
-        );
-        Ok(plan)
+impl Pass<'_> {
+    /// The plan, with nothing written.
+    pub async fn preview(&self) -> Result<Plan, Error> {
+        self.cluster.connect().await.map_err(Error::of_pass)?;
+        self.plan(self.desired_state(false).await?).await
     }
 
-    /// Also returns why any of the `leaving` addons cannot be removed.
-    async fn plan_with(
-        &self,
-        mut survey: DesiredState,
-        leaving: Vec<AddonKey>,
-        cache: &Cache<'_>,
-        depth: Depth,
-    ) -> Result<(Plan, Vec<Error>), Error> {
-        let (mut removals, mut unfound) = (Vec::new(), Vec::new());
-        for key in leaving {
-            match self.objects_of(&mut survey, &key).await {
-                Ok(items) => removals.push((key, items)),
-                Err(why) => unfound.push(Error::of_addon(&key, why)),
+    /// Brings the cluster to the channels, as far as dependencies allow. It can be called again for
+    /// the addons that had to wait. `show` sees each plan before any of it is carried out.
+    pub async fn run(&mut self, mut show: impl FnMut(&Plan, Novelty)) -> Outcome {
+        let mut outcome = Outcome::default();
+        if let Err(error) = self.reconcile(&mut show, &mut outcome).await {
+            outcome.merge(error.into());
+        }
+        self.cluster.release_lease().await;
+        outcome
+    }
+
+    async fn reconcile(
+        &mut self,
+        show: &mut impl FnMut(&Plan, Novelty),
+        outcome: &mut Outcome,
+    ) -> Result<(), Error> {
+        self.cluster.connect().await.map_err(Error::of_pass)?;
+        self.loader.refresh();
+        let (labelled, desired) =
+            futures::join!(self.reconciler.label_node(), self.desired_state(true));
+        outcome.errors.extend(labelled.err());
+        let desired = desired?;
+        outcome.scope = Some(desired.scope.iter().cloned().collect());
+        if desired.addons.iter().any(DesiredAddon::applies_now) {
+            drop(desired);
+        } else {
+            let plan = self.plan(desired).await?;
+            if !plan.writes() {
+                self.carry_out(self.cluster, &plan, show, outcome).await;
+                return Ok(());
             }
         }
-        let seen = self.observe(&mut survey, &removals, cache, depth).await?;
-        let mut plan = Plan::new(survey, removals, &seen, &self.policy);
-        drop(seen);
-        if depth != Depth::Outline {
-            dry_run::rehearse(&self.cluster, &mut plan, depth == Depth::Diff).await;
+        // Another runner may have written meanwhile, so what is carried out is planned under the Lease.
+        let writer = self.reconciler.acquire_lease().await?;
+        self.loader.refresh();
+        loop {
+            let desired = self.desired_state(false).await?;
+            outcome.scope = Some(desired.scope.iter().cloned().collect());
+            let plan = self.plan(desired).await?;
+            if !self.carry_out(&writer, &plan, show, outcome).await {
+                return Ok(());
+            }
         }
-        cascade::spare_occupied(&self.cluster, &mut plan).await;
-        plan.limit_deletes(self.policy.max_deletes);
-        Ok((plan, unfound))
+    }
+
+    /// Returns whether there is more that may be done at once.
+    async fn carry_out(
+        &mut self,
+        writer: &Cluster,
+        plan: &Plan,
+        show: &mut impl FnMut(&Plan, Novelty),
+        outcome: &mut Outcome,
+    ) -> bool {
+        show(
+            plan,
+            match &self.shown {
+                None => Novelty::First,
+                Some(shown) if plan.is_within(shown) => Novelty::AsShown,
+                Some(_) => Novelty::Changed,
+            },
+        );
+        let shown = self.shown.get_or_insert_default();
+        if plan.addons.iter().any(AddonPlan::is_waiting) {
+            shown.extend(plan.shown_writes());
+        }
+        let mut done = execute::execute(writer, plan).await;
+        self.deletes += done.deleted.len() + done.recreated;
+        done.to_plan_again
+            .retain(|addon| self.planned_again.insert(addon.clone()));
+        done.errors.retain(|error| {
+            error
+                .addon
+                .as_ref()
+                .is_none_or(|addon| !done.to_plan_again.contains(addon))
+        });
+        let errors = done.errors.iter().chain(&done.failed_corrections);
+        self.failed
+            .extend(errors.filter_map(|error| error.addon.clone()));
+        let goes_on =
+            !done.to_plan_again.is_empty() || (!done.waiting.is_empty() && done.has_progressed());
+        outcome.merge(done);
+        goes_on
+    }
+
+    async fn plan(&self, mut desired: DesiredState) -> Result<Plan, Error> {
+        let policy = &self.reconciler.policy;
+        self.add_orphan_removals(&mut desired).await;
+        let live = self.observe(&mut desired).await?;
+        let mut draft = Draft::new(&desired, &live, policy);
+        drop(live);
+        draft.add_dry_runs(dry_run::applies(self.cluster, &draft, self.depth).await);
+        if self.depth == Depth::Diff {
+            draft.add_drift_previews(dry_run::drift(self.cluster, &draft).await);
+        }
+        let containers = draft
+            .cascading_deletes()
+            .into_iter()
+            .map(|at| &draft.prune(at).id);
+        let cascades = cascade::read(self.cluster, containers.collect()).await;
+        Ok(draft.finish(&cascades, self.deletes))
     }
 }

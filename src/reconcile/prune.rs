@@ -1,152 +1,139 @@
 //! Deletes what the plan prunes, in the reverse of the order of applying.
 
-use super::cascade::{self, is_container};
+use std::collections::HashSet;
+
+use super::cascade;
 use super::execute::Execution;
+use super::progress::Phase;
 use crate::addon::error::Error;
 use crate::cluster::Cluster;
 use crate::cluster::objects::CONFLICT_ATTEMPTS;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::plan::order::Stage;
-use crate::plan::prune::{self, Case, Declared, Guard, PruneDecision, PruneReason};
-use crate::plan::{Action, PruneOp};
-
-/// The position of an addon in the plan, and of one of its prunings.
-type At = (usize, usize);
+use crate::plan::prune::cascade::is_container;
+use crate::plan::prune::{self, Guard, PruneCandidate, PruneDecision, PruneReason};
+use crate::plan::{Action, OpIndex, PruneOp};
 
 impl Execution<'_> {
-    pub async fn dispose(&mut self) {
+    pub async fn prune(&mut self) {
         for stage in Stage::DELETION_ORDER {
-            let mut doomed =
-                self.prunings(|pruning| pruning.deletes() && Stage::of(&pruning.id) == stage);
-            for at in doomed
-                .extract_if(.., |at| is_container(&self.pruning(*at).id))
-                .collect::<Vec<_>>()
-            {
-                self.delete_container(at).await;
-            }
-            self.delete(&doomed).await;
+            let mut deletes = self.deletes(|it| it == stage);
+            let containers: Vec<OpIndex> = deletes
+                .extract_if(.., |at| is_container(&self.plan.prune(*at).id))
+                .collect();
+            deletes.extend(self.still_empty(containers).await);
+            self.delete(&deletes).await;
             // A finalizer needs its controller and its CRD, which may be next to go.
             if stage == Stage::Custom
                 && !self
-                    .prunings(|pruning| {
-                        pruning.deletes()
-                            && matches!(Stage::of(&pruning.id), Stage::Workload | Stage::Crd)
-                    })
+                    .deletes(|it| matches!(it, Stage::Workload | Stage::Crd))
                     .is_empty()
             {
-                self.await_departure(
-                    &self.prunings(|pruning| {
-                        Stage::of(&pruning.id) == stage && pruning.may_linger()
-                    }),
+                let was_there =
+                    |op: &PruneOp| Stage::of(&op.id) == stage && !op.resource_version.is_empty();
+                self.await_finalizers(
+                    &self.prunes(|op, now| was_there(op) && *now == PruneDecision::Gone),
                 )
                 .await;
             }
         }
     }
 
-    fn pruning(&self, (a, p): At) -> &PruneOp {
-        &self.plan.addons[a].prunings[p]
-    }
-
     /// Only of addons with which nothing has gone wrong so far.
-    fn prunings(&self, is_wanted: impl Fn(&PruneOp) -> bool) -> Vec<At> {
-        let addons = self.plan.addons.iter().zip(&self.works).enumerate();
-        let sound =
-            addons.filter(|(_, (addon, work))| work.open && work.booked && work.is_sound(addon));
-        let all = sound.flat_map(|(a, (addon, _))| (0..addon.prunings.len()).map(move |p| (a, p)));
-        all.filter(|at| is_wanted(self.pruning(*at))).collect()
+    fn prunes(&self, is_wanted: impl Fn(&PruneOp, &PruneDecision) -> bool) -> Vec<OpIndex> {
+        let has_failed = self.failed_addon(|_| true).is_some();
+        self.plan.find_prunes(|(a, index), op| {
+            let progress = &self.progress[a];
+            progress.phase == Phase::Begun
+                && progress.is_sound()
+                && !(has_failed && self.plan.addons[a].is_orphan)
+                && is_wanted(op, &progress.prunes[index])
+        })
     }
 
-    /// Someone may have put something in it since the plan was made.
-    async fn delete_container(&mut self, at: At) {
-        let addons = self.plan.addons.iter().zip(&self.works);
-        let leaving = addons
-            .filter(|(addon, work)| addon.action == Action::Remove && work.is_sound(addon))
-            .map(|(addon, _)| addon.key.clone())
-            .collect();
-        let mut gone = self.plan.departed.clone();
-        match cascade::inspect(
+    fn deletes(&self, is_wanted: impl Fn(Stage) -> bool) -> Vec<OpIndex> {
+        self.prunes(|op, now| {
+            matches!(now, PruneDecision::Delete { .. }) && is_wanted(Stage::of(&op.id))
+        })
+    }
+
+    /// Someone may have put something in a Namespace or CRD since the plan was made.
+    async fn still_empty(&mut self, mut containers: Vec<OpIndex>) -> Vec<OpIndex> {
+        let plan = self.plan;
+        let addons = plan.addons.iter().zip(&self.progress);
+        let removed = addons.filter(|(addon, it)| {
+            addon.action == Action::Remove && it.phase != Phase::Idle && it.is_sound()
+        });
+        let removed: HashSet<_> = removed.map(|(addon, _)| &addon.key).collect();
+        let cascades = cascade::read(
             self.cluster,
-            &self.plan,
-            &self.pruning(at).id,
-            &leaving,
-            &mut gone,
+            containers.iter().map(|at| &plan.prune(*at).id).collect(),
         )
-        .await
-        {
-            Some(guard) => self.spare(at, guard),
-            None => self.delete(&[at]).await,
-        }
+        .await;
+        containers.retain(|at| {
+            let guard = cascades.guard(&plan.prune(*at).id, &removed, &mut self.deleted.clone());
+            guard.map(|guard| self.skip(*at, guard)).is_none()
+        });
+        containers
     }
 
-    fn spare(&mut self, at: At, guard: Guard) {
-        self.outcome
-            .spared
-            .push((self.pruning(at).id.clone(), guard.clone()));
-        self.plan.addons[at.0].spare(at.1, Some(guard));
+    fn skip(&mut self, (a, index): OpIndex, guard: Guard) {
+        let (id, progress) = (&self.plan.prune((a, index)).id, &mut self.progress[a]);
+        self.outcome.skipped.push((id.clone(), guard.clone()));
+        progress
+            .errors
+            .extend(guard.error(&self.plan.addons[a].key, id));
+        progress.prunes[index] = PruneDecision::Keep(guard);
     }
 
-    pub async fn delete(&mut self, doomed: &[At]) {
-        let results = self
-            .cluster
-            .each(doomed, async |at| {
-                delete(self.cluster, self.pruning(*at)).await
-            })
+    pub async fn delete(&mut self, deletes: &[OpIndex]) {
+        let (cluster, plan) = (self.cluster, self.plan);
+        let results = cluster
+            .each(deletes, async |at| delete(cluster, plan.prune(*at)).await)
             .await;
-        for (&at, result) in doomed.iter().zip(results) {
-            let (key, id) = (
-                self.plan.addons[at.0].key.clone(),
-                self.pruning(at).id.clone(),
-            );
+        for (at @ (a, index), result) in deletes.iter().copied().zip(results) {
+            let (key, id) = (&plan.addons[a].key, &plan.prune(at).id);
             match result {
                 Ok(None) => {
-                    if let PruneDecision::Delete { uid } = std::mem::replace(
-                        &mut self.plan.addons[at.0].prunings[at.1].disposal,
-                        PruneDecision::Gone,
-                    ) {
-                        self.plan.departed.insert(uid, id.clone());
+                    if let PruneDecision::Delete { uid } =
+                        std::mem::replace(&mut self.progress[a].prunes[index], PruneDecision::Gone)
+                        && self.deleted.insert(uid, id.clone()).is_none()
+                    {
+                        self.outcome.deleted.push((key.clone(), id.clone()));
                     }
-                    self.outcome.deleted.push((key, id));
                 }
-                Ok(Some(guard)) => self.spare(at, guard),
-                Err(error) => self.plan.addons[at.0].errors.push(Error::of_object(
-                    &key,
-                    &id,
+                Ok(Some(guard)) => self.skip(at, guard),
+                Err(error) => self.progress[a].errors.push(Error::of_object(
+                    key,
+                    id,
                     format!("cannot be deleted: {error}"),
                 )),
             }
         }
     }
 
-    pub async fn await_departure(&mut self, deleted: &[At]) {
-        let has_gone = async |at: &At| {
-            self.cluster
-                .await_gone(&self.pruning(*at).resource, &self.pruning(*at).id)
+    pub async fn await_finalizers(&mut self, deleted: &[OpIndex]) {
+        const WHY: &str = "it is deleted, but a finalizer still holds it, so what it may need is not deleted yet; try again once it has gone";
+        let (cluster, plan) = (self.cluster, self.plan);
+        let has_gone = async |at: &OpIndex| {
+            cluster
+                .await_gone(&plan.prune(*at).resource, &plan.prune(*at).id)
                 .await
         };
-        for (&at, has_gone) in deleted
-            .iter()
-            .zip(self.cluster.each(deleted, has_gone).await)
-        {
-            if !has_gone {
-                let why = "it is deleted, but a finalizer still holds it, so what it may need is not deleted yet; try again once it has gone";
-                let error =
-                    Error::of_object(&self.plan.addons[at.0].key, &self.pruning(at).id, why);
-                self.plan.addons[at.0].errors.push(error);
-            }
+        for (&at, has_gone) in deleted.iter().zip(cluster.each(deleted, has_gone).await) {
+            let error = || Error::of_object(&plan.addons[at.0].key, &plan.prune(at).id, WHY);
+            self.progress[at.0].errors.extend((!has_gone).then(error));
         }
     }
 }
 
 /// Deletes the object as the guards saw it. If it has changed since, they look again, and the
 /// result is the one that keeps it.
-async fn delete(cluster: &Cluster, pruning: &PruneOp) -> Result<Option<Guard>, ApiError> {
-    let (PruneOp { id, resource, .. }, PruneDecision::Delete { uid }) =
-        (pruning, &pruning.disposal)
-    else {
+async fn delete(cluster: &Cluster, op: &PruneOp) -> Result<Option<Guard>, ApiError> {
+    let (PruneOp { id, resource, .. }, PruneDecision::Delete { uid }) = (op, &op.decision) else {
         return Ok(None);
     };
-    let mut version = pruning.resource_version.clone();
+    let mut version = op.resource_version.clone();
     for _ in 1..CONFLICT_ATTEMPTS {
         match cluster.delete(resource, id, uid, Some(&version)).await {
             Err(error) if error.rejection() == Rejection::Conflict => {}
@@ -155,11 +142,10 @@ async fn delete(cluster: &Cluster, pruning: &PruneOp) -> Result<Option<Guard>, A
         let Some(live) = cluster.metadata(resource, id).await? else {
             return Ok(None);
         };
-        match prune::verdict(&Case {
+        match prune::decide(&PruneCandidate {
             id,
             live: &live,
-            claim: PruneReason::Selector,
-            declared: &Declared::new(),
+            reason: PruneReason::Selector,
         }) {
             _ if live.uid != *uid => return Ok(Some(Guard::NotOurs)),
             PruneDecision::Keep(guard) => return Ok(Some(guard)),

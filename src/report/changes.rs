@@ -1,5 +1,7 @@
 //! A plan as data: what `apply`, `diff` and `delete` print with `-o json`, and render otherwise.
 
+use std::collections::{HashMap, HashSet};
+
 use serde::Serialize;
 
 use super::format::yaml;
@@ -11,7 +13,7 @@ use crate::plan::diff::MaskedDiff;
 use crate::plan::order::Stage;
 use crate::plan::outcome::Outcome;
 use crate::plan::prune::PruneDecision;
-use crate::plan::{Action, AddonPlan, ApplyOp, Change, Plan, supply_purpose};
+use crate::plan::{Action, AddonPlan, ApplyOp, Change, Plan, prerequisite_purpose};
 
 #[derive(Default, Serialize)]
 pub struct Changes {
@@ -68,6 +70,8 @@ pub struct ObjectChange {
     pub unchecked: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
+    /// Whether this run did it.
+    pub done: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -92,24 +96,29 @@ impl ObjectChange {
             reason,
             unchecked: None,
             diff: None,
+            done: false,
         }
     }
 
     /// `None` if a dry run has shown that nothing would change.
-    fn of_step(step: &ApplyOp) -> Option<Self> {
-        let looks_same = step.diff.as_ref().is_some_and(MaskedDiff::is_empty);
-        let change = match step.change {
+    fn of_apply(op: &ApplyOp) -> Option<Self> {
+        let looks_same = op.diff.as_ref().is_some_and(MaskedDiff::is_empty);
+        let change = match op.change {
             Change::Create => ChangeKind::Create,
             Change::Recreate => ChangeKind::Recreate,
-            Change::Update if looks_same && step.unchecked.is_none() => return None,
-            Change::Update if looks_same && !step.known_to_differ => ChangeKind::Unknown,
+            Change::Update if looks_same && op.unchecked.is_none() => return None,
+            Change::Update if looks_same && !op.known_to_differ => ChangeKind::Unknown,
             Change::Update => ChangeKind::Update,
         };
         Some(Self {
-            unchecked: step.unchecked.clone(),
-            diff: unified(step),
-            ..Self::new(&step.object.id, change, String::new())
+            unchecked: op.unchecked.clone(),
+            diff: unified(op),
+            ..Self::new(&op.object.id, change, String::new())
         })
+    }
+
+    pub fn is_write(&self) -> bool {
+        !matches!(self.change, ChangeKind::Keep | ChangeKind::Drift)
     }
 
     pub fn is_difference(&self) -> bool {
@@ -117,8 +126,8 @@ impl ObjectChange {
     }
 }
 
-fn unified(step: &ApplyOp) -> Option<String> {
-    let (before, after) = step.diff.as_ref().filter(|diff| !diff.is_empty())?.sides();
+fn unified(op: &ApplyOp) -> Option<String> {
+    let (before, after) = op.diff.as_ref().filter(|diff| !diff.is_empty())?.sides();
     let (before, after) = (
         if before.is_null() {
             String::new()
@@ -143,21 +152,29 @@ fn held_because(hold: &Hold) -> String {
         Hold::NewerServer(version) => format!(
             "Kubernetes {version} chose another entry; after a real downgrade, pass --allow-downgrade"
         ),
-        Hold::Waiting(names) => format!("it waits for {} to be Ready", names.join(", ")),
         Hold::NextPass => "it is left to the next pass".to_owned(),
     }
 }
 
 impl AddonChanges {
     fn new(addon: &AddonPlan) -> Self {
+        let awaited = addon.waits_for.join(", ");
         let (action, reason) = match &addon.action {
+            Action::Remove if addon.is_waiting() => (
+                ActionKind::Wait,
+                format!("it is removed once {awaited}, which may replace it, has been applied"),
+            ),
+            _ if addon.is_waiting() => (
+                ActionKind::Wait,
+                format!("it waits for {awaited} to be Ready"),
+            ),
             Action::Install => (ActionKind::Install, String::new()),
             Action::Upgrade => (ActionKind::Upgrade, String::new()),
             Action::Adopt => (ActionKind::Adopt, String::new()),
             Action::Remove => (ActionKind::Remove, String::new()),
             Action::Maintain => (ActionKind::None, String::new()),
             Action::Refuse => (ActionKind::Fail, String::new()),
-            Action::Hold(hold @ Hold::Waiting(_)) => (ActionKind::Wait, held_because(hold)),
+
             Action::Hold(hold) => (ActionKind::Hold, held_because(hold)),
         };
         Self {
@@ -186,15 +203,15 @@ impl AddonChanges {
 }
 
 fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
-    let drift: std::collections::HashMap<_, _> = addon
+    let drift: HashMap<_, _> = addon
         .drift
         .iter()
         .map(|drifted| (&drifted.id, &drifted.drift))
         .collect();
     let mut objects: Vec<ObjectChange> = addon
-        .steps
+        .applies
         .iter()
-        .filter_map(ObjectChange::of_step)
+        .filter_map(ObjectChange::of_apply)
         .collect();
     for object in &mut objects {
         object.reason = drift
@@ -202,29 +219,29 @@ fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
             .map(|drift| format!("drift: {drift}"))
             .unwrap_or_default();
     }
-    objects.extend(
-        addon.prerequisites.iter().map(|(id, _)| {
-            ObjectChange::new(id, ChangeKind::Create, supply_purpose(id).to_owned())
-        }),
-    );
+    objects.extend(addon.prerequisites.iter().map(|(id, _)| {
+        ObjectChange::new(id, ChangeKind::Create, prerequisite_purpose(id).to_owned())
+    }));
+    objects.extend(addon.unplanned.iter().map(|(id, why)| ObjectChange {
+        unchecked: Some(why.clone()),
+        ..ObjectChange::new(id, ChangeKind::Create, String::new())
+    }));
     for drifted in addon.drift.iter().filter(|drifted| !drifted.corrected) {
-        let diff = drifted.illustration.as_ref().and_then(unified);
+        let diff = drifted.preview.as_ref().and_then(unified);
         objects.push(ObjectChange {
             diff,
             ..ObjectChange::new(&drifted.id, ChangeKind::Drift, drifted.drift.to_string())
         });
     }
-    let mut prunings: Vec<_> = addon.prunings.iter().collect();
-    prunings.sort_by_key(|pruning| std::cmp::Reverse(Stage::of(&pruning.id)));
-    for pruning in prunings {
-        match &pruning.disposal {
-            PruneDecision::Delete { .. } => objects.push(ObjectChange::new(
-                &pruning.id,
-                ChangeKind::Prune,
-                String::new(),
-            )),
+    let mut prunes: Vec<_> = addon.prunes.iter().collect();
+    prunes.sort_by_key(|op| std::cmp::Reverse(Stage::of(&op.id)));
+    for op in prunes {
+        match &op.decision {
+            PruneDecision::Delete { .. } => {
+                objects.push(ObjectChange::new(&op.id, ChangeKind::Prune, String::new()))
+            }
             PruneDecision::Keep(guard) => objects.push(ObjectChange::new(
-                &pruning.id,
+                &op.id,
                 ChangeKind::Keep,
                 guard.to_string(),
             )),
@@ -238,20 +255,72 @@ impl Changes {
     pub fn new(plan: &Plan) -> Self {
         let mut addons: Vec<AddonChanges> = plan.addons.iter().map(AddonChanges::new).collect();
         addons.sort_by(|a, b| a.key.cmp(&b.key));
-        let unjudged = plan.unjudged.iter().take(1).map(Error::to_string);
+
         Self {
             addons,
             orphans: plan.orphans.clone(),
             errors: plan.all_errors(),
-            warnings: plan.warnings.iter().cloned().chain(unjudged).collect(),
+            warnings: plan.all_warnings(),
+        }
+    }
+
+    /// Takes in a later plan of the same pass, for the addons that had to wait or be planned again.
+    pub fn update(&mut self, later: Self) {
+        for mut addon in later
+            .addons
+            .into_iter()
+            .filter(|addon| addon.action != ActionKind::Hold)
+        {
+            match self
+                .addons
+                .binary_search_by(|known| known.key.cmp(&addon.key))
+            {
+                Ok(index) if addon.action == ActionKind::None => {
+                    let known = &mut self.addons[index].objects;
+                    addon.objects.retain(|object| {
+                        object.is_write()
+                            && !known
+                                .iter()
+                                .any(|it| it.id == object.id && it.change == object.change)
+                    });
+                    known.append(&mut addon.objects);
+                }
+                Ok(index) => {
+                    // What an earlier plan has done stays in the report.
+                    let mut earlier = std::mem::take(&mut self.addons[index].objects);
+                    earlier.retain(|object| {
+                        object.done && addon.objects.iter().all(|it| it.id != object.id)
+                    });
+                    addon.objects.append(&mut earlier);
+                    self.addons[index] = addon;
+                }
+                Err(index) => self.addons.insert(index, addon),
+            }
         }
     }
 
     /// Adds what came of the plan.
     pub fn conclude(&mut self, outcome: &Outcome) {
+        let written: HashSet<&ObjectId> = outcome
+            .applied
+            .iter()
+            .chain(&outcome.deleted)
+            .map(|(_, id)| id)
+            .collect();
+        let skipped: HashMap<_, _> = outcome
+            .skipped
+            .iter()
+            .map(|(id, guard)| (id, guard))
+            .collect();
         for addon in &mut self.addons {
             addon.done |=
                 outcome.updated.contains(&addon.key) || outcome.removed.contains(&addon.key);
+            for object in &mut addon.objects {
+                if let Some(guard) = skipped.get(&object.id) {
+                    (object.change, object.reason) = (ChangeKind::Keep, guard.to_string());
+                }
+                object.done |= object.is_write() && (addon.done || written.contains(&object.id));
+            }
         }
         self.errors = [outcome.errors.as_slice(), &outcome.failed_corrections].concat();
         for warning in &outcome.warnings {

@@ -29,12 +29,11 @@ impl AddonChanges {
             ActionKind::Install => "install",
             ActionKind::Upgrade => "upgrade",
             ActionKind::Remove => "remove",
-            ActionKind::Wait | ActionKind::Hold if self.due => {
-                &format!("not checked, as {}", self.reason)
-            }
+            ActionKind::Wait => &format!("later, as {}", self.reason),
+            ActionKind::Hold if self.due => &format!("not checked, as {}", self.reason),
             _ if is_bare => return None,
             ActionKind::Fail => "fails",
-            ActionKind::Adopt | ActionKind::None | ActionKind::Wait | ActionKind::Hold => "current",
+            ActionKind::Adopt | ActionKind::None | ActionKind::Hold => "current",
         };
         let mut text =
             style.paint(Colour::Bold, &format!("addon {:?}: {what}", self.key.name)) + "\n";

@@ -28,7 +28,7 @@ impl AddonChanges {
         }
         let is_changing = matches!(
             self.action,
-            ActionKind::Install | ActionKind::Upgrade | ActionKind::Remove
+            ActionKind::Install | ActionKind::Upgrade | ActionKind::Remove | ActionKind::Wait
         );
         for ObjectChange {
             id, change, reason, ..
@@ -42,6 +42,9 @@ impl AddonChanges {
                 ChangeKind::Prune => format!("Prune {id} from {name:?}"),
                 ChangeKind::Keep if is_changing => format!("Keep {id} of {name:?}: {reason}"),
                 ChangeKind::Recreate => format!("Recreate {id} of {name:?}"),
+                ChangeKind::Update if self.action == ActionKind::None && reason.is_empty() => {
+                    format!("Apply {id} for {name:?}, which takes it over from another addon")
+                }
                 ChangeKind::Create | ChangeKind::Update if reason.starts_with("drift") => {
                     format!("Restore {id} of {name:?} ({reason})")
                 }
@@ -57,9 +60,9 @@ impl AddonChanges {
     }
 
     fn has_work(&self) -> bool {
-        let is_work =
-            |object: &ObjectChange| !matches!(object.change, ChangeKind::Keep | ChangeKind::Drift);
-        self.is_in_table() || self.action == ActionKind::Remove || self.objects.iter().any(is_work)
+        self.is_in_table()
+            || self.action == ActionKind::Remove
+            || self.objects.iter().any(ObjectChange::is_write)
     }
 }
 
@@ -165,13 +168,13 @@ pub fn render_outcome(outcome: &Outcome) -> String {
         lines.sort();
         lines
     };
-    let spared = outcome
-        .spared
+    let skipped = outcome
+        .skipped
         .iter()
         .map(|(id, guard)| format!("Kept {id} after all: {guard}"));
     let restored = (!outcome.corrected.is_empty())
         .then(|| format!("Restored {}", counted(outcome.corrected.len(), "object")));
-    // `Updated` and `Removed` vouch for the rest of an addon's plan.
+    // `Updated` and `Removed` stand for the rest of an addon's plan.
     let is_unconfirmed =
         |addon| !outcome.updated.contains(addon) && !outcome.removed.contains(addon);
     let deleted = outcome
@@ -179,10 +182,21 @@ pub fn render_outcome(outcome: &Outcome) -> String {
         .iter()
         .filter(|(addon, _)| is_unconfirmed(addon))
         .count();
+    let taken_over = outcome
+        .applied
+        .iter()
+        .filter(|applied| {
+            !outcome.corrected.contains(applied)
+                && outcome.first_error_of(&applied.0).is_none()
+                && is_unconfirmed(&applied.0)
+        })
+        .count();
+    let taken_over = (taken_over > 0).then(|| format!("Applied {}", counted(taken_over, "object")));
     let deleted = (deleted > 0).then(|| format!("Deleted {}", counted(deleted, "object")));
     lines(
-        spared
+        skipped
             .chain(restored)
+            .chain(taken_over)
             .chain(deleted)
             .chain(named("Updated", &outcome.updated))
             .chain(named("Removed", &outcome.removed)),

@@ -1,4 +1,4 @@
-//! How the installed addons are doing, from their state and the latest object of their objects.
+//! How the installed addons are doing, from their state and the last read of their objects.
 
 use std::collections::HashSet;
 
@@ -19,7 +19,7 @@ pub struct StatusSnapshot {
     pub settled: bool,
     /// What cannot be read at the moment. Verdicts from before that stand.
     pub errors: Vec<String>,
-    /// The books themselves cannot be read, so even the list of addons may be out of date.
+    /// The records or the state cannot be read, so even the list of addons may be out of date.
     pub is_state_unreadable: bool,
     pub present_pki: HashSet<ObjectId>,
 }
@@ -32,7 +32,7 @@ pub struct AddonView {
     pub channel: String,
     pub paused: bool,
     pub drift_mode: DriftMode,
-    /// What its books say against it, whatever its objects do.
+    /// What its record and state say against it, whatever its objects do.
     pub note: Option<Cause>,
     pub objects: Vec<ObjectView>,
     pub leftovers: Vec<ObjectId>,
@@ -59,10 +59,12 @@ impl StatusSnapshot {
         // An old revision that is Ready counts for nothing while the new one waits or fails.
         let is_due = |name: &String| {
             pass.waiting.iter().any(|(addon, _)| addon.name == *name)
-                || pass
-                    .errors
-                    .iter()
-                    .any(|error| error.addon.as_ref() == Some(name))
+                || pass.errors.iter().any(|error| {
+                    error
+                        .addon
+                        .as_ref()
+                        .is_some_and(|addon| addon.name == *name)
+                })
         };
         let is_ready = |name: &String| {
             let mut named = self
@@ -93,7 +95,7 @@ impl AddonView {
             .unwrap_or_default();
         let drift_mode = settings.drift.unwrap_or(default_drift);
         let note = note_on(installed);
-        // Between two revisions the inventory is no yardstick.
+        // Drift is not reported during an upgrade.
         let heeds_drift = drift_mode != DriftMode::Ignore && note.is_none();
         let (mut objects, mut leftovers) = (Vec::new(), Vec::new());
         for item in installed.inventory() {
@@ -131,7 +133,7 @@ impl AddonView {
         }
     }
 
-    /// The worst of its objects' verdicts, and Progressing at best if its books have a note.
+    /// The worst of its objects' verdicts, and Progressing at best if it has a note.
     pub fn health(&self) -> Health {
         let verdicts = self
             .objects
@@ -200,7 +202,7 @@ fn note_on(installed: &Installed) -> Option<Cause> {
     let failure = installed.state().map_or("", |state| &state.failure);
     let (reason, message) = match (&installed.stored, installed.unfinished()) {
         (Stored::Newer(_), _) => ("StateUnreadable", installed.check_format().err()?.to_string()),
-        _ if installed.corruption().is_some() => ("StateUnreadable", format!("{}; the next apply mends it", installed.corruption()?)),
+        _ if installed.corruption().is_some() => ("StateUnreadable", format!("{}; the next apply repairs it", installed.corruption()?)),
         (_, Some(attempt)) if attempt.removing => ("Removing", "its removal has not finished".to_owned()),
         (_, Some(_)) if failure.is_empty() => ("Applying", "an apply has begun and not finished".to_owned()),
         (_, Some(_)) => ("ApplyFailed", failure.to_owned()),

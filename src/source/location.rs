@@ -71,6 +71,16 @@ impl Location {
         }
     }
 
+    /// A file under the working directory is named from there, as compilers do.
+    pub fn shown(&self) -> String {
+        let here = std::env::current_dir().ok();
+        let relative = here.and_then(|here| self.path()?.strip_prefix(here).ok());
+        relative.map_or_else(
+            || self.to_string(),
+            |path| crate::k8s::text::printable(&path.to_string_lossy()).into_owned(),
+        )
+    }
+
     /// The text that kOps would put in a record, without credentials.
     pub fn recorded(&self) -> String {
         self.recorded.clone()

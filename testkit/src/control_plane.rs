@@ -24,6 +24,7 @@ pub struct User {
 /// A handle on a control plane, which ends when its last handle is dropped.
 ///
 /// Each handle runs the binary as a user of its own, and its audit queries see only that user.
+#[derive(Clone)]
 pub struct ControlPlane {
     backend: Arc<Backend>,
     user: User,

@@ -241,7 +241,7 @@ fn an_invalid_addon_stops_no_other() {
         scenario
             .addon("ranged", &[scenario.map("ranged", "1")])
             .with("kubernetesVersion", "^1.30"),
-        scenario.addon("homeless", &[config_map("nowhere", "a", "1")]),
+        scenario.addon("unplaced", &[config_map("nowhere", "a", "1")]),
         scenario.addon("empty", &[]).without_hash(),
         good.clone(),
     ];
@@ -333,7 +333,7 @@ fn going_back_after_a_failed_upgrade_applies_again() {
 #[test]
 fn namespaces_are_filled_in_and_dropped_by_scope() {
     let scenario = Scenario::new();
-    let homeless = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
+    let unplaced = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
     let role = scenario.object(
         "rbac.authorization.k8s.io/v1",
         "ClusterRole",
@@ -341,11 +341,11 @@ fn namespaces_are_filled_in_and_dropped_by_scope() {
         json!({}),
     );
     scenario
-        .apply(&[scenario.addon("a", &[homeless.clone(), role])])
+        .apply(&[scenario.addon("a", &[unplaced.clone(), role])])
         .succeeds();
     assert!(scenario.has("ConfigMap", "a") && scenario.has("ClusterRole", &scenario.ns));
     scenario
-        .apply(&[scenario.addon("a", &[homeless, scenario.map("a", "other")])])
+        .apply(&[scenario.addon("a", &[unplaced, scenario.map("a", "other")])])
         .exits(1)
         .logs("twice");
 }

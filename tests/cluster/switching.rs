@@ -22,7 +22,7 @@ fn adoption_writes_to_no_object_and_keeps_the_record() {
         "edited",
         json!({"data": {"value": "mine"}}),
     );
-    let (mark, books) = (
+    let (mark, before) = (
         scenario.cluster.mark(),
         scenario.get("Namespace", &scenario.ns),
     );
@@ -32,7 +32,7 @@ fn adoption_writes_to_no_object_and_keeps_the_record() {
         .logs("changed by kubectl-edit");
     assert_eq!(outcome.stdout, "No update required\n");
     assert_eq!(scenario.object_writes(mark), [""; 0]);
-    assert_eq!(scenario.get("Namespace", &scenario.ns), books);
+    assert_eq!(scenario.get("Namespace", &scenario.ns), before);
     // The inventory is as good as one of our own making.
     scenario
         .apply(&[by_inventory(scenario.addon("a", &objects[..2]))])

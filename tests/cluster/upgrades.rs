@@ -258,7 +258,7 @@ fn a_dead_webhook_blocks_only_what_it_guards() {
         .exits(1)
         .logs("guard.example.com");
     assert_eq!(scenario.at("Service", "hook", "/spec/selector/app"), "c");
-    // This one mends it, and so needs no second pass.
+    // This one fixes it, and so needs no second pass.
     scenario.apply(&addon("2", "c", "Ignore")).succeeds();
     assert_eq!(scenario.value("guarded"), "2");
 }

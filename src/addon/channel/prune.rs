@@ -1,9 +1,12 @@
 //! An entry's `prune`. A slip here deletes objects, so whatever is in doubt is an error.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 
 use super::fields::{Diagnostics, Fields, quoted};
 use crate::k8s::names;
+use crate::k8s::object::ObjectId;
 use crate::k8s::selector::LabelSelector;
 use crate::yaml::Node;
 
@@ -31,6 +34,16 @@ pub struct PruneKind {
     pub label_selector: LabelSelector,
     /// As for `kubectl --field-selector`.
     pub field_selector: String,
+}
+
+impl PruneKind {
+    /// Whether the object is of this kind and namespace, and has these labels. Only the server can
+    /// apply a field selector.
+    pub fn selects(&self, id: &ObjectId, labels: &BTreeMap<String, String>) -> bool {
+        id.group_kind() == (&self.group, &self.kind)
+            && (self.namespaces.is_empty() || self.namespaces.contains(&id.namespace))
+            && self.label_selector.matches(labels)
+    }
 }
 
 pub(super) fn read(node: &Node, diagnostics: &mut Diagnostics) -> Prune {

@@ -11,7 +11,6 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use crate::addon::channel::Diagnostic;
-pub use crate::addon::hash::{HashCheck, check_hash, digest};
 use crate::k8s::names;
 use crate::k8s::object::{Object, ObjectId, split_api_version, text_at};
 use crate::yaml::{self, Node};

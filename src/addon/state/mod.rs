@@ -1,10 +1,12 @@
 //! What we remember of an addon. `docs/state.md` describes the format, which is promised: a later
 //! release must read whatever an earlier one stored.
 
+mod last_apply;
 pub mod storage;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::last_apply::LastApply;
 use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::record::{AddonKey, Attempt, Revision};
 use crate::health::rule::Rule;
@@ -82,6 +84,12 @@ pub struct InventoryEntry {
     /// The fields whose loss is drift.
     #[serde(default, skip_serializing_if = "Fingerprint::is_empty")]
     pub fields: Fingerprint,
+    /// The live object when it was last known to match `digest`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_apply: Option<LastApply>,
+    /// A leftover that is kept only until the addon that now declares it has it in its inventory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub moving: bool,
     /// An apply may have been sent whose result is not stored.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pending: bool,
@@ -112,25 +120,35 @@ impl InventoryEntry {
         self.role != Role::Leftover
     }
 
-    /// Whether `live` is the object that we made. Where no reply was stored, the server's note of
-    /// who applied it stands in for the UID.
-    pub fn is(&self, live: &Metadata) -> bool {
-        match &self.uid {
-            Some(uid) if *uid == live.uid => true,
-            _ if self.pending => live.may_be_ours(),
-            Some(_) => false,
-            None => live.our_entry().is_some(),
-        }
+    /// Whether `live` is the object that we made, or that object as a backup restored it. A restore
+    /// gives new UIDs and keeps `managedFields`. An object on which an apply leaves no entry there
+    /// shows nothing, so for it the rest of its addon has to be `restored`.
+    pub fn is(&self, live: &Metadata, restored: bool) -> bool {
+        self.uid.as_ref() == Some(&live.uid)
+            || live.our_entry().is_some()
+            || ((self.pending || (restored && self.fields.is_empty())) && live.may_be_ours())
+    }
+
+    /// Whether `live` has a new UID and our entry in `managedFields`.
+    pub fn was_restored(&self, live: &Metadata) -> bool {
+        self.uid.as_ref().is_some_and(|uid| *uid != live.uid) && live.our_entry().is_some()
     }
 }
 
 impl State {
-    pub fn item(&self, id: &ObjectId) -> Option<&InventoryEntry> {
+    pub fn entry(&self, id: &ObjectId) -> Option<&InventoryEntry> {
         self.position(id).map(|index| &self.inventory[index])
     }
 
-    pub fn item_mut(&mut self, id: &ObjectId) -> Option<&mut InventoryEntry> {
-        self.position(id).map(|index| &mut self.inventory[index])
+    pub fn declares(&self, id: &ObjectId) -> bool {
+        self.entry(id).is_some_and(InventoryEntry::is_declared)
+    }
+
+    /// Replaces the entry for the same object.
+    pub fn update(&mut self, entry: InventoryEntry) {
+        if let Some(index) = self.position(&entry.object) {
+            self.inventory[index] = entry;
+        }
     }
 
     fn position(&self, id: &ObjectId) -> Option<usize> {

@@ -1,6 +1,7 @@
 //! An addon's state as ConfigMaps: a head, and parts for an inventory too large for it.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -33,7 +34,7 @@ pub struct ConfigMap {
 pub enum Stored {
     #[default]
     Missing,
-    Readable(Box<State>),
+    Readable(Rc<State>),
     Corrupt(Corruption),
     /// Written by a later release, in this format.
     Newer(u64),
@@ -169,7 +170,7 @@ pub fn decode(addon: &AddonKey, maps: &BTreeMap<String, ConfigMap>) -> Stored {
         return Stored::Missing;
     }
     let read = || match content::<Format>(maps, &name, HEAD_KEY)?.format {
-        FORMAT => Ok(Stored::Readable(Box::new(decode_format_1(
+        FORMAT => Ok(Stored::Readable(Rc::new(decode_format_1(
             addon, &name, maps,
         )?))),
         0 => Err(Corruption::Format(config_map_id(&name))),

@@ -161,7 +161,7 @@ fn access(cluster: &Cluster, mut user: AuthInfo) -> Result<Access, ConnectError>
     config.tls_server_name.clone_from(&cluster.tls_server_name);
     config.root_cert = match &loaded.certificate_authority_data {
         Some(pem) => Some(certificates(pem)?),
-        // An empty list spares loading the system's roots where nothing is verified.
+        // An empty list saves loading the system's roots where nothing is verified.
         None if config.accept_invalid_certs || server.scheme() == "http" => Some(Vec::new()),
         None => None,
     };

@@ -2,9 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Declared, Guard, KEEP_ANNOTATION};
+use super::{Guard, KEEP_ANNOTATION};
+use crate::addon::record::AddonKey;
+use crate::k8s::api_error::ApiError;
+use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::ObjectId;
+use crate::plan::live::ListError;
+use crate::plan::owners::Owners;
 
 /// What is known of one object inside.
 pub struct Dependent {
@@ -31,33 +36,96 @@ impl Dependent {
     }
 }
 
-/// Whether an addon declares something that would go with `container`. Such an object may not exist
-/// yet, so no list shows it. `defines` is a CRD's group and kind.
-pub fn needed(
-    container: &ObjectId,
-    defines: Option<(&str, &str)>,
-    declared: &Declared,
-) -> Option<Guard> {
-    let is_inside = |id: &ObjectId| match defines {
-        Some(kind) => id.group_kind() == kind,
-        None => id.namespace == container.name,
-    };
-    let (id, addon) = declared.iter().filter(|(id, _)| is_inside(id)).min()?;
-    Some(Guard::HoldsOthers(format!(
-        "{id}, which addon {:?} declares",
-        addon.name
-    )))
+pub fn is_container(id: &ObjectId) -> bool {
+    id.is_namespace() || id.is_crd()
+}
+
+/// What a Namespace or a CRD holds.
+#[derive(Default)]
+pub struct Contents {
+    /// The kind that a CRD defines.
+    pub kind: Option<ApiResource>,
+    /// The addons whose records are on a Namespace.
+    pub records: Vec<AddonKey>,
+    pub dependents: Vec<Dependent>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CascadeError {
+    #[error("objects that cannot be listed, if any, as it serves no version")]
+    NoVersionServed,
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    List(#[from] ListError),
+}
+
+/// What deleting each of some objects would take along.
+#[derive(Default)]
+pub struct Cascades(pub HashMap<ObjectId, Result<Contents, CascadeError>>);
+
+impl Cascades {
+    /// Whether one of the `listed` addons, or what any addon declares, would go with `container`.
+    /// That may not exist yet, so no list shows it.
+    pub fn needed(
+        &self,
+        container: &ObjectId,
+        owners: &Owners,
+        listed: &[&AddonKey],
+    ) -> Option<Guard> {
+        let is_this = |namespace: &String| container.is_namespace() && *namespace == container.name;
+        if let Some(addon) = listed.iter().find(|addon| is_this(&addon.namespace)) {
+            return Some(holds_record(addon));
+        }
+        let contents = self.0.get(container).and_then(|it| it.as_ref().ok());
+        let kind = contents.and_then(|contents| contents.kind.as_ref());
+        let (id, addon) = owners.first_declared(|id| {
+            is_this(&id.namespace)
+                || kind.is_some_and(|kind| id.group_kind() == (&kind.group, &kind.kind))
+        })?;
+        Some(Guard::HoldsOthers(format!(
+            "{id}, which addon {:?} declares",
+            addon.name
+        )))
+    }
+
+    /// Why `container` must stay, if it must. What cannot be seen counts as there.
+    pub fn guard(
+        &self,
+        container: &ObjectId,
+        removed: &HashSet<&AddonKey>,
+        pending: &mut PendingDeletes,
+    ) -> Option<Guard> {
+        match self.0.get(container)? {
+            Ok(contents) => (contents
+                .records
+                .iter()
+                .find(|addon| !removed.contains(addon)))
+            .map(holds_record)
+            .or_else(|| survivors(&contents.dependents, pending)),
+            Err(error @ CascadeError::NoVersionServed) => {
+                Some(Guard::HoldsOthers(error.to_string()))
+            }
+            Err(error) => Some(Guard::Deferred(format!(
+                "cannot tell what it holds: {error}"
+            ))),
+        }
+    }
+}
+
+fn holds_record(addon: &AddonKey) -> Guard {
+    Guard::HoldsOthers(format!("the record of addon {:?}", addon.name))
 }
 
 /// Our objects that are deleted or about to be, by UID.
 pub type PendingDeletes = HashMap<String, ObjectId>;
 
-/// Whether anything inside would outlive the deletion of `doomed`.
+/// Whether anything inside would outlive the deletion of `pending`.
 ///
-/// What follows them is added to `doomed`: by the time of a second look the
+/// What follows them is added to `pending`: by the time of a second look the
 /// garbage collector may have taken a ReplicaSet and not yet its Pods.
-pub fn occupied(dependents: &[Dependent], doomed: &mut PendingDeletes) -> Option<Guard> {
-    let endpoints: HashSet<ObjectId> = (doomed.values())
+fn survivors(dependents: &[Dependent], pending: &mut PendingDeletes) -> Option<Guard> {
+    let endpoints: HashSet<ObjectId> = (pending.values())
         .filter(|id| id.group_kind() == ("", "Service"))
         .map(|service| ObjectId {
             kind: "Endpoints".to_owned(),
@@ -72,17 +140,17 @@ pub fn occupied(dependents: &[Dependent], doomed: &mut PendingDeletes) -> Option
                 && dependent
                     .owners
                     .iter()
-                    .all(|owner| doomed.contains_key(owner));
+                    .all(|owner| pending.contains_key(owner));
             let is_incidental = follows_its_owners
                 || endpoints.contains(&dependent.id)
                 || is_namespace_default(&dependent.id);
-            let goes = doomed.contains_key(&dependent.uid)
+            let goes = pending.contains_key(&dependent.uid)
                 || dependent.terminating
                 || (is_incidental
                     && !dependent.marked_keep
                     && dependent.id.kind != "PersistentVolumeClaim");
             if goes {
-                doomed.insert(dependent.uid.clone(), dependent.id.clone());
+                pending.insert(dependent.uid.clone(), dependent.id.clone());
             }
             !goes
         });
@@ -114,7 +182,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::addon::record::AddonKey;
     use crate::k8s::metadata::fixture;
 
     fn dependent(kind: &str, name: &str, owners: &[&str]) -> Dependent {
@@ -127,7 +194,7 @@ mod tests {
 
     #[test]
     fn only_what_is_ours_or_follows_it_may_go() {
-        let doomed = HashMap::from([(
+        let pending = HashMap::from([(
             "Service/ours".to_owned(),
             ObjectId::new("", "Service", "n", "ours"),
         )]);
@@ -175,20 +242,9 @@ mod tests {
             ),
         ] {
             assert_eq!(
-                occupied(&dependents, &mut doomed.clone()),
+                survivors(&dependents, &mut pending.clone()),
                 holds.map(|what| Guard::HoldsOthers(what.to_owned()))
             );
         }
-    }
-
-    #[test]
-    fn what_an_addon_is_about_to_use_stays() {
-        let declared =
-            Declared::from([(ObjectId::new("g", "Widget", "n", "w"), AddonKey::default())]);
-        let namespace = |name| ObjectId::new("", "Namespace", "", name);
-        assert!(needed(&namespace("n"), None, &declared).is_some());
-        assert!(needed(&namespace("m"), None, &declared).is_none());
-        assert!(needed(&ObjectId::default(), Some(("g", "Widget")), &declared).is_some());
-        assert!(needed(&ObjectId::default(), Some(("g", "Gadget")), &declared).is_none());
     }
 }

@@ -1,6 +1,6 @@
 //! The guards that need nothing but one object's metadata.
 
-use super::{Declared, Guard, KEEP_ANNOTATION, PruneDecision};
+use super::{Guard, KEEP_ANNOTATION, PruneDecision};
 use crate::addon::state::InventoryEntry;
 use crate::addon::state::storage::STATE_LABEL;
 use crate::k8s::metadata::Metadata;
@@ -11,32 +11,34 @@ use crate::k8s::object::ObjectId;
 pub enum PruneReason<'a> {
     /// It matches a selector that the entry gives for its kind.
     Selector,
-    Inventory(&'a InventoryEntry),
+    /// It has left the manifest. `restored` says that a backup has given its addon's objects new UIDs.
+    Inventory {
+        entry: &'a InventoryEntry,
+        restored: bool,
+    },
 }
 
-pub struct Case<'a> {
+pub struct PruneCandidate<'a> {
     pub id: &'a ObjectId,
     pub live: &'a Metadata,
-    pub claim: PruneReason<'a>,
-    pub declared: &'a Declared,
+    pub reason: PruneReason<'a>,
 }
 
-const GUARDS: [fn(&Case) -> Option<Guard>; 7] = [
-    declared,
+const GUARDS: [fn(&PruneCandidate) -> Option<Guard>; 6] = [
     not_ours,
-    bookkeeping,
+    holds_state,
     keep_annotation,
     controller_owned,
     system_namespace,
     holds_data,
 ];
 
-pub fn verdict(case: &Case) -> PruneDecision {
-    match GUARDS.iter().find_map(|guard| guard(case)) {
+pub fn decide(candidate: &PruneCandidate) -> PruneDecision {
+    match GUARDS.iter().find_map(|guard| guard(candidate)) {
         Some(guard) => PruneDecision::Keep(guard),
-        None if case.live.is_terminating() => PruneDecision::Gone,
+        None if candidate.live.is_terminating() => PruneDecision::Gone,
         None => PruneDecision::Delete {
-            uid: case.live.uid.clone(),
+            uid: candidate.live.uid.clone(),
         },
     }
 }
@@ -53,30 +55,27 @@ fn is_storage(id: &ObjectId) -> bool {
     )
 }
 
-fn declared(case: &Case) -> Option<Guard> {
-    case.declared.get(case.id).cloned().map(Guard::Declared)
-}
-
-fn not_ours(case: &Case) -> Option<Guard> {
-    matches!(case.claim, PruneReason::Inventory(item) if !item.is(case.live))
+fn not_ours(candidate: &PruneCandidate) -> Option<Guard> {
+    matches!(candidate.reason, PruneReason::Inventory { entry, restored } if !entry.is(candidate.live, restored))
         .then_some(Guard::NotOurs)
 }
 
-fn bookkeeping(case: &Case) -> Option<Guard> {
-    case.live
+fn holds_state(candidate: &PruneCandidate) -> Option<Guard> {
+    candidate
+        .live
         .labels
         .contains_key(STATE_LABEL)
         .then_some(Guard::State)
 }
 
-fn keep_annotation(case: &Case) -> Option<Guard> {
+fn keep_annotation(candidate: &PruneCandidate) -> Option<Guard> {
     // Whoever wrote `True` or `yes` meant the same.
-    let value = case.live.annotations.get(KEEP_ANNOTATION)?;
+    let value = candidate.live.annotations.get(KEEP_ANNOTATION)?;
     (!value.eq_ignore_ascii_case("false")).then_some(Guard::KeepAnnotation)
 }
 
-fn controller_owned(case: &Case) -> Option<Guard> {
-    let owner = case
+fn controller_owned(candidate: &PruneCandidate) -> Option<Guard> {
+    let owner = candidate
         .live
         .owner_references
         .iter()
@@ -87,15 +86,15 @@ fn controller_owned(case: &Case) -> Option<Guard> {
     )))
 }
 
-fn system_namespace(case: &Case) -> Option<Guard> {
-    let name = &case.id.name;
-    (case.id.is_namespace() && (name == "default" || name.starts_with("kube-")))
+fn system_namespace(candidate: &PruneCandidate) -> Option<Guard> {
+    let name = &candidate.id.name;
+    (candidate.id.is_namespace() && (name == "default" || name.starts_with("kube-")))
         .then_some(Guard::SystemNamespace)
 }
 
 /// An entry that lists the kind under `prune.kinds` has asked for these by name, as it can in kOps.
-fn holds_data(case: &Case) -> Option<Guard> {
-    (is_storage(case.id) && matches!(case.claim, PruneReason::Inventory(_)))
+fn holds_data(candidate: &PruneCandidate) -> Option<Guard> {
+    (is_storage(candidate.id) && matches!(candidate.reason, PruneReason::Inventory { .. }))
         .then_some(Guard::HoldsData)
 }
 
@@ -104,19 +103,13 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::addon::record::AddonKey;
     use crate::k8s::metadata::fixture;
 
-    fn guard_of(kind: &str, name: &str, metadata: Value, claim: PruneReason) -> Option<Guard> {
-        let declared = Declared::from([(
-            ObjectId::new("", "Service", "", "declared"),
-            AddonKey::new("n", "other"),
-        )]);
-        match verdict(&Case {
+    fn guard_of(kind: &str, name: &str, metadata: Value, reason: PruneReason) -> Option<Guard> {
+        match decide(&PruneCandidate {
             id: &ObjectId::new("", kind, "", name),
             live: &fixture(metadata),
-            claim,
-            declared: &declared,
+            reason,
         }) {
             PruneDecision::Keep(guard) => Some(guard),
             PruneDecision::Delete { .. } | PruneDecision::Gone => None,
@@ -124,39 +117,34 @@ mod tests {
     }
 
     #[test]
-    fn declared_objects_stay() {
-        for (kind, name, kept) in [
-            ("Service", "declared", true),
-            ("Secret", "declared", false),
-            ("Service", "b", false),
-        ] {
-            assert_eq!(
-                guard_of(kind, name, json!({}), PruneReason::Selector),
-                kept.then(|| Guard::Declared(AddonKey::new("n", "other")))
-            );
-        }
-    }
-
-    #[test]
-    fn the_uid_must_be_ours() {
+    fn the_uid_or_the_field_manager_must_be_ours() {
         for (uid, pending, manager, kept) in [
             (Some("live"), false, "helm", false),
-            (Some("old"), false, "kops", true),
+            (Some("old"), false, "kops", false),
+            (Some("old"), false, "helm", true),
             (Some("old"), true, "kops", false),
             (Some("old"), true, "helm", true),
             (None, true, "kops", false),
             (None, true, "helm", true),
         ] {
-            let item = InventoryEntry {
+            let entry = InventoryEntry {
                 uid: uid.map(str::to_owned),
                 pending,
                 ..InventoryEntry::default()
             };
             let live = json!({"uid": "live", "managedFields": [{"manager": manager, "operation": "Apply"}]});
             assert_eq!(
-                guard_of("Service", "a", live, PruneReason::Inventory(&item)),
+                guard_of(
+                    "Service",
+                    "a",
+                    live,
+                    PruneReason::Inventory {
+                        entry: &entry,
+                        restored: false
+                    }
+                ),
                 kept.then_some(Guard::NotOurs),
-                "{item:?} {manager}"
+                "{entry:?} {manager}"
             );
         }
     }
@@ -221,18 +209,39 @@ mod tests {
 
     #[test]
     fn storage_stays_unless_its_kind_is_listed() {
-        let item = InventoryEntry {
+        let entry = InventoryEntry {
             uid: Some(String::new()),
             ..InventoryEntry::default()
         };
-        for (kind, claim, kept) in [
-            ("PersistentVolume", PruneReason::Inventory(&item), true),
-            ("PersistentVolumeClaim", PruneReason::Inventory(&item), true),
+        for (kind, reason, kept) in [
+            (
+                "PersistentVolume",
+                PruneReason::Inventory {
+                    entry: &entry,
+                    restored: false,
+                },
+                true,
+            ),
+            (
+                "PersistentVolumeClaim",
+                PruneReason::Inventory {
+                    entry: &entry,
+                    restored: false,
+                },
+                true,
+            ),
             ("PersistentVolumeClaim", PruneReason::Selector, false),
-            ("ConfigMap", PruneReason::Inventory(&item), false),
+            (
+                "ConfigMap",
+                PruneReason::Inventory {
+                    entry: &entry,
+                    restored: false,
+                },
+                false,
+            ),
         ] {
             assert_eq!(
-                guard_of(kind, "a", json!({}), claim),
+                guard_of(kind, "a", json!({}), reason),
                 kept.then_some(Guard::HoldsData),
                 "{kind}"
             );

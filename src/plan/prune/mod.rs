@@ -3,17 +3,14 @@
 pub mod cascade;
 mod guards;
 
-use std::collections::HashMap;
 use std::fmt;
 
-pub use self::guards::{Case, PruneReason, may_recreate, verdict};
+pub use self::guards::{PruneCandidate, PruneReason, decide, may_recreate};
+use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
 use crate::k8s::object::ObjectId;
 
 pub const KEEP_ANNOTATION: &str = "channels.addons.k8s.io/keep";
-
-/// Every object that some addon declares, with one addon that does.
-pub type Declared = HashMap<ObjectId, AddonKey>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PruneDecision {
@@ -45,9 +42,10 @@ pub enum Guard {
 }
 
 impl Guard {
-    /// Whether the object is someone else's to look after, and so leaves the inventory.
-    pub fn disowns(&self) -> bool {
-        matches!(self, Self::Declared(_) | Self::NotOurs | Self::State)
+    /// A delete that is only put off fails its addon.
+    pub fn error(&self, addon: &AddonKey, id: &ObjectId) -> Option<Error> {
+        matches!(self, Self::Deferred(_))
+            .then(|| Error::of_object(addon, id, format!("not deleted: {self}")))
     }
 }
 

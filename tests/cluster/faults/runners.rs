@@ -142,11 +142,11 @@ fn a_frozen_holder_is_replaced_and_writes_nothing_when_it_wakes(scenario: &Scena
         start.elapsed() > Duration::from_secs(10),
         "a holder may write for that long"
     );
-    let books = (scenario.annotations(), scenario.states());
+    let before = (scenario.annotations(), scenario.states());
     frozen.signaller().send(Signal::Thaw);
     frozen.wait().exits(1).logs("lost the Lease");
     assert_eq!(scenario.live(), "a=2 b=2");
-    assert_eq!((scenario.annotations(), scenario.states()), books);
+    assert_eq!((scenario.annotations(), scenario.states()), before);
 }
 
 #[test]

@@ -61,7 +61,7 @@ fn loop_output(scenario: &Scenario, run: &Running, event: &str) -> String {
 }
 
 #[track_caller]
-fn assert_tells_without_values(said: &str, cause: &str) {
+fn assert_says_without_values(said: &str, cause: &str) {
     assert!(said.contains(cause), "no {cause:?} in {said}");
     for line in said.lines() {
         assert!(!VALUES.iter().any(|value| line.contains(value)), "{line}");
@@ -93,7 +93,7 @@ fn a_broken_secret_is_located_and_never_quoted() {
             .files
             .publish(&[scenario.pruning(Addon::new(&scenario.ns, format!("{head}{rest}")))]);
         let outcome = scenario.command().args(["-v=9"]).run().exits(1);
-        assert_tells_without_values(&format!("{outcome}{}", json!(scenario.states())), cause);
+        assert_says_without_values(&format!("{outcome}{}", json!(scenario.states())), cause);
     }
 }
 
@@ -103,8 +103,8 @@ fn no_value_comes_out_even_when_a_policy_echoes_it() {
     scenario
         .files
         .publish(&[scenario.sole_addon(&[secret(&scenario, VALUES[0])])]);
-    assert_tells_without_values(&all_output(&scenario), "password");
-    assert_tells_without_values(
+    assert_says_without_values(&all_output(&scenario), "password");
+    assert_says_without_values(
         &json!([scenario.annotations(), scenario.states()]).to_string(),
         "login",
     );
@@ -113,11 +113,11 @@ fn no_value_comes_out_even_when_a_policy_echoes_it() {
         "admissionregistration.k8s.io/v1",
         json!({"name": scenario.ns}),
     );
-    let echo = "'no admission webhook ' + string(object.data.password) + ' ' + string(oldObject.data.password)";
+    let echo = "'no admission webhook ' + string(object.data.password) + ' ' + (oldObject == null ? '' : string(oldObject.data.password))";
     scenario.api().apply(&json!({"apiVersion": admission, "kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": {
         "matchConstraints": {
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": scenario.ns}},
-            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["UPDATE"]}]},
+            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["CREATE", "UPDATE"]}]},
         "validations": [{"expression": "false", "messageExpression": echo}]}}));
     scenario.api().apply(&json!({"apiVersion": admission, "kind": "ValidatingAdmissionPolicyBinding", "metadata": metadata,
         "spec": {"policyName": scenario.ns, "validationActions": ["Deny"]}}));
@@ -131,13 +131,14 @@ fn no_value_comes_out_even_when_a_policy_echoes_it() {
             .any(|value| reply["message"].to_string().contains(value))
     });
     scenario.files.publish(&[scenario.sole_addon(&[changed])]);
-    assert_tells_without_values(&all_output(&scenario), "ValidatingAdmissionPolicy");
+    assert_says_without_values(&all_output(&scenario), "ValidatingAdmissionPolicy");
     let run = scenario.command().args(["--interval=1h", "-v=9"]).serve();
     run.wait_for_probe("/readyz", 503, "denied");
-    assert_tells_without_values(&loop_output(&scenario, &run, "ApplyFailed"), "denied");
+    assert_says_without_values(&loop_output(&scenario, &run, "ApplyFailed"), "denied");
 
-    // With no state to go by there is no dry run, and the refusal is stored as the cause.
+    // A first install has no dry run, and the refusal is stored as the cause.
     drop(run);
+    scenario.api().delete("Secret", &scenario.ns, "login");
     scenario.api().patch(
         "Namespace",
         "",
@@ -150,7 +151,7 @@ fn no_value_comes_out_even_when_a_policy_echoes_it() {
         scenario.states()[0]["metadata"]["name"].as_str().unwrap(),
     );
     scenario.command().run().exits(1);
-    assert_tells_without_values(&json!(scenario.states()).to_string(), "denied");
+    assert_says_without_values(&json!(scenario.states()).to_string(), "denied");
 }
 
 #[test]

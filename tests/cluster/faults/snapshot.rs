@@ -116,7 +116,7 @@ impl Resettable {
         self.apply(revision).run().succeeds();
     }
 
-    /// Stands in for the namespace controller, and spares the next run the wait for a dead holder.
+    /// Stands in for the namespace controller, and saves the next run the wait for a dead holder.
     pub fn settle(&self) {
         let api = self.0.cluster.api();
         let is_leaving = |object: &Value| !text(object, "/metadata/deletionTimestamp").is_empty();
@@ -177,6 +177,7 @@ impl Resettable {
                 data = serde_json::from_str(state).unwrap();
                 for item in data["inventory"].as_array_mut().unwrap() {
                     item["uid"] = is_live(&item["uid"]).into();
+                    item["lastApply"] = item["lastApply"].is_object().into();
                 }
             }
             let (name, metadata) = (text(object, "/metadata/name"), &object["metadata"]);

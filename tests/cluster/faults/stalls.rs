@@ -70,7 +70,7 @@ fn sigterm_ends_a_run_in_any_state_and_hands_back_the_lease() {
         ("fetching", |request| request.path == "/channel.yaml"),
         ("reading", |request| request.path == "/version"),
         ("taking the Lease", is_lease),
-        ("rehearsing", |request| request.query.contains("dryRun")),
+        ("dry running", |request| request.query.contains("dryRun")),
         ("applying", |request| {
             request.is_write() && request.path.ends_with("/a")
         }),

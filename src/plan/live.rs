@@ -1,0 +1,214 @@
+//! The live state that a plan depends on, and which of it has to be read.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::desired::{DesiredAddon, DesiredState, SyncStatus};
+use super::owners::Owners;
+use super::resolve::DesiredObject;
+use super::{Policy, diff, drift};
+use crate::addon::channel::DriftMode;
+use crate::addon::pki::pki_ids;
+use crate::addon::record::AddonKey;
+use crate::addon::state::{InventoryEntry, Role};
+use crate::k8s::api_error::ApiError;
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::metadata::{Metadata, Observed};
+use crate::k8s::object::ObjectId;
+
+/// What is not here was not looked at.
+#[derive(Default)]
+pub struct LiveState {
+    pub objects: HashMap<ObjectId, Result<Observed, ApiError>>,
+    /// What each addon's prune selectors match.
+    pub selected: HashMap<AddonKey, Result<Vec<(ApiResource, Metadata)>, ListError>>,
+    /// For objects whose metadata cannot show whether they match their manifest.
+    pub comparisons: HashMap<ObjectId, Result<Comparison, ApiError>>,
+    pub nodes: Option<Result<Vec<Metadata>, ApiError>>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot list objects of kind {kind}: {error}")]
+pub struct ListError {
+    pub kind: String,
+    pub error: ApiError,
+}
+
+/// Whether an apply would change a live object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Same,
+    Differs,
+    /// It has every declared value, and no dry run could say that it has nothing of ours besides.
+    Likely,
+    /// The values are not the same, and no dry run could say whether they mean the same.
+    Inconclusive,
+}
+
+impl Comparison {
+    pub fn may_differ(self) -> bool {
+        matches!(self, Self::Differs | Self::Inconclusive)
+    }
+}
+
+/// Objects to look up.
+pub type Lookups = BTreeMap<ObjectId, Lookup>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lookup {
+    pub version: String,
+    /// The kind's plural, if it is known to have been served.
+    pub resource: String,
+}
+
+impl Lookup {
+    pub fn of(entry: &InventoryEntry) -> (ObjectId, Self) {
+        let (version, resource) = (entry.version.clone(), entry.resource.clone());
+        (entry.object.clone(), Self { version, resource })
+    }
+
+    pub fn at(version: &str) -> Self {
+        Self {
+            version: version.to_owned(),
+            resource: String::new(),
+        }
+    }
+}
+
+/// What the loop's watches know already, so that an idle pass need not ask.
+#[derive(Clone, Default)]
+pub struct WatchCache {
+    /// The only objects of current addons to look at.
+    pub to_correct: HashSet<ObjectId>,
+    pub present_pki: HashSet<ObjectId>,
+}
+
+impl LiveState {
+    /// The object, if it was read and exists.
+    pub fn get(&self, id: &ObjectId) -> Option<&Metadata> {
+        self.objects.get(id)?.as_ref().ok()?.live()
+    }
+
+    /// Whether the object exists, and shows neither drift nor that it is as we left it.
+    fn is_unproven(&self, entry: &InventoryEntry) -> bool {
+        self.get(&entry.object).is_some_and(|live| {
+            let is_proven = entry
+                .last_apply
+                .as_ref()
+                .is_some_and(|last| last.still_holds(live));
+            entry.role.is_owned() && !is_proven && drift::detect(entry, Some(live)).is_none()
+        })
+    }
+}
+
+/// The first read: the metadata of these objects.
+pub fn lookups(
+    desired: &DesiredState,
+    owners: &Owners,
+    policy: &Policy,
+    watched: Option<&WatchCache>,
+) -> Lookups {
+    let mut lookups = Lookups::new();
+    for addon in desired.addons.iter().filter(|addon| addon.is_free()) {
+        let is_synced = addon.sync_status() == SyncStatus::Synced;
+        let is_needed = |entry: &&InventoryEntry| match (entry.role, watched) {
+            _ if !is_synced || entry.moving || owners.changes_hands(addon, entry) => true,
+            (Role::Shared, _) => false,
+            (Role::Leftover, _) => watched.is_none() || addon.starts_pruning(),
+            (Role::Owned, Some(watched)) => watched.to_correct.contains(&entry.object),
+            (Role::Owned, None) => addon.drift_mode(policy) != DriftMode::Ignore,
+        };
+        lookups.extend(
+            addon
+                .installed
+                .inventory()
+                .iter()
+                .filter(is_needed)
+                .map(Lookup::of),
+        );
+        for DesiredObject { object, .. } in addon.objects() {
+            lookups.insert(object.id.clone(), Lookup::at(&object.version));
+        }
+        let is_unseen = |id: &ObjectId| {
+            addon.entry.needs_pki && watched.is_none_or(|it| !it.present_pki.contains(id))
+        };
+        let pki = pki_ids(&addon.key.name).into_iter().filter(is_unseen);
+        lookups.extend(pki.map(|id| (id, Lookup::at("v1"))));
+    }
+    lookups.extend(
+        desired
+            .removals
+            .iter()
+            .flat_map(|(_, entries)| entries)
+            .map(Lookup::of),
+    );
+    lookups
+}
+
+/// The second: the manifests of current addons that turn out to be needed. `diff` shows drift.
+pub fn manifests_to_load(
+    desired: &DesiredState,
+    live: &LiveState,
+    owners: &Owners,
+    policy: &Policy,
+    shows_drift: bool,
+) -> HashSet<AddonKey> {
+    let needs_manifest = |addon: &&DesiredAddon| {
+        let mode = addon.drift_mode(policy);
+        let has_drifted = |entry: &InventoryEntry| matches!(live.objects.get(&entry.object), Some(Ok(found)) if drift::detect(entry, found.live()).is_some());
+        addon.installed.inventory().iter().any(|entry| match mode {
+            _ if owners.changes_hands(addon, entry) => true,
+            DriftMode::Ignore => false,
+            _ => {
+                live.is_unproven(entry)
+                    || ((shows_drift || mode == DriftMode::Correct) && has_drifted(entry))
+            }
+        })
+    };
+    let unloaded = desired
+        .addons
+        .iter()
+        .filter(|addon| addon.is_free() && addon.objects.is_none());
+    unloaded
+        .filter(needs_manifest)
+        .map(|addon| addon.key.clone())
+        .collect()
+}
+
+/// The third: the objects to compare with their manifests, since nothing less can show that an
+/// apply would leave them as they are. No digest covers a Secret's values.
+pub fn objects_to_compare<'a>(
+    desired: &'a DesiredState,
+    live: &LiveState,
+    owners: &Owners,
+    policy: &Policy,
+) -> Vec<&'a DesiredObject> {
+    let mut found = Vec::new();
+    for addon in desired.addons.iter().filter(|addon| addon.is_free()) {
+        let (status, checks_drift) = (
+            addon.sync_status(),
+            addon.drift_mode(policy) != DriftMode::Ignore,
+        );
+        found.extend(
+            addon
+                .objects()
+                .iter()
+                .filter(|DesiredObject { object, .. }| {
+                    let id = &object.id;
+                    live.get(id).is_some()
+                        && owners.role(addon, id) == Role::Owned
+                        && match (status, addon.applied(id)) {
+                            (SyncStatus::NotAdopted, _) => checks_drift,
+                            (SyncStatus::Synced, Some(entry)) => {
+                                checks_drift && live.is_unproven(entry)
+                            }
+                            (SyncStatus::OutOfSync, Some(entry)) => {
+                                (id.is_secret() || live.is_unproven(entry))
+                                    && entry.digest == Some(diff::digest(object))
+                            }
+                            (_, None) => false,
+                        }
+                }),
+        );
+    }
+    found
+}

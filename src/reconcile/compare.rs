@@ -1,0 +1,117 @@
+//! Compares live objects with their manifests, where a stored digest cannot be trusted.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value};
+
+use super::{Depth, Pass};
+use crate::cluster::lists::{Query, collections};
+use crate::k8s::api_error::ApiError;
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::metadata::Metadata;
+use crate::k8s::object::{Object, ObjectId};
+use crate::plan::diff::{self, MaskedDiff};
+use crate::plan::live::Comparison;
+use crate::plan::resolve::DesiredObject;
+use crate::plan::{drift, ownership};
+
+/// So few Secrets are read one by one, which leaves other people's unread.
+const FEW_SECRETS: usize = 8;
+const SECRETS_PAGE: u32 = 100;
+
+impl Pass<'_> {
+    pub(super) async fn compare_all(
+        &self,
+        objects: Vec<&DesiredObject>,
+    ) -> HashMap<ObjectId, Result<Comparison, ApiError>> {
+        let mut compared = self.same_secrets(&objects).await;
+        let rest = objects
+            .iter()
+            .filter(|desired| !compared.contains_key(&desired.object.id));
+        let rest = rest.filter_map(|desired| Some((desired.resource()?, &desired.object)));
+        let results = self.cluster.each(rest, async |(resource, object)| {
+            let _memory = self.cluster.reserve(object).await;
+            let result = match self.cluster.get(resource, &object.id).await {
+                Ok(Some(live)) => Ok(self.compare(resource, object, live).await),
+                gone => gone.map(|_| Comparison::Inconclusive),
+            };
+            (object.id.clone(), result)
+        });
+        let results = results.await;
+        compared.extend(results);
+        compared
+    }
+
+    /// Every upgrade compares its Secrets, so many of them are read with one list.
+    async fn same_secrets(
+        &self,
+        objects: &[&DesiredObject],
+    ) -> HashMap<ObjectId, Result<Comparison, ApiError>> {
+        let secrets = objects
+            .iter()
+            .map(|desired| &desired.object)
+            .filter(|object| object.id.is_secret());
+        let declared: HashMap<&ObjectId, &Object> =
+            secrets.map(|secret| (&secret.id, secret)).collect();
+        let (resource, mut same) = (ApiResource::core("Secret"), HashMap::new());
+        for (namespace, ids) in collections(declared.keys().copied().cloned()) {
+            let query = Query {
+                whole: true,
+                page: SECRETS_PAGE,
+                ..Query::new(&resource, &namespace)
+            };
+            let note = |live: Map<String, Value>| {
+                let mut live = Value::Object(live);
+                // The items of a list do not state their type.
+                (live["apiVersion"], live["kind"]) = ("v1".into(), "Secret".into());
+                let id = ObjectId::of(&live);
+                if declared.get(&id).is_some_and(|secret| {
+                    diff::is_applied(&id, &live, &Metadata::of(&live), &secret.value())
+                }) {
+                    same.insert(id, Ok(Comparison::Same));
+                }
+            };
+            if ids.len() > FEW_SECRETS
+                && let Err(error) = self.cluster.list(&query, note).await
+            {
+                tracing::debug!("cannot list Secrets to compare them: {error}");
+            }
+        }
+        same
+    }
+
+    async fn compare(&self, resource: &ApiResource, object: &Object, live: Value) -> Comparison {
+        let (id, metadata) = (&object.id, Metadata::of(&live));
+        let sent = ownership::yield_to_controllers(object, Some(&metadata));
+        if diff::is_applied(id, &live, &metadata, &sent.value()) {
+            return Comparison::Same;
+        }
+        if self.depth != Depth::Outline
+            && let Ok(result) = self.cluster.dry_run_apply(resource, &sent, true).await
+        {
+            return match MaskedDiff::new(id, live, result).is_empty() {
+                true => Comparison::Same,
+                false => Comparison::Differs,
+            };
+        }
+        match MaskedDiff::estimated(id, &live, sent.value()).is_empty() {
+            true => Comparison::Likely,
+            false => Comparison::Inconclusive,
+        }
+    }
+
+    /// Whether the manifest has moved on from what was applied. An edit by hand is drift instead.
+    pub(super) async fn has_moved_on(&self, desired: &DesiredObject) -> Result<bool, ApiError> {
+        let (object, Some(resource)) = (&desired.object, desired.resource()) else {
+            return Ok(true);
+        };
+        let _memory = self.cluster.reserve(object).await;
+        let Some(live) = self.cluster.get::<Value>(resource, &object.id).await? else {
+            return Ok(object.id.kind != "Job");
+        };
+        let (metadata, declared) = (Metadata::of(&live), object.value());
+        let is_edited =
+            drift::adopted_baseline(&metadata, &declared) != drift::baseline(&metadata, &declared);
+        Ok(!is_edited && self.compare(resource, object, live).await.may_differ())
+    }
+}
