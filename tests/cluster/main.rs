@@ -7,6 +7,7 @@ mod deploy;
 mod diff;
 mod faults;
 mod manual;
+mod model;
 mod one_plan;
 mod order;
 mod pruning;
