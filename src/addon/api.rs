@@ -149,11 +149,12 @@ pub struct Manifest(Vec<Object>);
 impl Manifest {
     /// Reads YAML documents or a JSON stream.
     pub fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
-        manifest::parse(bytes).map(Self).map_err(ParseError)
+        Ok(Self(manifest::parse(bytes).map_err(ParseError)?.objects))
     }
 
     /// The objects in the order of the file. Lists are flattened, a Secret's `stringData` is folded
-    /// into its `data`, and metadata that only the server sets is left out.
+    /// into its `data`, and metadata that only the server sets is left out. So are Helm's delete,
+    /// rollback and test hooks.
     pub fn objects(&self) -> impl ExactSizeIterator<Item = Value> {
         self.0.iter().map(Object::value)
     }

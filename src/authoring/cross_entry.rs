@@ -8,7 +8,7 @@ use semver::Version;
 use super::coverage;
 use super::findings::{Findings, Severity};
 use crate::addon::channel::{self, Diagnostic, Entry, PruneKind};
-use crate::addon::manifest::MAX_OBJECTS;
+use crate::addon::manifest::{MAX_OBJECTS, ParsedManifest};
 use crate::k8s::object::{Object, ObjectId};
 
 pub struct LintedChannel {
@@ -20,7 +20,7 @@ pub struct LintedChannel {
 
 pub struct LintedManifest {
     pub file: String,
-    pub objects: Rc<[Object]>,
+    pub parsed: Rc<ParsedManifest>,
 }
 
 impl LintedChannel {
@@ -48,6 +48,7 @@ impl<'a> Addon<'a> {
         let manifest = self.channel.manifests.get(&self.entry.manifest).into_iter();
         manifest.flat_map(|manifest| {
             manifest
+                .parsed
                 .objects
                 .iter()
                 .map(|object| (&*manifest.file, object))
@@ -70,7 +71,12 @@ impl<'a> Addon<'a> {
     }
 }
 
-pub fn check(channels: &[LintedChannel], all_loaded: bool, findings: &mut Findings) {
+pub fn check(
+    channels: &[LintedChannel],
+    all_loaded: bool,
+    only: Option<&Version>,
+    findings: &mut Findings,
+) {
     let all: Vec<_> = (channels.iter())
         .flat_map(|channel| {
             channel
@@ -79,11 +85,14 @@ pub fn check(channels: &[LintedChannel], all_loaded: bool, findings: &mut Findin
                 .map(move |entry| Addon { channel, entry })
         })
         .collect();
-    check_ranges(&all, findings);
+    if only.is_none() {
+        check_ranges(&all, findings);
+    }
     if all_loaded {
         check_dependency_names(&all, findings);
     }
-    for version in coverage::stretches(all.iter().map(|addon| addon.entry)) {
+    let every = || coverage::stretches(all.iter().map(|addon| addon.entry));
+    for version in only.map_or_else(every, |version| [version.clone()].into()) {
         let pass = choose(channels, &version, findings);
         let entries: Vec<_> = pass.iter().map(|addon| addon.entry).collect();
         for (index, cycle) in channel::dependency_problems(&entries, false) {

@@ -3,28 +3,35 @@
 //! An error is what would fail an apply on some Kubernetes version. The rest are warnings.
 
 use futures::{StreamExt, stream};
+use semver::Version;
 
-use super::FETCHES_AT_ONCE;
 use super::cross_entry::{self, LintedChannel, LintedManifest};
 use super::findings::{Findings, Severity};
-use crate::addon::channel::Entry;
+use super::{FETCHES_AT_ONCE, removed_apis};
+use crate::addon::channel::{Diagnostic, Entry, choose};
 use crate::addon::hash::is_hash;
-use crate::reconcile::load::{HashPolicy, LoadError, Loader, manifest_location};
+use crate::reconcile::load::{HashPolicy, LoadError, LoadedManifest, Loader, manifest_location};
 use crate::source::Location;
 
 const REMEDY: &str = "`channels pin channel` sets it";
 
-/// Judges the channels as one pass would take them.
-pub async fn lint(loader: &Loader, locations: &[Location]) -> Findings {
+/// Judges the channels as one pass would take them, on every Kubernetes version or on `only` one.
+pub async fn lint(loader: &Loader, locations: &[Location], only: Option<&Version>) -> Findings {
     let (mut channels, mut findings, mut all_loaded) = (Vec::new(), Findings::default(), true);
     for at in locations {
-        let (loaded, file) = (loader.channel(at).await, at.shown());
+        let (mut loaded, file) = (loader.channel(at).await, at.shown());
+        if let Some(version) = only {
+            loaded.entries = choose(&loaded.entries, version)
+                .into_iter()
+                .cloned()
+                .collect();
+        }
         all_loaded &= loaded.errors.is_empty();
         findings.add(Severity::Error, &file, loaded.errors);
         findings.add(Severity::Warning, &file, loaded.warnings);
         let mut channel = LintedChannel::new(&file, loaded.entries.clone());
         let mut manifests = stream::iter(&loaded.entries)
-            .map(async |entry| (entry, lint_entry(loader, at, entry).await))
+            .map(async |entry| (entry, lint_entry(loader, at, entry, only).await))
             .buffered(FETCHES_AT_ONCE);
         while let Some((entry, (manifest, found))) = manifests.next().await {
             channel
@@ -34,7 +41,7 @@ pub async fn lint(loader: &Loader, locations: &[Location]) -> Findings {
         }
         channels.push(channel);
     }
-    cross_entry::check(&channels, all_loaded, &mut findings);
+    cross_entry::check(&channels, all_loaded, only, &mut findings);
     findings
 }
 
@@ -42,6 +49,7 @@ async fn lint_entry(
     loader: &Loader,
     channel: &Location,
     entry: &Entry,
+    only: Option<&Version>,
 ) -> (Option<LintedManifest>, Findings) {
     let (mut findings, channel_file) = (Findings::default(), channel.shown());
     findings.add(
@@ -77,14 +85,24 @@ async fn lint_entry(
         report(Severity::Warning, format!("{why}; {REMEDY}"));
     }
     match loaded {
-        Ok(loaded) => {
-            return (
-                Some(LintedManifest {
-                    file,
-                    objects: loaded.objects,
-                }),
-                findings,
+        Ok(LoadedManifest { parsed, .. }) => {
+            let hooks = parsed.skipped.iter().map(|hook| {
+                (
+                    hook.line,
+                    format!("{}: {hook}; kOps would apply it", hook.id),
+                )
+            });
+            let at = |(line, message)| Diagnostic::at(line, message).of_addon(&entry.name);
+            findings.add(Severity::Warning, &file, hooks.map(at));
+            let removed = parsed.objects.iter().filter_map(|object| {
+                Some((object.line, removed_apis::check(object, entry, only)?))
+            });
+            findings.add(
+                only.map_or(Severity::Warning, |_| Severity::Error),
+                &file,
+                removed.map(at),
             );
+            return (Some(LintedManifest { file, parsed }), findings);
         }
         Err(LoadError::Invalid(diagnostics)) => findings.add(
             Severity::Error,

@@ -7,6 +7,7 @@ mod edit;
 mod findings;
 mod lint;
 mod pin;
+mod removed_apis;
 #[cfg(test)]
 mod tests;
 

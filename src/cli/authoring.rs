@@ -10,9 +10,12 @@ use bytes::Bytes;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use futures::{StreamExt, stream};
+use semver::Version;
 
 use super::exit::{CommandError, Finished};
 use crate::addon::channel::{self, DEFAULT_NAMESPACE, Diagnostic, Entry};
+use crate::addon::manifest::ParsedManifest;
+use crate::addon::range::loose_version;
 use crate::authoring::{self, NewEntry};
 use crate::k8s::object::Object;
 use crate::k8s::text::{counted, printable};
@@ -24,21 +27,42 @@ use crate::source::{Location, Sources};
 ///
 /// Exits 1 if there is an error, and 0 if there are only warnings.
 #[derive(Args, Debug)]
-#[command(after_help = "Example:\n  channels lint channel channels/stable.yaml")]
+#[command(
+    after_help = "Examples:\n  channels lint channel channels/stable.yaml\n  channels lint channel channels/stable.yaml --kubernetes-version 1.35"
+)]
 pub struct LintArgs {
     /// The channels, which are checked together as one apply would take them
     #[arg(required = true, value_name = "URL")]
     urls: Vec<String>,
+    /// Check only the entries for this version, such as 1.35, and fail on APIs that it has removed
+    #[arg(long, value_name = "VERSION", value_parser = kubernetes_version)]
+    kubernetes_version: Option<Version>,
     /// Output format: table, json, yaml or jsonpath=TEMPLATE
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected a Kubernetes version, such as 1.35 or v1.35.2")]
+struct VersionError;
+
+fn kubernetes_version(text: &str) -> Result<Version, VersionError> {
+    let version = loose_version(text).filter(|version| version.major == 1 && text.contains('.'));
+    version
+        .map(|it| Version::new(it.major, it.minor, it.patch))
+        .ok_or(VersionError)
 }
 
 impl LintArgs {
     pub async fn run(self, sources: &Sources) -> Result<Finished, CommandError> {
         let locations: Result<Vec<_>, _> =
             self.urls.iter().map(|url| Location::parse(url)).collect();
-        let findings = authoring::lint(&Loader::new(sources, None), &locations?).await;
+        let findings = authoring::lint(
+            &Loader::new(sources, None),
+            &locations?,
+            self.kubernetes_version.as_ref(),
+        )
+        .await;
         Ok(Finished {
             stdout: self
                 .output
@@ -83,9 +107,10 @@ impl PinArgs {
             .buffered(authoring::FETCHES_AT_ONCE);
         while let Some((entry, loaded)) = manifests.next().await {
             match loaded {
-                Ok((hash, objects)) => {
+                Ok((hash, parsed)) => {
                     if hash != entry.manifest_hash {
-                        let (name, objects) = (&entry.name, counted(objects.len(), "object"));
+                        let (name, objects) =
+                            (&entry.name, counted(parsed.objects.len(), "object"));
                         let verb = if self.check { "should be" } else { "is now" };
                         stdout += &at_entry(
                             entry,
@@ -148,8 +173,9 @@ impl AddArgs {
         let (location, path) = local(&self.to)?;
         let file = location.shown();
         let source = Location::parse(&self.manifest)?;
-        let (manifest_hash, objects) =
+        let (manifest_hash, parsed) =
             load_to_pin(&Loader::new(sources, None), &source, |error| error).await?;
+        let objects = &parsed.objects;
         if objects.is_empty() {
             return Err(CommandError(format!("{} has no objects", source.shown())));
         }
@@ -220,9 +246,9 @@ async fn load_to_pin(
     loader: &Loader,
     at: &Location,
     locate: impl Fn(String) -> String,
-) -> Result<(String, Rc<[Object]>), CommandError> {
+) -> Result<(String, Rc<ParsedManifest>), CommandError> {
     match loader.manifest(at, HashPolicy::Pin).await {
-        Ok(loaded) => Ok((loaded.digest, loaded.objects)),
+        Ok(loaded) => Ok((loaded.digest, loaded.parsed)),
         Err(LoadError::Invalid(diagnostics)) => Err(failure(&at.shown(), &diagnostics)),
         Err(error) => Err(CommandError(locate(error.to_string()))),
     }

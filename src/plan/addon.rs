@@ -78,6 +78,7 @@ impl Planner<'_> {
         match status {
             SyncStatus::OutOfSync => {
                 self.begin_revision(desired, addon.state_mut());
+                addon.skipped = desired.skipped.clone();
                 self.plan_nodes(desired, &mut addon);
                 let is_blocked = self.plan_applies(desired, &mut addon);
                 self.plan_prunes(desired, &mut addon, plan);

@@ -7,6 +7,7 @@ use super::resolve::DesiredObject;
 use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::error::Error;
 use crate::addon::installed::{Installation, Installed};
+use crate::addon::manifest::SkippedHook;
 use crate::addon::record::{AddonKey, Revision};
 use crate::addon::state::InventoryEntry;
 use crate::k8s::discovery::Discovery;
@@ -43,6 +44,7 @@ pub struct DesiredAddon {
     pub manifest_file: String,
     /// Loaded only when they are needed.
     pub objects: Option<Vec<DesiredObject>>,
+    pub skipped: Vec<SkippedHook>,
     pub hold: Option<Hold>,
     /// Its dependencies that are not Ready.
     pub waits_for: Vec<String>,

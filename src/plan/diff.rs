@@ -30,10 +30,9 @@ impl MaskedDiff {
             drop_noise(object);
         }
         if id.is_secret() {
-            // Tools other than kubectl copy a whole Secret into its annotations too.
-            for holder in ["/data", "/stringData", "/metadata/annotations"] {
-                mask(before.pointer_mut(holder), after.pointer_mut(holder));
-            }
+            let unmasked = (before.clone(), after.clone());
+            mask(&mut before, &unmasked.1, "", "*** (before)");
+            mask(&mut after, &unmasked.0, "", "*** (after)");
         }
         Self { before, after }
     }
@@ -74,21 +73,44 @@ fn drop_noise(object: &mut Value) {
     }
 }
 
-fn mask(before: Option<&mut Value>, after: Option<&mut Value>) {
-    let (old, new) = (before.as_deref().cloned(), after.as_deref().cloned());
-    for (side, other, mark) in [(before, new, "*** (before)"), (after, old, "*** (after)")] {
-        match side {
-            Some(Value::Object(values)) => {
-                for (key, value) in values {
-                    let differs = other
-                        .as_ref()
-                        .and_then(|other| other.get(key))
-                        .is_some_and(|other| other != value);
-                    *value = json!(if differs { mark } else { "***" });
-                }
+/// Masks all of a Secret but what is known to be safe, since a misspelt or misplaced `stringData`
+/// can be anywhere. A value that differs from the `other` side's gets the `changed` mark.
+fn mask(value: &mut Value, other: &Value, path: &str, changed: &str) {
+    const SAFE_TEXT: [&str; 5] = [
+        "/apiVersion",
+        "/kind",
+        "/type",
+        "/metadata/name",
+        "/metadata/namespace",
+    ];
+    // Tools other than kubectl copy a whole Secret into its annotations too.
+    const SAFE_KEYS: [&str; 5] = [
+        "",
+        "/data",
+        "/metadata",
+        "/metadata/annotations",
+        "/metadata/labels",
+    ];
+    match value {
+        Value::Null => {}
+        Value::Bool(_) if path == "/immutable" => {}
+        Value::String(_) if SAFE_TEXT.contains(&path) || path.starts_with("/metadata/labels/") => {}
+        Value::Object(fields) if SAFE_KEYS.contains(&path) => {
+            for (key, value) in fields {
+                mask(
+                    value,
+                    &other[key],
+                    &format!("{path}/{}", key.replace('/', "~1")),
+                    changed,
+                );
             }
-            Some(malformed) => *malformed = json!("***"),
-            None => {}
+        }
+        _ => {
+            *value = json!(if other.is_null() || other == value {
+                "***"
+            } else {
+                changed
+            })
         }
     }
 }
@@ -120,9 +142,19 @@ fn projected(live: &Value, declared: &Value) -> Value {
 /// not the values, which could be guessed from a digest; those are compared with the live ones.
 pub fn digest(object: &Object) -> String {
     let mut digest = if object.id.is_secret() {
-        sha256_hex(&sorted_json(
-            &MaskedDiff::new(&object.id, Value::Null, object.value()).after,
-        ))
+        let mut secret = object.value();
+        drop_noise(&mut secret);
+        // Stored digests depend on exactly this masking.
+        for holder in ["/data", "/metadata/annotations"] {
+            match secret.pointer_mut(holder) {
+                Some(Value::Object(values)) => {
+                    values.values_mut().for_each(|it| *it = json!("***"))
+                }
+                Some(malformed) => *malformed = json!("***"),
+                None => {}
+            }
+        }
+        sha256_hex(&sorted_json(&secret))
     } else {
         sha256_hex(object.json())
     };
@@ -132,7 +164,7 @@ pub fn digest(object: &Object) -> String {
 
 /// Whether an apply certainly changes nothing: the live object has every declared value, and each
 /// field that we hold is declared exactly as it is. If not, the values may still mean the same.
-pub fn is_applied(id: &ObjectId, live: &Value, metadata: &Metadata, declared: &Value) -> bool {
+pub fn is_applied(live: &Value, metadata: &Metadata, declared: &Value) -> bool {
     let ours = metadata
         .our_entry()
         .map(|it| it.fields())
@@ -140,7 +172,7 @@ pub fn is_applied(id: &ObjectId, live: &Value, metadata: &Metadata, declared: &V
     let mut fields = members(&ours, live)
         .into_iter()
         .zip(members(&ours, declared));
-    MaskedDiff::estimated(id, live, declared.clone()).is_empty()
+    MaskedDiff::estimated(&ObjectId::default(), live, declared.clone()).is_empty()
         && fields.all(|(found, wanted)| {
             wanted.value.is_some_and(|value| {
                 !wanted.is_leaf || is_blank(value) || found.value == Some(value)
@@ -192,7 +224,7 @@ mod tests {
             (json!({"a": 1, "rules": [{"verb": "get"}]}), false),
         ] {
             assert_eq!(
-                is_applied(&ObjectId::default(), &live, &metadata, &declared),
+                is_applied(&live, &metadata, &declared),
                 expected,
                 "{declared}"
             );

@@ -35,6 +35,7 @@ use self::prune::cascade::PendingDeletes;
 use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::error::Error;
 use crate::addon::installed::Installed;
+use crate::addon::manifest::SkippedHook;
 use crate::addon::record::{AddonKey, Revision};
 use crate::addon::state::{InventoryEntry, State};
 use crate::k8s::discovery::ApiResource;
@@ -105,6 +106,7 @@ pub struct AddonPlan {
     pub prunes: Vec<PruneOp>,
     /// Objects of a waiting addon that cannot be planned yet, each with the reason.
     pub unplanned: Vec<(ObjectId, String)>,
+    pub skipped: Vec<SkippedHook>,
     pub drift: Vec<Drifted>,
     /// What it needs that no manifest has: its PKI, and the Namespace for its record. These are
     /// made when missing, and never changed or deleted.

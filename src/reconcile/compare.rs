@@ -66,7 +66,7 @@ impl Pass<'_> {
                 (live["apiVersion"], live["kind"]) = ("v1".into(), "Secret".into());
                 let id = ObjectId::of(&live);
                 if declared.get(&id).is_some_and(|secret| {
-                    diff::is_applied(&id, &live, &Metadata::of(&live), &secret.value())
+                    diff::is_applied(&live, &Metadata::of(&live), &secret.value())
                 }) {
                     same.insert(id, Ok(Comparison::Same));
                 }
@@ -83,7 +83,7 @@ impl Pass<'_> {
     async fn compare(&self, resource: &ApiResource, object: &Object, live: Value) -> Comparison {
         let (id, metadata) = (&object.id, Metadata::of(&live));
         let sent = ownership::yield_to_controllers(object, Some(&metadata));
-        if diff::is_applied(id, &live, &metadata, &sent.value()) {
+        if diff::is_applied(&live, &metadata, &sent.value()) {
             return Comparison::Same;
         }
         if self.depth != Depth::Outline

@@ -153,11 +153,13 @@ impl Pass<'_> {
             false => HashPolicy::Check(&addon.entry.manifest_hash),
         };
         let loaded = self.loader.manifest(&at, policy).await;
-        let objects = loaded
+        let parsed = loaded
             .map_err(|error| self.load_errors(addon, &at, &error))?
-            .objects;
+            .parsed;
+        addon.skipped = parsed.skipped.clone();
         addon.objects = Some(
-            objects
+            parsed
+                .objects
                 .iter()
                 .cloned()
                 .map(DesiredObject::unresolved)

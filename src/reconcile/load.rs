@@ -10,8 +10,7 @@ use tokio::sync::Mutex;
 
 use crate::addon::channel::{self, Diagnostic, Entry, Parsed};
 use crate::addon::hash::{self, HashCheck};
-use crate::addon::manifest;
-use crate::k8s::object::Object;
+use crate::addon::manifest::{self, ParsedManifest};
 use crate::plan::select::LoadedChannel;
 use crate::runtime::blocking;
 use crate::runtime::liveness::Liveness;
@@ -26,7 +25,7 @@ pub struct Loader {
     /// Manifests that matched a hash, by where they are and that hash.
     verified: RefCell<HashMap<(Location, String), LoadedManifest>>,
     /// By digest.
-    parsed: RefCell<HashMap<String, Rc<[Object]>>>,
+    parsed: RefCell<HashMap<String, Rc<ParsedManifest>>>,
     objects: Cell<usize>,
     /// One manifest is parsed at a time, which bounds the memory that parsing takes.
     parser: Mutex<()>,
@@ -36,7 +35,7 @@ pub struct Loader {
 pub struct LoadedManifest {
     pub digest: String,
     pub hash: HashCheck,
-    pub objects: Rc<[Object]>,
+    pub parsed: Rc<ParsedManifest>,
 }
 
 /// What a manifest's hash is taken for.
@@ -132,19 +131,23 @@ impl Loader {
     }
 
     /// Parses on another thread, so that requests, watches and the Lease go on meanwhile.
-    async fn parse(&self, bytes: Bytes, digest: &str) -> Result<Rc<[Object]>, Vec<Diagnostic>> {
+    async fn parse(
+        &self,
+        bytes: Bytes,
+        digest: &str,
+    ) -> Result<Rc<ParsedManifest>, Vec<Diagnostic>> {
         let _parser = self.parser.lock().await;
-        if let Some(objects) = self.parsed.borrow().get(digest) {
-            return Ok(objects.clone());
+        if let Some(parsed) = self.parsed.borrow().get(digest) {
+            return Ok(parsed.clone());
         }
         let parsed = blocking::run(Duration::MAX, move || manifest::parse(&bytes)).await;
         let unparsed = |error| vec![Diagnostic::at(1, format!("cannot run the parser: {error}"))];
-        let objects: Rc<[Object]> = parsed.map_err(unparsed)??.into();
-        self.objects.update(|count| count + objects.len());
+        let parsed = Rc::new(parsed.map_err(unparsed)??);
+        self.objects.update(|count| count + parsed.objects.len());
         self.parsed
             .borrow_mut()
-            .insert(digest.to_owned(), objects.clone());
-        Ok(objects)
+            .insert(digest.to_owned(), parsed.clone());
+        Ok(parsed)
     }
 
     pub async fn channel(&self, at: &Location) -> LoadedChannel {
@@ -201,18 +204,18 @@ impl Loader {
         if let (HashCheck::Mismatch { .. }, HashPolicy::Check(_)) = (&hash, policy) {
             return Err(LoadError::HashMismatch(digest));
         }
-        let objects = self
+        let parsed = self
             .parse(bytes, &digest)
             .await
             .map_err(LoadError::Invalid)?;
         let loaded = LoadedManifest {
             digest,
             hash,
-            objects,
+            parsed,
         };
         if loaded.hash == HashCheck::Matches {
             self.verified.borrow_mut().insert(key, loaded.clone());
-        } else if loaded.objects.is_empty() && !matches!(policy, HashPolicy::Pin) {
+        } else if loaded.parsed.objects.is_empty() && !matches!(policy, HashPolicy::Pin) {
             return Err(LoadError::Empty);
         }
         Ok(loaded)

@@ -173,6 +173,26 @@ impl Pass<'_> {
                 desired.warnings.push(format!("{secret} and {issuer} stay, since a CA cannot be made again; delete them by hand if nothing trusts it"));
             }
         }
+        let listed = desired
+            .addons
+            .iter()
+            .map(|addon| (&addon.key, &addon.entry.depends_on));
+        let stored = desired
+            .installation
+            .addons
+            .iter()
+            .filter_map(|(key, installed)| Some((key, &installed.state()?.settings.depends_on)));
+        for (dependent, names) in stored.chain(listed).collect::<BTreeMap<_, _>>() {
+            for key in keys
+                .iter()
+                .filter(|key| names.contains(&key.name) && !keys.contains(dependent))
+            {
+                desired.warnings.push(format!(
+                    "addon {:?} depends on {:?}, and may stop working without it",
+                    dependent.name, key.name
+                ));
+            }
+        }
         for key in keys {
             if let Err(error) = self.add_removal(&mut desired, key).await {
                 desired.errors.push(error);

@@ -82,6 +82,8 @@ pub enum ChangeKind {
     Recreate,
     Prune,
     Keep,
+    /// In the manifest, and never applied.
+    Skip,
     /// Drift that is left alone.
     Drift,
     /// Nothing shows that it differs, and the server could not be asked.
@@ -118,11 +120,17 @@ impl ObjectChange {
     }
 
     pub fn is_write(&self) -> bool {
-        !matches!(self.change, ChangeKind::Keep | ChangeKind::Drift)
+        !matches!(
+            self.change,
+            ChangeKind::Keep | ChangeKind::Skip | ChangeKind::Drift
+        )
     }
 
     pub fn is_difference(&self) -> bool {
-        !matches!(self.change, ChangeKind::Keep | ChangeKind::Unknown)
+        !matches!(
+            self.change,
+            ChangeKind::Keep | ChangeKind::Skip | ChangeKind::Unknown
+        )
     }
 }
 
@@ -226,6 +234,12 @@ fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
         unchecked: Some(why.clone()),
         ..ObjectChange::new(id, ChangeKind::Create, String::new())
     }));
+    objects.extend(
+        addon
+            .skipped
+            .iter()
+            .map(|hook| ObjectChange::new(&hook.id, ChangeKind::Skip, hook.to_string())),
+    );
     for drifted in addon.drift.iter().filter(|drifted| !drifted.corrected) {
         let diff = drifted.preview.as_ref().and_then(unified);
         objects.push(ObjectChange {

@@ -57,6 +57,7 @@ impl ObjectChange {
             ChangeKind::Recreate => (Colour::Red, "recreate"),
             ChangeKind::Prune => (Colour::Red, "prune"),
             ChangeKind::Keep => (Colour::Cyan, "keep"),
+            ChangeKind::Skip => (Colour::Cyan, "skip"),
             ChangeKind::Drift => (Colour::Yellow, "drift"),
             ChangeKind::Unknown => (Colour::Cyan, "resend"),
         };

@@ -41,6 +41,7 @@ impl AddonChanges {
                 }
                 ChangeKind::Prune => format!("Prune {id} from {name:?}"),
                 ChangeKind::Keep if is_changing => format!("Keep {id} of {name:?}: {reason}"),
+                ChangeKind::Skip => format!("Skip {id} of {name:?}: {reason}"),
                 ChangeKind::Recreate => format!("Recreate {id} of {name:?}"),
                 ChangeKind::Update if self.action == ActionKind::None && reason.is_empty() => {
                     format!("Apply {id} for {name:?}, which takes it over from another addon")

@@ -10,6 +10,7 @@ mod manual;
 mod model;
 mod one_plan;
 mod order;
+mod ownership;
 mod pruning;
 mod readiness;
 mod released;

@@ -336,3 +336,46 @@ fn the_commands_in_the_authoring_page_print_what_it_shows() {
     files.write("web.yaml", blocks(page, "yaml").next().unwrap());
     testkit::replay(page, files.path(), None);
 }
+
+#[test]
+fn lint_finds_apis_that_are_removed_within_an_entrys_range() {
+    let files = testkit::ChannelDir::new();
+    let budget = |version: &str| serde_json::json!({"apiVersion": version, "kind": "PodDisruptionBudget", "metadata": {"name": "a"}});
+    let entry = |version, range| {
+        testkit::Addon::of("a", &[budget(version)]).with("kubernetesVersion", range)
+    };
+    let lint = |entries: &[testkit::Addon], flags: &[&str]| {
+        channels(&["lint", "channel", &files.publish(entries)])
+            .args(flags)
+            .run()
+    };
+    let removed = "policy/v1beta1 is removed in Kubernetes 1.25; use policy/v1";
+    let late = [
+        entry("policy/v1beta1", "<1.26.0"),
+        entry("policy/v1", ">=1.26.0"),
+    ];
+    lint(&late, &[])
+        .succeeds()
+        .prints(removed)
+        .prints("0 errors, 1 warning");
+    lint(&late, &["--kubernetes-version", "1.25"])
+        .exits(1)
+        .prints(removed);
+    for version in ["1.24", "v1.26.3-eks-1"] {
+        lint(&late, &["--kubernetes-version", version])
+            .succeeds()
+            .prints("No problems");
+    }
+    lint(&late, &["--kubernetes-version", "latest"])
+        .exits(1)
+        .logs("such as 1.35");
+    lint(
+        &[
+            entry("policy/v1beta1", "<1.25.0"),
+            entry("policy/v1", ">=1.25.0"),
+        ],
+        &[],
+    )
+    .succeeds()
+    .prints("No problems");
+}

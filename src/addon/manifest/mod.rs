@@ -2,6 +2,7 @@
 //!
 //! No message here quotes a value, since it may be a Secret's.
 
+mod hooks;
 mod secret;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
+pub use self::hooks::SkippedHook;
 use crate::addon::channel::Diagnostic;
 use crate::k8s::names;
 use crate::k8s::object::{Object, ObjectId, split_api_version, text_at};
@@ -29,14 +31,23 @@ const SET_BY_THE_SERVER: [&str; 6] = [
     "uid",
 ];
 
-/// The objects in the order of the file, with Lists flattened.
-pub fn parse(bytes: &[u8]) -> Result<Vec<Object>, Vec<Diagnostic>> {
+#[derive(Debug)]
+pub struct ParsedManifest {
+    /// In the order of the file, with Lists flattened.
+    pub objects: Vec<Object>,
+    pub skipped: Vec<SkippedHook>,
+}
+
+pub fn parse(bytes: &[u8]) -> Result<ParsedManifest, Vec<Diagnostic>> {
     let text = yaml::decode(bytes).map_err(|error| vec![error.into()])?;
     let mut found = Found::default();
     let outcome = yaml::trees(&text).try_for_each(|root| found.add(&root?, None));
     found.problems.extend(outcome.err());
     if found.problems.is_empty() {
-        Ok(found.objects)
+        Ok(ParsedManifest {
+            objects: found.objects,
+            skipped: found.skipped,
+        })
     } else {
         Err(found.problems)
     }
@@ -45,6 +56,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Object>, Vec<Diagnostic>> {
 #[derive(Default)]
 struct Found {
     objects: Vec<Object>,
+    skipped: Vec<SkippedHook>,
     positions: HashMap<ObjectId, usize>,
     /// Repeats count too.
     declared: usize,
@@ -56,7 +68,15 @@ impl Found {
     fn add(&mut self, node: &Node, list: Option<&Node>) -> Result<(), Diagnostic> {
         let outcome = match check_is_one_object(node).and_then(|()| list_items(node)) {
             Ok(Some(items)) => return items.iter().try_for_each(|item| self.add(item, Some(node))),
-            Ok(None) => read_object(node, list).and_then(|object| self.insert(object)),
+            Ok(None) => node.to_value().map_err(Diagnostic::from).and_then(|value| {
+                match SkippedHook::of(&value, node.line()) {
+                    Some(hook) => {
+                        self.skipped.push(hook);
+                        Ok(())
+                    }
+                    None => self.insert(read_object(value, node, list)?),
+                }
+            }),
             Err(problem) => Err(problem),
         };
         self.problems.extend(outcome.err());
@@ -157,8 +177,7 @@ fn text_of<'a>(node: &'a Node, key: &str) -> &'a str {
     node.get(key).and_then(Node::text).unwrap_or_default()
 }
 
-fn read_object(node: &Node, list: Option<&Node>) -> Result<Object, Diagnostic> {
-    let mut value = node.to_value()?;
+fn read_object(mut value: Value, node: &Node, list: Option<&Node>) -> Result<Object, Diagnostic> {
     // The server leaves the type out of the items of a `ConfigMapList` and the like.
     if let Some(list) = list
         && let Some(kind) = text_of(list, "kind").strip_suffix("List")

@@ -7,6 +7,7 @@ const SECRET: &str = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\n";
 
 fn values(text: &str) -> Vec<Value> {
     parse(text.as_bytes())
+        .map(|manifest| manifest.objects)
         .expect(text)
         .iter()
         .map(Object::value)

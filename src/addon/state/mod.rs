@@ -52,6 +52,8 @@ pub struct Settings {
     pub needs_pki: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub prune_inventory: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<String>,
 }
 
 impl Settings {
@@ -62,6 +64,7 @@ impl Settings {
             drift: entry.drift,
             needs_pki: entry.needs_pki,
             prune_inventory: entry.prune.inventory,
+            depends_on: entry.depends_on.clone(),
         }
     }
 }

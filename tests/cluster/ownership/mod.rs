@@ -1,0 +1,3 @@
+//! Changing and deleting only what is ours.
+
+mod manifests;
