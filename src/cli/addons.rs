@@ -3,7 +3,7 @@
 use clap::Args;
 
 use super::exit::{CommandError, Finished};
-use super::flags::{Confirmation, DeleteLimit, Environment, Output};
+use super::flags::{Confirmation, Deletion, Environment, Output};
 use super::screen;
 use crate::addon::error::Error;
 use crate::addon::installed::Installation;
@@ -73,7 +73,7 @@ pub struct DeleteArgs {
     #[command(flatten)]
     confirmation: Confirmation,
     #[command(flatten)]
-    limit: DeleteLimit,
+    deletion: Deletion,
     #[command(flatten)]
     output: Output,
 }
@@ -97,7 +97,7 @@ impl DeleteArgs {
             }
         };
         let outcome = self
-            .limit
+            .deletion
             .reconciler(context)
             .delete_addons(&self.names, yes, announce)
             .await?;

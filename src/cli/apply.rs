@@ -211,6 +211,10 @@ impl ApplyArgs {
                 .deleted
                 .iter()
                 .for_each(|(addon, id)| tracing::info!(addon = addon.name, "deleted {id}"));
+            outcome
+                .released
+                .iter()
+                .for_each(|(addon, id)| tracing::info!(addon = addon.name, "released {id}"));
             Error::summarised(&changes.errors)
                 .iter()
                 .for_each(|line| tracing::error!("{line}"));

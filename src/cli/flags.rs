@@ -115,13 +115,16 @@ pub struct Confirmation {
 }
 
 #[derive(Args)]
-pub struct DeleteLimit {
+pub struct Deletion {
     /// Delete nothing if more than this many objects would go
     #[arg(long, value_name = "N", default_value_t = 100)]
     max_deletes: usize,
+    /// Treat objects that were there before as the addon's own, so that they are deleted with it
+    #[arg(long)]
+    take_ownership: bool,
 }
 
-impl DeleteLimit {
+impl Deletion {
     /// A reconciler with no channels, and a policy that does nothing unasked.
     pub fn reconciler(&self, context: &Environment) -> Reconciler {
         let policy = Policy {
@@ -129,6 +132,7 @@ impl DeleteLimit {
             max_deletes: self.max_deletes,
             remove_orphans: false,
             allow_downgrade: false,
+            take_ownership: self.take_ownership,
         };
         Reconciler {
             cluster: context.cluster.clone(),
@@ -154,7 +158,7 @@ pub struct Planning {
     #[arg(long)]
     remove_orphans: bool,
     #[command(flatten)]
-    limit: DeleteLimit,
+    deletion: Deletion,
     /// Take manifests that do not match their manifestHash
     #[arg(long)]
     skip_hash_check: bool,
@@ -165,7 +169,7 @@ pub struct Planning {
 
 impl Planning {
     pub fn reconciler(&self, context: &Environment) -> Result<Reconciler, CommandError> {
-        let mut reconciler = self.limit.reconciler(context);
+        let mut reconciler = self.deletion.reconciler(context);
         for url in &self.urls {
             let at = Location::parse(url)?;
             reconciler.channels.retain(|earlier| *earlier != at);

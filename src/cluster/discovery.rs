@@ -136,7 +136,7 @@ impl Cluster {
     /// that has just started, so their kinds are added where it lacks them.
     pub async fn full_discovery(&self) -> Result<Discovery, ApiError> {
         let mut discovery = self.discovery().await?;
-        let listed = discovery.stored_kinds().unwrap_or_default();
+        let listed = discovery.available_kinds();
         let listed: HashSet<ObjectId> = listed.into_iter().map(ApiResource::crd_id).collect();
         let (crds, mut unlisted) = (ApiResource::crds(), Vec::new());
         self.list_metadata(&Query::new(&crds, ""), |crd| {

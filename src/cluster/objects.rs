@@ -121,13 +121,15 @@ impl Cluster {
         .await
     }
 
-    /// The object as the server would default it.
-    pub async fn dry_run_update(
+    /// Replaces the object, unless it has changed since it was read.
+    pub async fn update(
         &self,
         resource: &ApiResource,
+        id: &ObjectId,
         object: &Value,
+        dry_run: bool,
     ) -> Result<Value, ApiError> {
-        let (id, params) = (ObjectId::of(object), post_params(ADDON_MANAGER, true));
+        let params = post_params(OWN_MANAGER, dry_run);
         let body = object.to_string().into_bytes();
         self.call(&Request::to(resource, &id.namespace, JSON, |api| {
             api.replace(&id.name, &params, body)
@@ -196,6 +198,21 @@ impl Cluster {
             api.patch(&id.name, &PatchParams::apply(manager), &patch)
         })?;
         self.call::<IgnoredAny>(&request).await.map(drop)
+    }
+
+    pub async fn annotate(
+        &self,
+        resource: &ApiResource,
+        id: &ObjectId,
+        annotations: &Value,
+    ) -> Result<(), ApiError> {
+        self.patch_metadata(
+            resource,
+            id,
+            OWN_MANAGER,
+            json!({"annotations": annotations}),
+        )
+        .await
     }
 
     /// Makes ours the fields that client-side writers hold, so that an apply can drop them.

@@ -165,9 +165,14 @@ impl Discovery {
         {
             return Err(GroupUnavailable(group.clone()));
         }
+        Ok(self.available_kinds())
+    }
+
+    /// The same, less the groups that are down.
+    pub fn available_kinds(&self) -> Vec<&ApiResource> {
         let preferred =
             |(group, kind): &(String, String)| self.find(group, kind, "").ok().flatten();
-        Ok(self.stored.iter().filter_map(preferred).collect())
+        self.stored.iter().filter_map(preferred).collect()
     }
 }
 

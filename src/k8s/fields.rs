@@ -140,6 +140,43 @@ pub fn remove(object: &mut Value, set: &Value, kept: &[&Value]) {
     }
 }
 
+/// Moves out of `set` each node that `is_taken`, with all that is under it, and returns those.
+pub fn take(set: &mut Value, object: &Value, is_taken: impl Fn(&Field) -> bool) -> Value {
+    take_under(set, "", Some(object), &is_taken)
+}
+
+fn take_under(
+    set: &mut Value,
+    path: &str,
+    value: Option<&Value>,
+    is_taken: &dyn Fn(&Field) -> bool,
+) -> Value {
+    let mut taken = Map::new();
+    let Some(children) = set.as_object_mut() else {
+        return taken.into();
+    };
+    children.retain(|name, subset| {
+        let Some(element) = Element::parse(name) else {
+            return true;
+        };
+        let field = Field {
+            path: format!("{path}{element}"),
+            value: value.and_then(|value| element.find(value)),
+            is_leaf: is_blank(subset),
+        };
+        if is_taken(&field) {
+            taken.insert(name.clone(), subset.take());
+            return false;
+        }
+        let inner = take_under(subset, &field.path, field.value, is_taken);
+        if !is_blank(&inner) {
+            taken.insert(name.clone(), inner);
+        }
+        field.is_leaf || !is_blank(subset)
+    });
+    taken.into()
+}
+
 /// Adds the members of `other` to `set`.
 pub fn unite(set: &mut Value, other: &Value) {
     let (Some(children), Some(others)) = (set.as_object_mut(), other.as_object()) else {
@@ -186,6 +223,10 @@ impl Fingerprint {
                 .filter(|hash| other.0.binary_search(hash).is_err())
                 .collect(),
         )
+    }
+
+    pub fn with(&self, other: &Self) -> Self {
+        Self::sorted([self.0.as_slice(), &other.0].concat())
     }
 
     pub fn len(&self) -> usize {

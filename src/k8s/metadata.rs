@@ -15,6 +15,15 @@ pub const ADDON_MANAGER: &str = "kops";
 /// The field manager of everything that is ours and no addon's.
 pub const OWN_MANAGER: &str = "channels";
 
+/// How Helm, Flux, Argo CD and kapp are told not to delete an object.
+pub const KEEP_MARKS: [(&str, &str); 5] = [
+    ("helm.sh/resource-policy", "keep"),
+    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+    ("argocd.argoproj.io/sync-options", "Prune=false"),
+    ("argocd.argoproj.io/sync-options", "Delete=false"),
+    ("kapp.k14s.io/delete-strategy", "orphan"),
+];
+
 /// A live object, or as much of one as has `metadata`.
 #[derive(Clone, Debug, Deserialize)]
 pub struct PartialObjectMetadata {
@@ -32,7 +41,7 @@ pub struct Metadata {
     pub deletion_timestamp: Option<String>,
     #[serde(deserialize_with = "or_default")]
     pub labels: BTreeMap<String, String>,
-    /// Only ours and kOps's: others can be large, and kubectl's holds a Secret's values.
+    /// Only ours, kOps's and the marks for keeping: others can be large, and kubectl's holds a Secret's values.
     #[serde(deserialize_with = "our_annotations")]
     pub annotations: BTreeMap<String, String>,
     #[serde(deserialize_with = "or_default")]
@@ -173,7 +182,10 @@ fn our_annotations<'de, D: Deserializer<'de>>(
     reader: D,
 ) -> Result<BTreeMap<String, String>, D::Error> {
     let mut annotations: BTreeMap<String, String> = or_default(reader)?;
-    annotations.retain(|key, _| is_our_annotation(key) || key.starts_with("kops.k8s.io/"));
+    let is_keep_mark = |key: &str| KEEP_MARKS.iter().any(|(mark, _)| *mark == key);
+    annotations.retain(|key, _| {
+        is_our_annotation(key) || key.starts_with("kops.k8s.io/") || is_keep_mark(key)
+    });
     Ok(annotations)
 }
 

@@ -38,6 +38,7 @@ impl AddonPlan {
         self.prunes.clear();
         self.nodes.clear();
         self.prerequisites.clear();
+        self.claims.clear();
     }
 }
 
@@ -81,6 +82,7 @@ impl Planner<'_> {
                 addon.skipped = desired.skipped.clone();
                 self.plan_nodes(desired, &mut addon);
                 let is_blocked = self.plan_applies(desired, &mut addon);
+                self.plan_claims(&mut addon);
                 self.plan_prunes(desired, &mut addon, plan);
                 if addon.is_waiting() {
                     plan.unread.append(&mut addon.errors);
@@ -100,6 +102,7 @@ impl Planner<'_> {
             }
             SyncStatus::Synced => {
                 self.maintain_objects(desired, &mut addon, plan);
+                self.plan_claims(&mut addon);
                 self.plan_prunes(desired, &mut addon, plan);
             }
         }

@@ -78,7 +78,12 @@ impl Planner<'_> {
         }
     }
 
-    fn apply_op(&self, desired: &DesiredObject, role: Role) -> Result<ApplyOp, PlanError> {
+    fn apply_op(
+        &self,
+        addon: &AddonPlan,
+        desired: &DesiredObject,
+        role: Role,
+    ) -> Result<ApplyOp, PlanError> {
         let (object, live) = (&desired.object, self.metadata(desired)?);
         let resource = desired.resource().ok_or_else(|| match &desired.mapping {
             Mapping::NotServed(Some(served)) => PlanError::VersionNotServed {
@@ -91,6 +96,9 @@ impl Planner<'_> {
                     .to_owned(),
             ),
         })?;
+        let origin = live
+            .map(|live| self.origin(addon, &object.id, live))
+            .unwrap_or_default();
         Ok(ApplyOp {
             object: ownership::yield_to_controllers(object, live),
             resource: resource.clone(),
@@ -99,8 +107,10 @@ impl Planner<'_> {
             live: live.cloned(),
             entry: InventoryEntry {
                 digest: Some(diff::digest(object)),
+                found: origin.is_found,
                 ..new_entry(desired, role)
             },
+            managers: origin.managers,
             known_to_differ: true,
             diff: None,
             unchecked: None,
@@ -145,21 +155,31 @@ impl Planner<'_> {
         for object in desired.objects() {
             let id = &object.object.id;
             let role = self.owners.role(desired, id);
-            let uid = addon.state.entry(id).and_then(|entry| entry.uid.clone());
+            let (uid, found) = addon
+                .state
+                .entry(id)
+                .map(|it| (it.uid.clone(), it.found))
+                .unwrap_or_default();
             let pending = InventoryEntry {
                 uid,
+                found,
                 pending: true,
                 ..new_entry(object, role)
             };
             // An owner that is waiting or paused leaves it to us to make the object at all.
             let owner_applies = self.owners.owner(id).is_some_and(DesiredAddon::applies_now);
-            entries.push(match self.apply_op(object, role) {
+            entries.push(match self.apply_op(addon, object, role) {
                 Ok(op) if role == Role::Shared && (op.live.is_some() || owner_applies) => {
-                    new_entry(object, role)
+                    InventoryEntry {
+                        found,
+                        ..new_entry(object, role)
+                    }
                 }
-                Ok(op) => self
-                    .apply_unless_unchanged(desired, object, op, addon)
-                    .unwrap_or(pending),
+                Ok(op) => {
+                    let found = op.entry.found;
+                    self.apply_unless_unchanged(desired, object, op, addon)
+                        .unwrap_or(InventoryEntry { found, ..pending })
+                }
                 Err(error) => {
                     errors.push((&object.object, error));
                     pending
@@ -260,7 +280,7 @@ impl Planner<'_> {
                     id: entry.object.clone(),
                     drift,
                     corrected: false,
-                    preview: self.apply_op(object, entry.role).ok(),
+                    preview: self.apply_op(addon, object, entry.role).ok(),
                 });
             }
             entries.push(self.verified(addon, &entry, object).unwrap_or(entry));
@@ -280,7 +300,8 @@ impl Planner<'_> {
             .filter(|it| it.is_declared())
         {
             let id = &entry.object;
-            let apply_op = || self.apply_op(objects.get(id)?, Role::Owned).ok();
+            let apply_op =
+                |addon: &AddonPlan| self.apply_op(addon, objects.get(id)?, Role::Owned).ok();
             let changes_hands = self.owners.changes_hands(desired, entry);
             if changes_hands || self.owners.role(desired, id) == Role::Shared {
                 // It is ours again only once the apply has succeeded.
@@ -288,7 +309,8 @@ impl Planner<'_> {
                     role: Role::Shared,
                     ..entry.clone()
                 });
-                addon.applies.extend(changes_hands.then(apply_op).flatten());
+                let op = apply_op(addon).filter(|_| changes_hands);
+                addon.applies.extend(op);
                 continue;
             }
             let live = match (self.live.objects.get(id), self.live.comparisons.get(id)) {
@@ -305,7 +327,7 @@ impl Planner<'_> {
                 (None, _) => continue,
             };
             if let Some(drift) = self.drift(entry, live) {
-                let mut preview = apply_op();
+                let mut preview = apply_op(addon);
                 let correction = preview.take_if(|_| mode == DriftMode::Correct);
                 addon.drift.push(Drifted {
                     id: id.clone(),

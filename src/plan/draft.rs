@@ -9,12 +9,13 @@ use super::diff::MaskedDiff;
 use super::dry_run::DryRun;
 use super::live::LiveState;
 use super::owners::Owners;
-use super::prune::cascade::{self, Cascades};
+use super::prune::cascade::{self, Cascades, PendingDeletes};
 use super::prune::{Guard, PruneDecision};
-use super::{Action, AddonPlan, Change, OpIndex, Plan, Policy};
+use super::{Action, AddonPlan, Change, OpIndex, Plan, Policy, PruneOp};
 use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
 use crate::addon::state::{Role, State};
+use crate::k8s::api_error::ApiError;
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::object::ObjectId;
 use crate::k8s::text::counted;
@@ -120,15 +121,30 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// The deletes that would take other objects along, so that those have to be listed.
-    pub fn cascading_deletes(&self) -> Vec<OpIndex> {
-        self.find_prunes(|(a, _), op| {
-            op.deletes() && self.addons[a].errors.is_empty() && cascade::is_container(&op.id)
-        })
+    /// Takes in what releasing each object would change, or why the server refuses that.
+    pub fn add_release_dry_runs(&mut self, results: Vec<(OpIndex, Result<MaskedDiff, ApiError>)>) {
+        for ((a, index), result) in results {
+            let op = &mut self.plan.addons[a].prunes[index];
+            match result.map_err(|error| Guard::of_refused_release(&error)) {
+                Ok(diff) => op.diff = Some(diff),
+                Err(Some(guard)) => op.decision = PruneDecision::Keep(guard),
+                Err(None) => {}
+            }
+        }
+    }
+
+    /// The objects that would be deleted, for which what goes along has to be listed.
+    pub fn deletes(&self, with_waiting: bool) -> Vec<&ObjectId> {
+        let addons = self
+            .addons
+            .iter()
+            .filter(|addon| addon.errors.is_empty() && (with_waiting || !addon.is_waiting()));
+        addons.flat_map(AddonPlan::deletes).collect()
     }
 
     /// `spent` is how many objects the pass has deleted already.
     pub fn finish(mut self, cascades: &Cascades, spent: usize) -> Plan {
+        self.keep_what_owns_others(cascades);
         self.keep_what_holds_others(cascades);
         self.keep_orphans_that_are_needed();
         self.plan.limit_deletes(self.max_deletes, spent);
@@ -136,20 +152,77 @@ impl<'a> Draft<'a> {
         self.plan
     }
 
-    fn keep_what_holds_others(&mut self, cascades: &Cascades) {
-        let deletes = self.find_prunes(|(a, _), _| self.addons[a].errors.is_empty());
-        let ours: cascade::PendingDeletes = (deletes.into_iter().map(|at| self.prune(at)))
-            .filter_map(|op| match &op.decision {
-                PruneDecision::Delete { uid } => Some((uid.clone(), op.id.clone())),
-                _ => None,
+    fn pending_deletes(&self) -> PendingDeletes {
+        let addons = || self.addons.iter().filter(|addon| addon.errors.is_empty());
+        let pruned = addons()
+            .flat_map(|addon| &addon.prunes)
+            .filter(|op| op.deletes());
+        let recreated = addons()
+            .flat_map(|addon| &addon.applies)
+            .filter(|op| op.change == Change::Recreate);
+        (pruned.filter_map(|op| Some((op.decision.uid()?.clone(), op.id.clone()))))
+            .chain(
+                recreated
+                    .filter_map(|op| Some((op.live.as_ref()?.uid.clone(), op.object.id.clone()))),
+            )
+            .collect()
+    }
+
+    /// Keeps, and does not recreate, what the garbage collector would take something along with.
+    fn keep_what_owns_others(&mut self, cascades: &Cascades) {
+        let protected = cascades.protected(&self.pending_deletes(), &self.owners);
+        let guard = |uid: &String, id| {
+            protected
+                .get(uid)
+                .cloned()
+                .or_else(|| cascades.unknown_dependents(&id))
+        };
+        for addon in self
+            .plan
+            .addons
+            .iter_mut()
+            .filter(|addon| addon.errors.is_empty())
+        {
+            for op in addon.prunes.iter_mut().filter(|op| op.deletes()) {
+                if let Some(guard) = op.decision.uid().and_then(|uid| guard(uid, op.id.clone())) {
+                    addon.errors.extend(guard.error(&addon.key, &op.id));
+                    op.decision = PruneDecision::Keep(guard);
+                }
+            }
+            let recreated = addon
+                .applies
+                .iter()
+                .filter(|op| op.change == Change::Recreate);
+            let refusals: Vec<Error> = recreated
+            .filter_map(|op| {
+                let guard = guard(&op.live.as_ref()?.uid, op.object.id.clone())?;
+                Some(addon.error_at(&op.object, format!("an immutable field changes, and `recreate` does not replace the object: {guard}")))
             })
             .collect();
+            if !refusals.is_empty() {
+                addon.errors.extend(refusals);
+                addon.refuse();
+            }
+        }
+    }
+
+    fn keep_what_holds_others(&mut self, cascades: &Cascades) {
+        let mut ours = self.pending_deletes();
+        let recreated = self
+            .addons
+            .iter()
+            .flat_map(|addon| &addon.applies)
+            .filter_map(|op| op.live.as_ref());
+        recreated.for_each(|live| drop(ours.remove(&live.uid)));
         let mut pending = self.deleted.clone();
         pending.extend(ours.clone());
         let removed: HashSet<&AddonKey> =
             self.desired.removals.iter().map(|(key, _)| key).collect();
         let listed: Vec<&AddonKey> = self.desired.addons.iter().map(|addon| &addon.key).collect();
-        for (a, index) in self.cascading_deletes() {
+        let is_container = |(a, _): OpIndex, op: &PruneOp| {
+            op.deletes() && self.addons[a].errors.is_empty() && cascade::is_container(&op.id)
+        };
+        for (a, index) in self.find_prunes(is_container) {
             let addon = &mut self.plan.addons[a];
             let op = &mut addon.prunes[index];
             let guard = cascades
@@ -259,11 +332,10 @@ impl Plan {
 
     /// Deletes nothing in this pass. The addons that would have fail, and so stay due.
     fn defer_deletes(&mut self, why: &str) {
-        for addon in self
-            .addons
-            .iter_mut()
-            .filter(|addon| addon.deletes().next().is_some())
-        {
+        let removes = |addon: &AddonPlan| {
+            addon.deletes().next().is_some() || addon.prunes.iter().any(PruneOp::writes)
+        };
+        for addon in self.addons.iter_mut().filter(|addon| removes(addon)) {
             addon.errors.push(Error::of_addon(
                 &addon.key,
                 format!("nothing is deleted: {why}"),

@@ -111,6 +111,7 @@ pub fn lookups(
     for addon in desired.addons.iter().filter(|addon| addon.is_free()) {
         let is_synced = addon.sync_status() == SyncStatus::Synced;
         let is_needed = |entry: &&InventoryEntry| match (entry.role, watched) {
+            _ if entry.found && (policy.take_ownership || addon.entry.take_ownership) => true,
             _ if !is_synced || entry.moving || owners.changes_hands(addon, entry) => true,
             (Role::Shared, _) => false,
             (Role::Leftover, _) => watched.is_none() || addon.starts_pruning(),

@@ -11,8 +11,10 @@ mod draft;
 pub mod drift;
 pub mod dry_run;
 pub mod explain;
+pub mod found;
 pub mod live;
 pub mod order;
+mod origin;
 pub mod outcome;
 pub mod owners;
 pub mod ownership;
@@ -49,6 +51,7 @@ pub struct Policy {
     pub max_deletes: usize,
     pub remove_orphans: bool,
     pub allow_downgrade: bool,
+    pub take_ownership: bool,
 }
 
 #[derive(Default)]
@@ -111,6 +114,8 @@ pub struct AddonPlan {
     /// What it needs that no manifest has: its PKI, and the Namespace for its record. These are
     /// made when missing, and never changed or deleted.
     pub prerequisites: Vec<(ObjectId, ApiResource)>,
+    /// Found objects that become ours, each with the patch that removes their annotations.
+    pub claims: Vec<(ObjectId, ApiResource, serde_json::Value)>,
     pub nodes: Vec<Metadata>,
     /// With any of these the addon is not recorded, and nothing of it is deleted.
     pub errors: Vec<Error>,
@@ -144,6 +149,8 @@ pub struct ApplyOp {
     pub diff: Option<MaskedDiff>,
     /// Why its dry run was inconclusive.
     pub unchecked: Option<String>,
+    /// Who has written an existing object that no inventory has.
+    pub managers: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone)]
@@ -153,6 +160,8 @@ pub struct PruneOp {
     /// Empty if the object was absent.
     pub resource_version: String,
     pub decision: PruneDecision,
+    /// What a release changes.
+    pub diff: Option<MaskedDiff>,
 }
 
 pub struct Drifted {
@@ -172,6 +181,7 @@ pub type OpIndex = (usize, usize);
 pub enum Write {
     Revision(AddonKey, Revision),
     Apply(AddonKey, ObjectId, Change),
+    Release(ObjectId),
     Delete(ObjectId),
     MarkNode(String),
 }
@@ -186,6 +196,11 @@ pub fn prerequisite_purpose(id: &ObjectId) -> &'static str {
 }
 
 impl PruneOp {
+    /// Whether it deletes or releases the object.
+    pub fn writes(&self) -> bool {
+        self.decision.uid().is_some()
+    }
+
     pub fn deletes(&self) -> bool {
         matches!(self.decision, PruneDecision::Delete { .. })
     }
@@ -211,7 +226,8 @@ impl AddonPlan {
             && (self.action != Action::Maintain
                 || !self.applies.is_empty()
                 || !self.prerequisites.is_empty()
-                || self.prunes.iter().any(PruneOp::deletes)
+                || !self.claims.is_empty()
+                || self.prunes.iter().any(PruneOp::writes)
                 || self.installed.state() != Some(&self.state))
     }
 
@@ -251,6 +267,12 @@ impl AddonPlan {
         (applies.chain(unplanned).chain(prerequisites))
             .map(|(id, change)| Write::Apply(self.key.clone(), id.clone(), change))
             .chain(revision)
+            .chain(
+                self.prunes
+                    .iter()
+                    .filter(|op| op.writes())
+                    .map(|op| Write::Release(op.id.clone())),
+            )
             .chain(self.deletes().cloned().map(Write::Delete))
             .chain(
                 self.nodes

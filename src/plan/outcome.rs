@@ -15,6 +15,7 @@ pub struct Outcome {
     pub adopted: Vec<AddonKey>,
     pub removed: Vec<AddonKey>,
     pub deleted: Vec<(AddonKey, ObjectId)>,
+    pub released: Vec<(AddonKey, ObjectId)>,
     pub corrected: Vec<(AddonKey, ObjectId)>,
     /// What was applied of addons that have no finished revision to show for it.
     pub applied: Vec<(AddonKey, ObjectId)>,
@@ -64,6 +65,7 @@ impl Outcome {
         self.removed.extend(later.removed);
         self.applied.extend(later.applied);
         self.deleted.extend(later.deleted);
+        self.released.extend(later.released);
         self.corrected.extend(later.corrected);
         self.skipped.extend(later.skipped);
         self.recreated += later.recreated;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::addon::Planner;
 use super::desired::DesiredAddon;
 use super::prune::{self, Guard, PruneCandidate, PruneDecision, PruneReason};
-use super::{AddonPlan, Plan, PruneOp};
+use super::{AddonPlan, Plan, PruneOp, found};
 use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
 use crate::addon::state::InventoryEntry;
@@ -35,6 +35,7 @@ impl Planner<'_> {
             resource: resource.clone(),
             resource_version: live.resource_version.clone(),
             decision,
+            diff: None,
         }
     }
 
@@ -101,10 +102,11 @@ impl Planner<'_> {
                 .find(&id.group, &id.kind, &entry.version)
                 .ok()
                 .flatten();
-            let found = self.live.objects.get(id);
-            let op = match found.map(|found| found.as_ref().map(|found| found.live().zip(resource)))
-            {
+            let observed = self.live.objects.get(id);
+            let op = match observed.map(|it| it.as_ref().map(|it| it.live().zip(resource))) {
                 Some(Ok(Some((live, resource)))) => {
+                    let found =
+                        (entry.found || found::is_marked(live)) && !self.takes_ownership(addon);
                     let mut op = self.prune_op(
                         addon,
                         resource,
@@ -112,9 +114,10 @@ impl Planner<'_> {
                         PruneReason::Inventory {
                             entry: &entry,
                             restored,
+                            found,
                         },
                     );
-                    if let (true, Err(guard)) = (op.deletes(), is_asked_for(&entry, live)) {
+                    if let (true, Err(guard)) = (op.writes(), is_asked_for(&entry, live)) {
                         op.decision = PruneDecision::Keep(guard);
                     }
                     op
@@ -127,6 +130,7 @@ impl Planner<'_> {
                         resource: ApiResource::core(&id.kind),
                         resource_version: String::new(),
                         decision: PruneDecision::Gone,
+                        diff: None,
                     }
                 }
                 Some(Err(error)) if is_asked_for(&entry, &Metadata::default()).is_ok() => {
@@ -141,7 +145,7 @@ impl Planner<'_> {
             };
             let moving = match &op.decision {
                 PruneDecision::Keep(Guard::Declared(other)) => !self.holds(other, id),
-                PruneDecision::Delete { .. } => entry.moving,
+                PruneDecision::Delete { .. } | PruneDecision::Release { .. } => entry.moving,
                 PruneDecision::Keep(_) | PruneDecision::Gone => false,
             };
             addon.state_mut().update(InventoryEntry { moving, ..entry });
@@ -160,7 +164,7 @@ impl Planner<'_> {
 
 impl AddonPlan {
     pub(super) fn keep_all(&mut self, guard: &Guard) {
-        for op in self.prunes.iter_mut().filter(|op| op.deletes()) {
+        for op in self.prunes.iter_mut().filter(|op| op.writes()) {
             op.decision = PruneDecision::Keep(guard.clone());
         }
     }

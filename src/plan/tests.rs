@@ -22,6 +22,7 @@ const POLICY: Policy = Policy {
     max_deletes: 100,
     remove_orphans: true,
     allow_downgrade: false,
+    take_ownership: true,
 };
 
 /// The objects that each addon in the channel declares.

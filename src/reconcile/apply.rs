@@ -19,7 +19,7 @@ use crate::k8s::metadata::Metadata;
 use crate::k8s::object::ObjectId;
 use crate::plan::drift;
 use crate::plan::order::Stage;
-use crate::plan::{AddonPlan, ApplyOp, Change, OpIndex, Plan};
+use crate::plan::{AddonPlan, ApplyOp, Change, OpIndex, Plan, found, prune};
 
 /// The API server learns of a changed CRD or webhook through a watch of its own, a moment late.
 pub const PROPAGATION: Duration = Duration::from_secs(2);
@@ -28,6 +28,7 @@ pub const PROPAGATION: Duration = Duration::from_secs(2);
 pub enum Job {
     Apply(OpIndex),
     Prerequisite(OpIndex),
+    Claim(OpIndex),
 }
 
 impl Job {
@@ -37,6 +38,10 @@ impl Job {
             Self::Apply(at) => {
                 let op = plan.apply(at);
                 (&op.object.id, &op.resource, op.served)
+            }
+            Self::Claim((a, index)) => {
+                let (id, resource, _) = &plan.addons[a].claims[index];
+                (id, resource, true)
             }
             Self::Prerequisite((a, index)) => {
                 let (id, resource) = &plan.addons[a].prerequisites[index];
@@ -150,6 +155,11 @@ impl<'a> Applier<'a> {
                     .apply(at.0, self.plan.apply(at), crd_applied.is_some())
                     .await;
             }
+            Job::Claim((a, index)) => {
+                self.cluster
+                    .annotate(resource, id, &self.plan.addons[a].claims[index].2)
+                    .await?
+            }
             Job::Prerequisite(_) if id.is_namespace() => {
                 self.cluster.create_namespace(resource, &id.name).await?
             }
@@ -222,6 +232,7 @@ impl<'a> Applier<'a> {
         crd_changed: bool,
     ) -> Result<InventoryEntry, ApplyError> {
         let (addon, id) = (&self.plan.addons[a], &op.object.id);
+        let found = self.mark_found(op).await?;
         if let Some(live) = &op.live {
             self.cluster.take_over(&op.resource, id, live).await?;
         }
@@ -262,6 +273,9 @@ impl<'a> Applier<'a> {
             reply => reply?,
         };
         tracing::debug!("addon {:?}: applied {id}", addon.key.name);
+        if let Some(marks) = found.and_then(|before| found::marks_after(&before, &metadata)) {
+            self.cluster.annotate(&op.resource, id, &marks).await?;
+        }
         check_reply(addon, &metadata, whole.as_ref())?;
         Ok(InventoryEntry {
             fields: drift::baseline(&metadata, &op.object.value()),
@@ -269,6 +283,23 @@ impl<'a> Applier<'a> {
             uid: Some(metadata.uid),
             ..op.entry.clone()
         })
+    }
+
+    /// Marks an object that we found, before it is first changed. Returns it as it was.
+    async fn mark_found(&self, op: &ApplyOp) -> Result<Option<Value>, ApiError> {
+        let id = &op.object.id;
+        // No release deletes a system Namespace, so it needs no mark.
+        if !op.entry.found || prune::is_system_namespace(id) {
+            return Ok(None);
+        }
+        let live: Option<Value> = self.cluster.get(&op.resource, id).await?;
+        if let Some(marks) = live
+            .as_ref()
+            .and_then(|live| found::marks_before(&Metadata::of(live), &op.object.value()))
+        {
+            self.cluster.annotate(&op.resource, id, &marks).await?;
+        }
+        Ok(live)
     }
 
     async fn delete_for_recreation(

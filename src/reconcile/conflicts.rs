@@ -128,6 +128,9 @@ pub async fn check_recreate(
             .await?
             .ok_or(RecreateError::Gone)?;
         let live = Metadata::of(&whole);
+        if op.entry.found {
+            return Err(RecreateError::Kept(Guard::Found));
+        }
         if let PruneDecision::Keep(guard) = prune::decide(&PruneCandidate {
             id,
             live: &live,

@@ -10,7 +10,7 @@ use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::object::ObjectId;
 use crate::plan::diff::MaskedDiff;
 use crate::plan::dry_run::{DryRun, PlannedWrites};
-use crate::plan::{AddonPlan, ApplyOp, OpIndex, Plan, explain, ownership};
+use crate::plan::{AddonPlan, ApplyOp, OpIndex, Plan, PruneOp, explain, found, ownership};
 
 pub async fn applies(
     cluster: &Cluster,
@@ -59,6 +59,24 @@ pub async fn applies(
         }
     };
     cluster.each(ops, run).await
+}
+
+/// What each release would change.
+pub async fn releases(
+    cluster: &Cluster,
+    plan: &Plan,
+) -> Vec<(OpIndex, Result<MaskedDiff, ApiError>)> {
+    let release = async |op: &PruneOp| {
+        let live: Value = cluster.get(&op.resource, &op.id).await?.unwrap_or_default();
+        let result = cluster
+            .update(&op.resource, &op.id, &found::released(live.clone()), true)
+            .await?;
+        Ok(MaskedDiff::new(&op.id, live, result))
+    };
+    let ops = plan.find_prunes(|_, op| op.writes() && !op.deletes());
+    cluster
+        .each(ops, async |at| (at, release(plan.prune(at)).await))
+        .await
 }
 
 /// What correcting each drifted object would change.
@@ -124,7 +142,7 @@ async fn diff(
         (Some(live), Some(mut result)) => {
             // Many of the fields that go are defaults, which the server puts back.
             if ownership::remove_taken_over(&mut result)
-                && let Ok(defaulted) = cluster.dry_run_update(&op.resource, &result).await
+                && let Ok(defaulted) = cluster.update(&op.resource, id, &result, true).await
             {
                 result = defaulted;
             }

@@ -13,7 +13,9 @@ use crate::k8s::discovery::ApiResource;
 use crate::plan::order::Stage;
 use crate::plan::outcome::Outcome;
 use crate::plan::prune::cascade::PendingDeletes;
-use crate::plan::{Action, ApplyOp, Change, OpIndex, Plan, PruneOp, prerequisite_purpose};
+use crate::plan::{
+    Action, AddonPlan, ApplyOp, Change, OpIndex, Plan, PruneOp, prerequisite_purpose,
+};
 
 pub struct Execution<'a> {
     pub cluster: &'a Cluster,
@@ -69,8 +71,10 @@ async fn await_discovery(cluster: &Cluster, kinds: HashSet<&ApiResource>) {
 impl<'a> Execution<'a> {
     async fn apply_objects(&mut self) {
         let mut jobs = self.applies(|_, op| !is_webhook(op));
-        jobs.extend(self.prerequisites());
+        jobs.extend(self.jobs(|addon| addon.prerequisites.len(), Job::Prerequisite));
         self.apply(jobs, false).await;
+        self.apply(self.jobs(|addon| addon.claims.len(), Job::Claim), false)
+            .await;
         // What was refused for want of another object of the pass has that by now.
         self.apply(
             self.refused(&[
@@ -147,7 +151,7 @@ impl<'a> Execution<'a> {
                 progress.failed.is_empty()
                     && !addon.is_orphan
                     && !addon.applies.iter().any(is_webhook)
-                    && !addon.prunes.iter().any(PruneOp::deletes)
+                    && !addon.prunes.iter().any(PruneOp::writes)
             })
             .await;
             self.apply(
@@ -207,7 +211,7 @@ impl<'a> Execution<'a> {
         .collect()
     }
 
-    fn prerequisites(&self) -> Vec<Job> {
+    fn jobs(&self, count: fn(&AddonPlan) -> usize, job: fn(OpIndex) -> Job) -> Vec<Job> {
         let addons = self
             .plan
             .addons
@@ -215,9 +219,7 @@ impl<'a> Execution<'a> {
             .enumerate()
             .filter(|(a, _)| self.progress[*a].is_open());
         addons
-            .flat_map(|(a, addon)| {
-                (0..addon.prerequisites.len()).map(move |index| Job::Prerequisite((a, index)))
-            })
+            .flat_map(|(a, addon)| (0..count(addon)).map(move |index| job((a, index))))
             .collect()
     }
 
@@ -253,6 +255,18 @@ impl<'a> Execution<'a> {
                     drop(self.progress[a].failed.insert(index, error))
                 }
                 (Job::Prerequisite(_), Ok(_)) => {}
+                (Job::Claim((a, index)), result) => {
+                    let addon = &self.plan.addons[a];
+                    let (key, (id, ..)) = (&addon.key, &addon.claims[index]);
+                    match result {
+                        Ok(_) => self.outcome.applied.push((key.clone(), id.clone())),
+                        Err(error) => self.progress[a].prerequisite_errors.push(Error::of_object(
+                            key,
+                            id,
+                            format!("cannot take ownership: {error}"),
+                        )),
+                    }
+                }
                 (Job::Prerequisite((a, index)), Err(error)) => {
                     let addon = &self.plan.addons[a];
                     let (id, _) = &addon.prerequisites[index];

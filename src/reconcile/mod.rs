@@ -39,7 +39,7 @@ pub struct Reconciler {
 /// How much a plan asks of the API server.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
-    /// Reads alone, but for the dry runs that find what an entry with `recreate` would delete.
+    /// Reads alone, but for the dry runs that show what would be recreated or released.
     Outline,
     /// Dry runs of everything that would change, with their results.
     Diff,
@@ -209,11 +209,10 @@ impl Pass<'_> {
         if self.depth == Depth::Diff {
             draft.add_drift_previews(dry_run::drift(self.cluster, &draft).await);
         }
-        let containers = draft
-            .cascading_deletes()
-            .into_iter()
-            .map(|at| &draft.prune(at).id);
-        let cascades = cascade::read(self.cluster, containers.collect()).await;
+        draft.add_release_dry_runs(dry_run::releases(self.cluster, &draft).await);
+        // An addon that waits is planned again before it is applied, and may wait for many passes.
+        let deletes = draft.deletes(self.depth != Depth::Apply);
+        let cascades = cascade::read(self.cluster, &deletes, true).await;
         Ok(draft.finish(&cascades, self.deletes))
     }
 }

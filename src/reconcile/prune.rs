@@ -1,4 +1,4 @@
-//! Deletes what the plan prunes, in the reverse of the order of applying.
+//! Deletes or releases what the plan prunes, in the reverse of the order of applying.
 
 use std::collections::HashSet;
 
@@ -9,17 +9,20 @@ use crate::addon::error::Error;
 use crate::cluster::Cluster;
 use crate::cluster::objects::CONFLICT_ATTEMPTS;
 use crate::k8s::api_error::{ApiError, Rejection};
+use crate::k8s::metadata::Metadata;
 use crate::plan::order::Stage;
 use crate::plan::prune::cascade::is_container;
 use crate::plan::prune::{self, Guard, PruneCandidate, PruneDecision, PruneReason};
-use crate::plan::{Action, OpIndex, PruneOp};
+use crate::plan::{Action, OpIndex, PruneOp, found};
 
 impl Execution<'_> {
     pub async fn prune(&mut self) {
         for stage in Stage::DELETION_ORDER {
             let mut deletes = self.deletes(|it| it == stage);
             let containers: Vec<OpIndex> = deletes
-                .extract_if(.., |at| is_container(&self.plan.prune(*at).id))
+                .extract_if(.., |at| {
+                    self.plan.prune(*at).deletes() && is_container(&self.plan.prune(*at).id)
+                })
                 .collect();
             deletes.extend(self.still_empty(containers).await);
             self.delete(&deletes).await;
@@ -29,8 +32,11 @@ impl Execution<'_> {
                     .deletes(|it| matches!(it, Stage::Workload | Stage::Crd))
                     .is_empty()
             {
-                let was_there =
-                    |op: &PruneOp| Stage::of(&op.id) == stage && !op.resource_version.is_empty();
+                let was_there = |op: &PruneOp| {
+                    Stage::of(&op.id) == stage
+                        && !op.resource_version.is_empty()
+                        && (op.deletes() || !op.writes())
+                };
                 self.await_finalizers(
                     &self.prunes(|op, now| was_there(op) && *now == PruneDecision::Gone),
                 )
@@ -52,9 +58,7 @@ impl Execution<'_> {
     }
 
     fn deletes(&self, is_wanted: impl Fn(Stage) -> bool) -> Vec<OpIndex> {
-        self.prunes(|op, now| {
-            matches!(now, PruneDecision::Delete { .. }) && is_wanted(Stage::of(&op.id))
-        })
+        self.prunes(|op, now| now.uid().is_some() && is_wanted(Stage::of(&op.id)))
     }
 
     /// Someone may have put something in a Namespace or CRD since the plan was made.
@@ -65,11 +69,8 @@ impl Execution<'_> {
             addon.action == Action::Remove && it.phase != Phase::Idle && it.is_sound()
         });
         let removed: HashSet<_> = removed.map(|(addon, _)| &addon.key).collect();
-        let cascades = cascade::read(
-            self.cluster,
-            containers.iter().map(|at| &plan.prune(*at).id).collect(),
-        )
-        .await;
+        let ids: Vec<_> = containers.iter().map(|at| &plan.prune(*at).id).collect();
+        let cascades = cascade::read(self.cluster, &ids, false).await;
         containers.retain(|at| {
             let guard = cascades.guard(&plan.prune(*at).id, &removed, &mut self.deleted.clone());
             guard.map(|guard| self.skip(*at, guard)).is_none()
@@ -89,11 +90,18 @@ impl Execution<'_> {
     pub async fn delete(&mut self, deletes: &[OpIndex]) {
         let (cluster, plan) = (self.cluster, self.plan);
         let results = cluster
-            .each(deletes, async |at| delete(cluster, plan.prune(*at)).await)
+            .each(deletes, async |at| match plan.prune(*at) {
+                op if op.deletes() => delete(cluster, op).await,
+                op => release(cluster, op).await,
+            })
             .await;
         for (at @ (a, index), result) in deletes.iter().copied().zip(results) {
             let (key, id) = (&plan.addons[a].key, &plan.prune(at).id);
             match result {
+                Ok(None) if !plan.prune(at).deletes() => {
+                    self.progress[a].prunes[index] = PruneDecision::Gone;
+                    self.outcome.released.push((key.clone(), id.clone()));
+                }
                 Ok(None) => {
                     if let PruneDecision::Delete { uid } =
                         std::mem::replace(&mut self.progress[a].prunes[index], PruneDecision::Gone)
@@ -106,7 +114,14 @@ impl Execution<'_> {
                 Err(error) => self.progress[a].errors.push(Error::of_object(
                     key,
                     id,
-                    format!("cannot be deleted: {error}"),
+                    format!(
+                        "cannot be {}: {error}",
+                        if plan.prune(at).deletes() {
+                            "deleted"
+                        } else {
+                            "released"
+                        }
+                    ),
                 )),
             }
         }
@@ -150,9 +165,33 @@ async fn delete(cluster: &Cluster, op: &PruneOp) -> Result<Option<Guard>, ApiErr
             _ if live.uid != *uid => return Ok(Some(Guard::NotOurs)),
             PruneDecision::Keep(guard) => return Ok(Some(guard)),
             PruneDecision::Gone => return Ok(None),
-            PruneDecision::Delete { .. } => version = live.resource_version,
+            PruneDecision::Delete { .. } | PruneDecision::Release { .. } => {
+                version = live.resource_version
+            }
         }
     }
     // Its status changes faster than we can look, and the guards have just passed it.
     cluster.delete(resource, id, uid, None).await.map(|()| None)
+}
+
+/// Takes our fields off the object in one write. The result is a guard that left it as it is.
+async fn release(cluster: &Cluster, op: &PruneOp) -> Result<Option<Guard>, ApiError> {
+    let mut attempts = 1..CONFLICT_ATTEMPTS;
+    loop {
+        let Some(live) = cluster.get(&op.resource, &op.id).await? else {
+            return Ok(None);
+        };
+        if op.decision.uid() != Some(&Metadata::of(&live).uid) {
+            return Ok(Some(Guard::NotOurs));
+        }
+        match cluster
+            .update(&op.resource, &op.id, &found::released(live), false)
+            .await
+        {
+            Ok(_) => return Ok(None),
+            Err(error) if error.rejection() == Rejection::Conflict && attempts.next().is_some() => {
+            }
+            Err(error) => return Guard::of_refused_release(&error).map(Some).ok_or(error),
+        }
+    }
 }

@@ -148,7 +148,8 @@ impl Execution<'_> {
             PruneDecision::Keep(Guard::Declared(other)) => self.holds(other, &op.id),
             decision => matches!(
                 decision,
-                PruneDecision::Gone | PruneDecision::Keep(Guard::NotOurs | Guard::State)
+                PruneDecision::Gone
+                    | PruneDecision::Keep(Guard::NotOurs | Guard::State | Guard::NeedsOurFields(_))
             ),
         });
         let settled: HashSet<&ObjectId> = settled.map(|(op, _)| &op.id).collect();

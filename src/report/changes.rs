@@ -1,6 +1,6 @@
 //! A plan as data: what `apply`, `diff` and `delete` print with `-o json`, and render otherwise.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::Serialize;
 
@@ -12,7 +12,7 @@ use crate::plan::desired::Hold;
 use crate::plan::diff::MaskedDiff;
 use crate::plan::order::Stage;
 use crate::plan::outcome::Outcome;
-use crate::plan::prune::PruneDecision;
+use crate::plan::prune::{PruneDecision, is_system_namespace};
 use crate::plan::{Action, AddonPlan, ApplyOp, Change, Plan, prerequisite_purpose};
 
 #[derive(Default, Serialize)]
@@ -70,6 +70,12 @@ pub struct ObjectChange {
     pub unchecked: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
+    /// Who has written an existing object that no inventory has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub managers: Option<BTreeSet<String>>,
+    /// What else there is to know about an update.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// Whether this run did it.
     pub done: bool,
 }
@@ -81,6 +87,8 @@ pub enum ChangeKind {
     Update,
     Recreate,
     Prune,
+    /// The fields that we added are removed from an object that we found.
+    Release,
     Keep,
     /// In the manifest, and never applied.
     Skip,
@@ -98,13 +106,34 @@ impl ObjectChange {
             reason,
             unchecked: None,
             diff: None,
+            managers: None,
+            notes: Vec::new(),
             done: false,
         }
     }
 
     /// `None` if a dry run has shown that nothing would change.
     fn of_apply(op: &ApplyOp) -> Option<Self> {
-        let looks_same = op.diff.as_ref().is_some_and(MaskedDiff::is_empty);
+        // An object that we have just found is annotated as such.
+        let is_annotated =
+            op.entry.found && op.managers.is_some() && !is_system_namespace(&op.object.id);
+        let looks_same = !is_annotated && op.diff.as_ref().is_some_and(MaskedDiff::is_empty);
+        let exists = op.managers.as_ref().map(|managers| {
+            let names = Vec::from_iter(managers.iter().map(String::as_str)).join(", ");
+            let by = if names.is_empty() {
+                names
+            } else {
+                format!(", written by {names}")
+            };
+            format!(
+                "it exists already{by}, and {}",
+                if op.entry.found {
+                    "will be released, not deleted"
+                } else {
+                    "becomes the addon's own"
+                }
+            )
+        });
         let change = match op.change {
             Change::Create => ChangeKind::Create,
             Change::Recreate => ChangeKind::Recreate,
@@ -114,7 +143,9 @@ impl ObjectChange {
         };
         Some(Self {
             unchecked: op.unchecked.clone(),
-            diff: unified(op),
+            diff: unified(op.diff.as_ref()),
+            managers: op.managers.clone(),
+            notes: exists.into_iter().collect(),
             ..Self::new(&op.object.id, change, String::new())
         })
     }
@@ -134,8 +165,8 @@ impl ObjectChange {
     }
 }
 
-fn unified(op: &ApplyOp) -> Option<String> {
-    let (before, after) = op.diff.as_ref().filter(|diff| !diff.is_empty())?.sides();
+fn unified(diff: Option<&MaskedDiff>) -> Option<String> {
+    let (before, after) = diff.filter(|diff| !diff.is_empty())?.sides();
     let (before, after) = (
         if before.is_null() {
             String::new()
@@ -234,6 +265,16 @@ fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
         unchecked: Some(why.clone()),
         ..ObjectChange::new(id, ChangeKind::Create, String::new())
     }));
+    for (id, ..) in &addon.claims {
+        let note = "it becomes the addon's own".to_owned();
+        match objects.iter_mut().find(|object| object.id == *id) {
+            Some(object) => object.notes.push(note),
+            None => objects.push(ObjectChange {
+                notes: vec![note],
+                ..ObjectChange::new(id, ChangeKind::Update, String::new())
+            }),
+        }
+    }
     objects.extend(
         addon
             .skipped
@@ -241,7 +282,10 @@ fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
             .map(|hook| ObjectChange::new(&hook.id, ChangeKind::Skip, hook.to_string())),
     );
     for drifted in addon.drift.iter().filter(|drifted| !drifted.corrected) {
-        let diff = drifted.preview.as_ref().and_then(unified);
+        let diff = drifted
+            .preview
+            .as_ref()
+            .and_then(|op| unified(op.diff.as_ref()));
         objects.push(ObjectChange {
             diff,
             ..ObjectChange::new(&drifted.id, ChangeKind::Drift, drifted.drift.to_string())
@@ -259,6 +303,14 @@ fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
                 ChangeKind::Keep,
                 guard.to_string(),
             )),
+            PruneDecision::Release { .. } => objects.push(ObjectChange {
+                diff: unified(op.diff.as_ref()),
+                ..ObjectChange::new(
+                    &op.id,
+                    ChangeKind::Release,
+                    "it was there before, so it stays and the addon's fields go".to_owned(),
+                )
+            }),
             PruneDecision::Gone => {}
         }
     }
@@ -319,6 +371,7 @@ impl Changes {
             .applied
             .iter()
             .chain(&outcome.deleted)
+            .chain(&outcome.released)
             .map(|(_, id)| id)
             .collect();
         let skipped: HashMap<_, _> = outcome

@@ -58,6 +58,7 @@ impl ObjectChange {
             ChangeKind::Prune => (Colour::Red, "prune"),
             ChangeKind::Keep => (Colour::Cyan, "keep"),
             ChangeKind::Skip => (Colour::Cyan, "skip"),
+            ChangeKind::Release => (Colour::Yellow, "release"),
             ChangeKind::Drift => (Colour::Yellow, "drift"),
             ChangeKind::Unknown => (Colour::Cyan, "resend"),
         };
@@ -75,6 +76,11 @@ impl ObjectChange {
             "  {} {}\n",
             style.paint(colour, verb),
             printable(&format!("{}{reason}{unchecked}", self.id))
+        );
+        text.extend(
+            self.notes
+                .iter()
+                .map(|note| format!("    {}\n", printable(note))),
         );
         // A first install's objects in full would run to megabytes.
         for line in self

@@ -30,11 +30,21 @@ impl AddonChanges {
             self.action,
             ActionKind::Install | ActionKind::Upgrade | ActionKind::Remove | ActionKind::Wait
         );
-        for ObjectChange {
+        for object @ ObjectChange {
             id, change, reason, ..
         } in &self.objects
         {
+            notes.extend(
+                object
+                    .notes
+                    .iter()
+                    .map(|note| format!("Update {id} of {name:?}: {note}")),
+            );
             notes.push(match change {
+                ChangeKind::Release if self.action == ActionKind::Remove => {
+                    format!("  release {id}: {reason}")
+                }
+                ChangeKind::Release => format!("Release {id} from {name:?}: {reason}"),
                 ChangeKind::Prune if self.action == ActionKind::Remove => format!("  delete {id}"),
                 ChangeKind::Keep if self.action == ActionKind::Remove => {
                     format!("  keep {id}: {reason}")
@@ -43,7 +53,11 @@ impl AddonChanges {
                 ChangeKind::Keep if is_changing => format!("Keep {id} of {name:?}: {reason}"),
                 ChangeKind::Skip => format!("Skip {id} of {name:?}: {reason}"),
                 ChangeKind::Recreate => format!("Recreate {id} of {name:?}"),
-                ChangeKind::Update if self.action == ActionKind::None && reason.is_empty() => {
+                ChangeKind::Update
+                    if self.action == ActionKind::None
+                        && reason.is_empty()
+                        && object.notes.is_empty() =>
+                {
                     format!("Apply {id} for {name:?}, which takes it over from another addon")
                 }
                 ChangeKind::Create | ChangeKind::Update if reason.starts_with("drift") => {
@@ -193,12 +207,19 @@ pub fn render_outcome(outcome: &Outcome) -> String {
         })
         .count();
     let taken_over = (taken_over > 0).then(|| format!("Applied {}", counted(taken_over, "object")));
+    let released = outcome
+        .released
+        .iter()
+        .filter(|(addon, _)| is_unconfirmed(addon))
+        .count();
+    let released = (released > 0).then(|| format!("Released {}", counted(released, "object")));
     let deleted = (deleted > 0).then(|| format!("Deleted {}", counted(deleted, "object")));
     lines(
         skipped
             .chain(restored)
             .chain(taken_over)
             .chain(deleted)
+            .chain(released)
             .chain(named("Updated", &outcome.updated))
             .chain(named("Removed", &outcome.removed)),
     )

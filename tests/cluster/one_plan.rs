@@ -235,7 +235,7 @@ fn diff_shows_the_fields_that_a_takeover_removes_and_no_defaults() {
         .diff(&addon)
         .exits(1)
         .prints("-  b: \"2\"")
-        .never_says("Deployment");
+        .never_says("revisionHistoryLimit");
     scenario.apply(&addon).succeeds();
     assert_eq!(
         scenario.at("ConfigMap", "a", "/data"),

@@ -202,3 +202,48 @@ fn both_loops_stay_ready_through_upgrades_and_write_each_object_once() {
         runner.terminate().succeeds();
     }
 }
+
+#[test]
+fn the_first_release_upgrades_and_drops_a_found_object_and_leaves_it_in_the_cluster() {
+    let scenario = Scenario::new();
+    scenario.api().apply(&testkit::merged(
+        scenario.map("found", "theirs"),
+        json!({"data": {"theirs": "1"}}),
+    ));
+    let addon =
+        |names: &[&str], value| by_inventory(scenario.addon("addon", &scenario.maps(names, value)));
+    Release::Current
+        .applying(&scenario, &addon(&["a", "found"], "1"))
+        .run()
+        .succeeds();
+    Release::First
+        .applying(&scenario, &addon(&["a", "found"], "2"))
+        .run()
+        .succeeds();
+    Release::First
+        .applying(&scenario, &addon(&["a"], "3"))
+        .run()
+        .succeeds();
+    assert_eq!(scenario.live(), "a=3 found=2");
+    // The state no longer says that it was found, and the object still does.
+    Release::Current
+        .applying(&scenario, &addon(&["a"], "4"))
+        .run()
+        .succeeds()
+        .prints("Release ConfigMap");
+    assert_eq!(
+        scenario.at("ConfigMap", "found", "/data"),
+        json!({"theirs": "1", "value": "2"})
+    );
+}
+
+#[test]
+fn what_the_first_release_found_and_applied_stays_ours() {
+    let scenario = Scenario::new();
+    scenario.api().apply(&scenario.map("old", "theirs"));
+    Release::First
+        .applying(&scenario, &revision(&scenario, "1"))
+        .run()
+        .succeeds();
+    Release::Current.writes(&scenario, &revision(&scenario, "2"), &UPGRADE);
+}

@@ -51,6 +51,8 @@ pub struct Entry {
     pub drift: Option<DriftMode>,
     /// Deletes an object and makes it again when an immutable field changes.
     pub recreate: bool,
+    /// Makes objects that were there before the addon's own, so that pruning and removal delete them.
+    pub take_ownership: bool,
     /// Addons that must be Ready before this one is applied.
     pub depends_on: Vec<String>,
     #[schemars(skip)]
@@ -155,6 +157,7 @@ pub(super) fn read(node: &Node, channel_name: &str, warnings: &mut Vec<Diagnosti
             ],
         ),
         recreate: fields.flag("recreate"),
+        take_ownership: fields.flag("takeOwnership"),
         depends_on: fields.texts("dependsOn"),
         line: node.line(),
         ..Entry::default()

@@ -90,6 +90,9 @@ pub struct InventoryEntry {
     /// The live object when it was last known to match `digest`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_apply: Option<LastApply>,
+    /// It was there before, and kOps had not written it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub found: bool,
     /// A leftover that is kept only until the addon that now declares it has it in its inventory.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub moving: bool,

@@ -1,17 +1,20 @@
-//! The guard for a Namespace or a CRD, whose deletion takes everything in it along.
+//! The guards for what a delete takes along: all that is in a Namespace or of a CRD's kind, and
+//! whatever the garbage collector finds to be owned.
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Guard, KEEP_ANNOTATION};
+use super::Guard;
+use super::guards::{is_storage, keep_mark};
 use crate::addon::record::AddonKey;
-use crate::k8s::api_error::ApiError;
+use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::ObjectId;
-use crate::plan::live::ListError;
+use crate::plan::found;
+use crate::plan::order::Stage;
 use crate::plan::owners::Owners;
 
-/// What is known of one object inside.
+/// An object that may go with another.
 pub struct Dependent {
     id: ObjectId,
     uid: String,
@@ -22,15 +25,17 @@ pub struct Dependent {
 
 impl Dependent {
     pub fn new(id: ObjectId, live: Metadata) -> Self {
+        // These are given a copy of their owner's annotations.
+        let is_copy = !live.owner_references.is_empty()
+            && matches!(
+                id.group_kind(),
+                ("apps", "ReplicaSet" | "ControllerRevision")
+            );
         Self {
             id,
             terminating: live.is_terminating(),
-            marked_keep: live.annotations.contains_key(KEEP_ANNOTATION),
-            owners: live
-                .owner_references
-                .into_iter()
-                .map(|owner| owner.uid)
-                .collect(),
+            marked_keep: !is_copy && (keep_mark(&live).is_some() || found::is_marked(&live)),
+            owners: live.owner_references.into_iter().map(|it| it.uid).collect(),
             uid: live.uid,
         }
     }
@@ -40,14 +45,13 @@ pub fn is_container(id: &ObjectId) -> bool {
     id.is_namespace() || id.is_crd()
 }
 
-/// What a Namespace or a CRD holds.
+/// What a Namespace or a CRD says of itself.
 #[derive(Default)]
-pub struct Contents {
+pub struct Container {
     /// The kind that a CRD defines.
     pub kind: Option<ApiResource>,
     /// The addons whose records are on a Namespace.
     pub records: Vec<AddonKey>,
-    pub dependents: Vec<Dependent>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -56,15 +60,30 @@ pub enum CascadeError {
     NoVersionServed,
     #[error(transparent)]
     Api(#[from] ApiError),
-    #[error(transparent)]
-    List(#[from] ListError),
 }
 
-/// What deleting each of some objects would take along.
+/// What deleting some objects could take along.
 #[derive(Default)]
-pub struct Cascades(pub HashMap<ObjectId, Result<Contents, CascadeError>>);
+pub struct Cascades {
+    pub containers: HashMap<ObjectId, Result<Container, CascadeError>>,
+    pub dependents: Vec<Dependent>,
+    /// Kinds that could not be listed.
+    pub unlisted: Vec<(ApiResource, ApiError)>,
+    /// Why no kind is known.
+    pub undiscovered: Option<ApiError>,
+}
 
 impl Cascades {
+    /// Whether an object is in the Namespace, or of the CRD's kind.
+    pub fn holds(&self, container: &ObjectId, id: &ObjectId) -> bool {
+        match self.containers.get(container) {
+            Some(Ok(Container {
+                kind: Some(kind), ..
+            })) => id.group_kind() == (&kind.group, &kind.kind),
+            _ => container.is_namespace() && id.namespace == container.name,
+        }
+    }
+
     /// Whether one of the `listed` addons, or what any addon declares, would go with `container`.
     /// That may not exist yet, so no list shows it.
     pub fn needed(
@@ -73,16 +92,12 @@ impl Cascades {
         owners: &Owners,
         listed: &[&AddonKey],
     ) -> Option<Guard> {
-        let is_this = |namespace: &String| container.is_namespace() && *namespace == container.name;
-        if let Some(addon) = listed.iter().find(|addon| is_this(&addon.namespace)) {
+        let is_inside =
+            |addon: &&&AddonKey| container.is_namespace() && addon.namespace == container.name;
+        if let Some(addon) = listed.iter().find(is_inside) {
             return Some(holds_record(addon));
         }
-        let contents = self.0.get(container).and_then(|it| it.as_ref().ok());
-        let kind = contents.and_then(|contents| contents.kind.as_ref());
-        let (id, addon) = owners.first_declared(|id| {
-            is_this(&id.namespace)
-                || kind.is_some_and(|kind| id.group_kind() == (&kind.group, &kind.kind))
-        })?;
+        let (id, addon) = owners.first_declared(|id| self.holds(container, id))?;
         Some(Guard::HoldsOthers(format!(
             "{id}, which addon {:?} declares",
             addon.name
@@ -96,20 +111,88 @@ impl Cascades {
         removed: &HashSet<&AddonKey>,
         pending: &mut PendingDeletes,
     ) -> Option<Guard> {
-        match self.0.get(container)? {
-            Ok(contents) => (contents
-                .records
-                .iter()
-                .find(|addon| !removed.contains(addon)))
-            .map(holds_record)
-            .or_else(|| survivors(&contents.dependents, pending)),
+        let unknown =
+            |why: String| Some(Guard::Deferred(format!("cannot tell what it holds: {why}")));
+        let records = match self.containers.get(container)? {
+            Ok(container) => &container.records,
             Err(error @ CascadeError::NoVersionServed) => {
-                Some(Guard::HoldsOthers(error.to_string()))
+                return Some(Guard::HoldsOthers(error.to_string()));
             }
-            Err(error) => Some(Guard::Deferred(format!(
-                "cannot tell what it holds: {error}"
-            ))),
+            Err(error) => return unknown(error.to_string()),
+        };
+        if let Some(addon) = records.iter().find(|addon| !removed.contains(addon)) {
+            return Some(holds_record(addon));
         }
+        let is_inside = |kind: &ApiResource| {
+            self.holds(
+                container,
+                &kind.id(if kind.namespaced { &container.name } else { "" }, ""),
+            )
+        };
+        if let Some((kind, error)) = self.unlisted.iter().find(|(kind, _)| is_inside(kind)) {
+            return unknown(format!("{}: {error}", kind.kind));
+        }
+        let inside = self
+            .dependents
+            .iter()
+            .filter(|it| self.holds(container, &it.id));
+        survivors(inside.collect(), pending)
+    }
+
+    /// For each of the `pending` deletes, by UID, something that it owns and that must not go with it.
+    pub fn protected(&self, pending: &PendingDeletes, owners: &Owners) -> HashMap<String, Guard> {
+        let by_uid: HashMap<&String, &Dependent> =
+            self.dependents.iter().map(|it| (&it.uid, it)).collect();
+        let is_protected = |it: &&Dependent| {
+            let must_stay = it.marked_keep
+                || is_storage(&it.id)
+                || is_container(&it.id)
+                || owners.needed_by(&it.id, true).is_some();
+            must_stay && !it.terminating && !pending.contains_key(&it.uid)
+        };
+        let mut guards = HashMap::new();
+        for dependent in self.dependents.iter().filter(is_protected) {
+            let (mut next, mut seen): (Vec<&String>, _) =
+                (dependent.owners.iter().collect(), HashSet::new());
+            while let Some(owner) = next.pop() {
+                if seen.insert(owner) {
+                    next.extend(by_uid.get(owner).into_iter().flat_map(|it| &it.owners));
+                }
+                if pending.contains_key(owner) {
+                    guards
+                        .entry(owner.clone())
+                        .or_insert_with(|| Guard::Owns(dependent.id.to_string()));
+                }
+            }
+        }
+        guards
+    }
+
+    /// Why we cannot tell what the object owns. An aggregated API or a conversion webhook that is
+    /// down must not stop every prune, so only some kinds count.
+    pub fn unknown_dependents(&self, id: &ObjectId) -> Option<Guard> {
+        let may_own_claims = Stage::of(id) == Stage::Custom || id.kind == "StatefulSet";
+        let counts = |(kind, error): &&(ApiResource, ApiError)| {
+            let example = kind.id("", "");
+            match Stage::of(&example) {
+                Stage::Custom => kind.group == id.group,
+                _ => {
+                    error.rejection() == Rejection::Transient
+                        || (may_own_claims && is_storage(&example))
+                }
+            }
+        };
+        let unlisted = self
+            .unlisted
+            .iter()
+            .find(counts)
+            .map(|(kind, error)| format!("{}: {error}", kind.kind));
+        let why = self
+            .undiscovered
+            .as_ref()
+            .map(ToString::to_string)
+            .or(unlisted)?;
+        Some(Guard::Deferred(format!("cannot tell what it owns: {why}")))
     }
 }
 
@@ -124,7 +207,7 @@ pub type PendingDeletes = HashMap<String, ObjectId>;
 ///
 /// What follows them is added to `pending`: by the time of a second look the
 /// garbage collector may have taken a ReplicaSet and not yet its Pods.
-fn survivors(dependents: &[Dependent], pending: &mut PendingDeletes) -> Option<Guard> {
+fn survivors(mut staying: Vec<&Dependent>, pending: &mut PendingDeletes) -> Option<Guard> {
     let endpoints: HashSet<ObjectId> = (pending.values())
         .filter(|id| id.group_kind() == ("", "Service"))
         .map(|service| ObjectId {
@@ -132,7 +215,6 @@ fn survivors(dependents: &[Dependent], pending: &mut PendingDeletes) -> Option<G
             ..service.clone()
         })
         .collect();
-    let mut staying: Vec<&Dependent> = dependents.iter().collect();
     loop {
         let before = staying.len();
         staying.retain(|dependent| {
@@ -242,7 +324,7 @@ mod tests {
             ),
         ] {
             assert_eq!(
-                survivors(&dependents, &mut pending.clone()),
+                survivors(dependents.iter().collect(), &mut pending.clone()),
                 holds.map(|what| Guard::HoldsOthers(what.to_owned()))
             );
         }

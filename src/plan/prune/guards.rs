@@ -3,8 +3,9 @@
 use super::{Guard, KEEP_ANNOTATION, PruneDecision};
 use crate::addon::state::InventoryEntry;
 use crate::addon::state::storage::STATE_LABEL;
-use crate::k8s::metadata::Metadata;
+use crate::k8s::metadata::{KEEP_MARKS, Metadata};
 use crate::k8s::object::ObjectId;
+use crate::plan::found;
 
 /// Why an object is up for deletion.
 #[derive(Clone, Copy)]
@@ -15,6 +16,7 @@ pub enum PruneReason<'a> {
     Inventory {
         entry: &'a InventoryEntry,
         restored: bool,
+        found: bool,
     },
 }
 
@@ -24,23 +26,51 @@ pub struct PruneCandidate<'a> {
     pub reason: PruneReason<'a>,
 }
 
-const GUARDS: [fn(&PruneCandidate) -> Option<Guard>; 6] = [
-    not_ours,
-    holds_state,
-    keep_annotation,
-    controller_owned,
-    system_namespace,
-    holds_data,
-];
+type Check = fn(&PruneCandidate) -> Option<Guard>;
+
+/// These leave an object as it is.
+const GUARDS: [Check; 3] = [not_ours, holds_state, marked];
+/// These stop a delete, and not a release.
+const DELETE_GUARDS: [Check; 3] = [controller_owned, system_namespace, holds_data];
 
 pub fn decide(candidate: &PruneCandidate) -> PruneDecision {
-    match GUARDS.iter().find_map(|guard| guard(candidate)) {
+    // A selector deletes whatever it matches, as in kOps.
+    let is_found = matches!(candidate.reason, PruneReason::Inventory { found: true, .. });
+    let mut guards = GUARDS
+        .iter()
+        .chain(DELETE_GUARDS.iter().filter(|_| !is_found));
+    let uid = candidate.live.uid.clone();
+    match guards.find_map(|guard| guard(candidate)) {
         Some(guard) => PruneDecision::Keep(guard),
         None if candidate.live.is_terminating() => PruneDecision::Gone,
-        None => PruneDecision::Delete {
-            uid: candidate.live.uid.clone(),
-        },
+        None if is_found => PruneDecision::Release { uid },
+        None => PruneDecision::Delete { uid },
     }
+}
+
+/// The annotation or label that asks for the object to be kept.
+pub fn keep_mark(live: &Metadata) -> Option<String> {
+    // Whoever wrote `True` or `yes` meant the same.
+    let is_set =
+        |value: &String| !value.eq_ignore_ascii_case("false") && value != found::KEEP_VALUE;
+    if live.annotations.get(KEEP_ANNOTATION).is_some_and(is_set) {
+        return Some(KEEP_ANNOTATION.to_owned());
+    }
+    let (key, value) = KEEP_MARKS.iter().find(|(key, wanted)| {
+        let values = live
+            .annotations
+            .get(*key)
+            .into_iter()
+            .chain(live.labels.get(*key));
+        values
+            .flat_map(|list| list.split(','))
+            .any(|value| value.trim().eq_ignore_ascii_case(wanted))
+    })?;
+    Some(format!("{key}: {value}"))
+}
+
+pub fn is_system_namespace(id: &ObjectId) -> bool {
+    id.is_namespace() && (id.name == "default" || id.name.starts_with("kube-"))
 }
 
 /// Whether a kind can be deleted and made again with nothing lost.
@@ -48,7 +78,7 @@ pub fn may_recreate(id: &ObjectId) -> bool {
     !(id.is_namespace() || id.is_crd() || is_storage(id))
 }
 
-fn is_storage(id: &ObjectId) -> bool {
+pub fn is_storage(id: &ObjectId) -> bool {
     matches!(
         id.group_kind(),
         ("", "PersistentVolume" | "PersistentVolumeClaim")
@@ -56,7 +86,7 @@ fn is_storage(id: &ObjectId) -> bool {
 }
 
 fn not_ours(candidate: &PruneCandidate) -> Option<Guard> {
-    matches!(candidate.reason, PruneReason::Inventory { entry, restored } if !entry.is(candidate.live, restored))
+    matches!(candidate.reason, PruneReason::Inventory { entry, restored, .. } if !entry.is(candidate.live, restored))
         .then_some(Guard::NotOurs)
 }
 
@@ -68,10 +98,8 @@ fn holds_state(candidate: &PruneCandidate) -> Option<Guard> {
         .then_some(Guard::State)
 }
 
-fn keep_annotation(candidate: &PruneCandidate) -> Option<Guard> {
-    // Whoever wrote `True` or `yes` meant the same.
-    let value = candidate.live.annotations.get(KEEP_ANNOTATION)?;
-    (!value.eq_ignore_ascii_case("false")).then_some(Guard::KeepAnnotation)
+fn marked(candidate: &PruneCandidate) -> Option<Guard> {
+    keep_mark(candidate.live).map(Guard::KeepMark)
 }
 
 fn controller_owned(candidate: &PruneCandidate) -> Option<Guard> {
@@ -87,9 +115,7 @@ fn controller_owned(candidate: &PruneCandidate) -> Option<Guard> {
 }
 
 fn system_namespace(candidate: &PruneCandidate) -> Option<Guard> {
-    let name = &candidate.id.name;
-    (candidate.id.is_namespace() && (name == "default" || name.starts_with("kube-")))
-        .then_some(Guard::SystemNamespace)
+    is_system_namespace(candidate.id).then_some(Guard::SystemNamespace)
 }
 
 /// An entry that lists the kind under `prune.kinds` has asked for these by name, as it can in kOps.
@@ -112,7 +138,7 @@ mod tests {
             reason,
         }) {
             PruneDecision::Keep(guard) => Some(guard),
-            PruneDecision::Delete { .. } | PruneDecision::Gone => None,
+            _ => None,
         }
     }
 
@@ -140,7 +166,8 @@ mod tests {
                     live,
                     PruneReason::Inventory {
                         entry: &entry,
-                        restored: false
+                        restored: false,
+                        found: false
                     }
                 ),
                 kept.then_some(Guard::NotOurs),
@@ -166,12 +193,31 @@ mod tests {
 
     #[test]
     fn annotated_objects_stay() {
-        for (value, kept) in [("true", true), ("True", true), ("", true), ("false", false)] {
-            let live = json!({"annotations": {KEEP_ANNOTATION: value}});
+        for (key, value, kept) in [
+            (KEEP_ANNOTATION, "True", true),
+            (KEEP_ANNOTATION, "", true),
+            (KEEP_ANNOTATION, "false", false),
+            (KEEP_ANNOTATION, "found", false),
+            ("helm.sh/resource-policy", "keep", true),
+            ("helm.sh/resource-policy", "", false),
+            ("kustomize.toolkit.fluxcd.io/prune", "enabled", false),
+            (
+                "argocd.argoproj.io/sync-options",
+                "Validate=false, Prune=false",
+                true,
+            ),
+            ("argocd.argoproj.io/sync-options", "PruneLast=false", false),
+        ] {
+            let guard = guard_of(
+                "Service",
+                "a",
+                json!({"annotations": {key: value}}),
+                PruneReason::Selector,
+            );
             assert_eq!(
-                guard_of("Service", "a", live, PruneReason::Selector),
-                kept.then_some(Guard::KeepAnnotation),
-                "{value}"
+                matches!(guard, Some(Guard::KeepMark(_))),
+                kept,
+                "{key}: {value}"
             );
         }
     }
@@ -219,6 +265,7 @@ mod tests {
                 PruneReason::Inventory {
                     entry: &entry,
                     restored: false,
+                    found: false,
                 },
                 true,
             ),
@@ -227,6 +274,7 @@ mod tests {
                 PruneReason::Inventory {
                     entry: &entry,
                     restored: false,
+                    found: false,
                 },
                 true,
             ),
@@ -236,6 +284,7 @@ mod tests {
                 PruneReason::Inventory {
                     entry: &entry,
                     restored: false,
+                    found: false,
                 },
                 false,
             ),

@@ -5,18 +5,35 @@ mod guards;
 
 use std::fmt;
 
-pub use self::guards::{PruneCandidate, PruneReason, decide, may_recreate};
+pub use self::guards::{PruneCandidate, PruneReason, decide, is_system_namespace, may_recreate};
 use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
+use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::object::ObjectId;
 
 pub const KEEP_ANNOTATION: &str = "channels.addons.k8s.io/keep";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PruneDecision {
-    Delete { uid: String },
+    Delete {
+        uid: String,
+    },
+    /// Remove the fields that we added to an object that we found.
+    Release {
+        uid: String,
+    },
     Keep(Guard),
     Gone,
+}
+
+impl PruneDecision {
+    /// Of the object that is to be deleted or released.
+    pub fn uid(&self) -> Option<&String> {
+        match self {
+            Self::Delete { uid } | Self::Release { uid } => Some(uid),
+            Self::Keep(_) | Self::Gone => None,
+        }
+    }
 }
 
 /// Why an object stays.
@@ -25,7 +42,14 @@ pub enum Guard {
     Declared(AddonKey),
     NotOurs,
     State,
-    KeepAnnotation,
+    /// Ours or another tool's.
+    KeepMark(String),
+    /// It was there before, so it cannot be recreated.
+    Found,
+    /// It was there before, and the server gave this reason for refusing it without our fields.
+    NeedsOurFields(String),
+    /// Something that the garbage collector would delete with it.
+    Owns(String),
     ControllerOwned(String),
     SystemNamespace,
     HoldsData,
@@ -42,6 +66,12 @@ pub enum Guard {
 }
 
 impl Guard {
+    /// An object that is invalid without our fields keeps them. Any other refusal may pass.
+    pub fn of_refused_release(error: &ApiError) -> Option<Self> {
+        matches!(error.rejection(), Rejection::Invalid | Rejection::Immutable)
+            .then(|| Self::NeedsOurFields(error.to_string()))
+    }
+
     /// A delete that is only put off fails its addon.
     pub fn error(&self, addon: &AddonKey, id: &ObjectId) -> Option<Error> {
         matches!(self, Self::Deferred(_))
@@ -55,7 +85,15 @@ impl fmt::Display for Guard {
             Self::Declared(addon) => write!(f, "addon {:?} declares it", addon.name),
             Self::NotOurs => f.write_str("someone else made the object that now has this name"),
             Self::State => f.write_str("it holds an addon's state"),
-            Self::KeepAnnotation => write!(f, "it is annotated {KEEP_ANNOTATION}"),
+            Self::KeepMark(mark) => write!(f, "it is annotated {mark}"),
+            Self::Found => {
+                f.write_str("it was there before the addon; --take-ownership makes it the addon's")
+            }
+            Self::NeedsOurFields(why) => write!(
+                f,
+                "it was there before the addon, and stays as it is, since it is invalid without the addon's fields: {why}"
+            ),
+            Self::Owns(what) => write!(f, "the garbage collector would delete {what} with it"),
             Self::ControllerOwned(owner) => write!(f, "{owner} controls it"),
             Self::SystemNamespace => f.write_str("it is a system namespace"),
             Self::HoldsData => {

@@ -1,3 +1,5 @@
 //! Changing and deleting only what is ours.
 
+mod found;
+mod guards;
 mod manifests;
