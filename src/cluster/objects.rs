@@ -11,10 +11,11 @@ use super::Cluster;
 use super::request::{JSON, METADATA, Request, decode};
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
-use crate::k8s::metadata::{ADDON_MANAGER, Metadata, OWN_MANAGER, PartialObjectMetadata};
+use crate::k8s::metadata::{
+    ADDON_MANAGER, ManagedFieldsEntry, Metadata, OWN_MANAGER, PartialObjectMetadata,
+};
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::text::inert_json;
-use crate::plan::ownership;
 
 /// How often a conditional write is tried against an object that keeps changing.
 pub const CONFLICT_ATTEMPTS: usize = 6;
@@ -121,6 +122,17 @@ impl Cluster {
         .await
     }
 
+    /// The live object with `object` merged in and nothing removed, as a new field manager gets it.
+    pub async fn dry_run_merge(
+        &self,
+        resource: &ApiResource,
+        object: &Object,
+    ) -> Result<Value, ApiError> {
+        let params = PatchParams::apply("dry-run").force().dry_run();
+        self.call(&apply_request(resource, object, &params, JSON)?)
+            .await
+    }
+
     /// Replaces the object, unless it has changed since it was read.
     pub async fn update(
         &self,
@@ -215,17 +227,18 @@ impl Cluster {
         .await
     }
 
-    /// Makes ours the fields that client-side writers hold, so that an apply can drop them.
-    pub async fn take_over(
+    /// Replaces the object's `managedFields` with what `rewrite` gives, if it gives anything.
+    pub async fn rewrite_managers(
         &self,
         resource: &ApiResource,
         id: &ObjectId,
         live: &Metadata,
+        rewrite: impl Fn(&Metadata) -> Option<Vec<ManagedFieldsEntry>>,
     ) -> Result<(), ApiError> {
         let mut fresh;
         let mut live = live;
         for attempts_left in (0..CONFLICT_ATTEMPTS).rev() {
-            let Some(entries) = ownership::takeover(live) else {
+            let Some(entries) = rewrite(live) else {
                 break;
             };
             let metadata =

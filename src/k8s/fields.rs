@@ -1,12 +1,13 @@
 //! The sets of fields in `managedFields`, read as paths.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::k8s::object::parse_json;
 
@@ -17,6 +18,20 @@ pub struct Field<'a> {
     /// What the given object has there.
     pub value: Option<&'a Value>,
     pub is_leaf: bool,
+    /// Whether what is under it are items.
+    pub is_list: bool,
+}
+
+impl<'a> Field<'a> {
+    fn new(path: String, value: Option<&'a Value>, set: &Value) -> Self {
+        let mut names = set.as_object().into_iter().flat_map(Map::keys);
+        Self {
+            path,
+            value,
+            is_leaf: is_blank(set),
+            is_list: names.any(|name| name.starts_with(['k', 'v'])),
+        }
+    }
 }
 
 /// Every member of a `fieldsV1` set, each with its value in `object`.
@@ -31,11 +46,7 @@ fn collect<'a>(set: &Value, path: &str, value: Option<&'a Value>, found: &mut Ve
         return;
     };
     if !path.is_empty() && (children.is_empty() || children.contains_key(".")) {
-        found.push(Field {
-            path: path.to_owned(),
-            value,
-            is_leaf: children.is_empty(),
-        });
+        found.push(Field::new(path.to_owned(), value, set));
     }
     for (element, subset) in children {
         if let Some(element) = Element::parse(element) {
@@ -122,9 +133,18 @@ pub fn is_blank(value: &Value) -> bool {
         || value.as_array().is_some_and(Vec::is_empty)
 }
 
-/// Removes from `object` the members of `set` that none of `kept` has, as an apply removes the
-/// fields that their last manager has dropped.
+/// Removes from `object` the members of `set` that none of `kept` has.
 pub fn remove(object: &mut Value, set: &Value, kept: &[&Value]) {
+    remove_under(object, set, kept, false);
+}
+
+/// The same as an apply does it, which takes a struct's defaults along with its last managed field.
+pub fn remove_as_applied(object: &mut Value, set: &Value, kept: &[&Value]) {
+    let identity = json!({"f:metadata": {}});
+    remove_under(object, set, &[kept, &[&identity]].concat(), true);
+}
+
+fn remove_under(object: &mut Value, set: &Value, kept: &[&Value], with_parents: bool) {
     for (name, subset) in set.as_object().into_iter().flatten() {
         let Some(element) = Element::parse(name) else {
             continue;
@@ -133,11 +153,38 @@ pub fn remove(object: &mut Value, set: &Value, kept: &[&Value]) {
             continue;
         };
         let kept: Vec<&Value> = kept.iter().filter_map(|set| set.get(name)).collect();
-        remove(inner, subset, &kept);
-        if kept.is_empty() && (is_blank(subset) || subset.get(".").is_some() || is_blank(inner)) {
+        remove_under(inner, subset, &kept, with_parents);
+        if kept.is_empty()
+            && (with_parents || is_blank(subset) || subset.get(".").is_some() || is_blank(inner))
+        {
             element.remove(object);
         }
     }
+}
+
+/// The field names along a path. The server counts list items where `managedFields` names them.
+pub fn field_names(path: &str) -> Vec<String> {
+    let outside_brackets: String = path
+        .split('[')
+        .map(|piece| piece.rsplit(']').next().unwrap_or(""))
+        .collect();
+    outside_brackets
+        .split('.')
+        .filter(|name| !name.is_empty())
+        .map(str::to_owned)
+        .collect()
+}
+
+/// The paths of the nodes that `is_wanted`, less those under another.
+pub fn topmost(set: &Value, object: &Value, is_wanted: impl Fn(&Field) -> bool) -> Vec<String> {
+    let paths = RefCell::new(Vec::new());
+    take(&mut set.clone(), object, |field| {
+        is_wanted(field) && {
+            paths.borrow_mut().push(field.path.clone());
+            true
+        }
+    });
+    paths.into_inner()
 }
 
 /// Moves out of `set` each node that `is_taken`, with all that is under it, and returns those.
@@ -159,17 +206,22 @@ fn take_under(
         let Some(element) = Element::parse(name) else {
             return true;
         };
-        let field = Field {
-            path: format!("{path}{element}"),
-            value: value.and_then(|value| element.find(value)),
-            is_leaf: is_blank(subset),
-        };
+        let field = Field::new(
+            format!("{path}{element}"),
+            value.and_then(|value| element.find(value)),
+            subset,
+        );
         if is_taken(&field) {
             taken.insert(name.clone(), subset.take());
             return false;
         }
-        let inner = take_under(subset, &field.path, field.value, is_taken);
+        let mut inner = take_under(subset, &field.path, field.value, is_taken);
         if !is_blank(&inner) {
+            // A node that the object lacks goes with the last of its children.
+            if field.value.is_none() && *subset == json!({".": {}}) {
+                inner["."] = json!({});
+                *subset = json!({});
+            }
             taken.insert(name.clone(), inner);
         }
         field.is_leaf || !is_blank(subset)
@@ -275,8 +327,6 @@ impl TryFrom<String> for Fingerprint {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

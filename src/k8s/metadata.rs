@@ -89,6 +89,20 @@ impl ManagedFieldsEntry {
         )
     }
 
+    pub fn is_autoscaling(&self) -> bool {
+        self.subresource == "scale"
+            && (self.manager == "kube-controller-manager"
+                || self.manager.contains("autoscaler")
+                || self.manager.starts_with("keda"))
+    }
+
+    /// Whether it holds a field of this name anywhere. That takes no parsing.
+    pub fn mentions(&self, name: &str) -> bool {
+        self.fields_v1
+            .as_ref()
+            .is_some_and(|set| set.get().contains(&format!("\"f:{name}\"")))
+    }
+
     pub fn fields(&self) -> Value {
         self.fields_v1
             .as_ref()

@@ -9,7 +9,7 @@ use super::desired::DesiredAddon;
 use super::drift::{self, Drift};
 use super::live::Comparison;
 use super::resolve::{DesiredObject, Mapping};
-use super::{Action, AddonPlan, ApplyOp, Change, Drifted, Plan, diff, ownership};
+use super::{Action, AddonPlan, ApplyOp, Change, Drifted, Plan, controllers, diff, ownership};
 use crate::addon::channel::DriftMode;
 use crate::addon::error::Error;
 use crate::addon::state::{InventoryEntry, LastApply, Role, State};
@@ -100,7 +100,10 @@ impl Planner<'_> {
             .map(|live| self.origin(addon, &object.id, live))
             .unwrap_or_default();
         Ok(ApplyOp {
-            object: ownership::yield_to_controllers(object, live),
+            object: controllers::as_sent(object, live, self.live_values(addon, &object.id)),
+            handover: live
+                .and_then(|live| self.handover(addon, object, live))
+                .map(Box::new),
             resource: resource.clone(),
             served: matches!(desired.mapping, Mapping::Served(_)),
             change: live.map_or(Change::Create, |_| Change::Update),

@@ -86,6 +86,7 @@ impl<'a> Draft<'a> {
             op.diff = diff;
             match result {
                 DryRun::Accepted => {}
+                DryRun::WithRemnants(handover) => op.handover = Some(handover),
                 DryRun::Inconclusive(why) => op.unchecked = Some(why),
                 DryRun::Recreate => op.change = Change::Recreate,
                 // Its dependency may be what it lacks. It is tried again before it is applied.
@@ -149,6 +150,14 @@ impl<'a> Draft<'a> {
         self.keep_orphans_that_are_needed();
         self.plan.limit_deletes(self.max_deletes, spent);
         self.follow_new_owners();
+        for addon in &self.plan.addons {
+            self.plan.warnings.extend(
+                addon
+                    .applies
+                    .iter()
+                    .flat_map(|op| addon.fields_that_stay(op)),
+            );
+        }
         self.plan
     }
 

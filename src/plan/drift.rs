@@ -9,8 +9,9 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::controllers::{is_claim, is_placeholder};
 use crate::addon::state::InventoryEntry;
-use crate::k8s::fields::{Field, Fingerprint, is_blank, members};
+use crate::k8s::fields::{Field, Fingerprint, members};
 use crate::k8s::metadata::{ADDON_MANAGER, ManagedFieldsEntry, Metadata};
 use crate::k8s::text::counted;
 
@@ -43,8 +44,11 @@ impl Drift {
 
 /// Whether losing this field would mean that someone overruled the manifest.
 fn is_tracked(field: &Field) -> bool {
-    // A `null` or `{}` is lost as soon as a controller puts something there.
-    let says_something = field.value.is_some_and(|value| !is_blank(value));
+    // An empty value is there for a controller to fill in, except that a label may well be empty.
+    let is_label = field.path.contains("abels.");
+    let says_something = field
+        .value
+        .is_some_and(|value| !is_placeholder(value) || (is_label && value == ""));
     field.is_leaf
         && says_something
         && !field.path.starts_with(".status.")
@@ -77,11 +81,6 @@ pub fn adopted_baseline(live: &Metadata, declared: &Value) -> Fingerprint {
     tracked(live.our_entry().into_iter().chain(by_hand), declared)
 }
 
-fn is_autoscaling(entry: &ManagedFieldsEntry) -> bool {
-    entry.subresource == "scale"
-        && (entry.manager == "kube-controller-manager" || entry.manager.contains("autoscaler"))
-}
-
 /// How `live` has drifted from `entry`. `None` for `live` is a confirmed absence.
 pub fn detect(entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> {
     if !entry.role.is_owned() || entry.pending {
@@ -107,8 +106,10 @@ pub fn detect(entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> 
     let accounted = live
         .managed_fields
         .iter()
-        .filter(|entry| entry.is_ours() || is_autoscaling(entry));
-    let accounted: Vec<String> = accounted.flat_map(paths).collect();
+        .filter(|entry| entry.is_ours() || entry.is_autoscaling());
+    let mut accounted: Vec<String> = accounted.flat_map(paths).collect();
+    accounted
+        .extend(is_claim(&entry.object).then(|| ".spec.resources.requests.storage".to_owned()));
     let lost = entry
         .fields
         .without(&Fingerprint::of(accounted.iter().map(String::as_str)));
@@ -144,7 +145,7 @@ impl fmt::Display for Drift {
             Self::Deleted => f.write_str("deleted"),
             _ if *self == Self::overwritten() => write!(
                 f,
-                "overwritten by kOps or another program that applies as {ADDON_MANAGER:?}"
+                "it differs from the manifest, as if overwritten by kOps or another program that applies as {ADDON_MANAGER:?}"
             ),
             Self::Replaced { managers } if managers.is_empty() => {
                 f.write_str("deleted and made again")

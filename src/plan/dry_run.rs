@@ -6,11 +6,13 @@ use super::{ApplyOp, Change, Plan};
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::object::ObjectId;
 use crate::plan::order::Stage;
-use crate::plan::ownership;
+use crate::plan::ownership::Handover;
 
 /// What the dry run of one apply showed.
 pub enum DryRun {
     Accepted,
+    /// Accepted, once what others hold in the parts that have left the manifest goes too.
+    WithRemnants(Box<Handover>),
     Inconclusive(String),
     /// Only an immutable field is in the way, and the replacement is valid.
     Recreate,
@@ -88,10 +90,14 @@ impl PlannedWrites {
                 "it needs an object that comes in the same pass"
             }
             Rejection::Invalid
-                if op.live.as_ref().and_then(ownership::takeover).is_some()
+                if op
+                    .handover
+                    .iter()
+                    .zip(&op.live)
+                    .any(|(handover, live)| handover.entries(live).is_some())
                     && !is_about_values(error) =>
             {
-                "its fields are yet to be taken over from kubectl"
+                "its fields are yet to be taken over"
             }
             Rejection::Allocated if self.updated.iter().any(is_other_service) => {
                 "another Service, which may hold its port or address, changes in the same pass"

@@ -4,6 +4,7 @@ use kube::core::response::StatusCause;
 
 use crate::addon::record::AddonKey;
 use crate::k8s::api_error::{ApiError, Rejection};
+use crate::k8s::fields::field_names;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::Object;
 use crate::plan::ownership::leftovers;
@@ -71,7 +72,7 @@ fn blame(error: &ApiError, object: &Object, live: &Metadata) -> Vec<String> {
 
 /// A cause names either the field at error, the struct around it, or the sibling that it excludes.
 fn concerns(cause: &StatusCause, path: &str) -> bool {
-    let (field, path) = (names(&cause.field), names(path));
+    let (field, path) = (field_names(&cause.field), field_names(path));
     let Some((_, parent)) = field.split_last() else {
         return false;
     };
@@ -83,19 +84,6 @@ fn concerns(cause: &StatusCause, path: &str) -> bool {
         return field.len() > 1 || is_named(field.len());
     }
     path.starts_with(parent) && (is_named(parent.len()) || cause.message.contains("more than"))
-}
-
-/// The field names along a path. The server counts list items where `managedFields` names them.
-fn names(path: &str) -> Vec<String> {
-    let outside_brackets: String = path
-        .split('[')
-        .map(|piece| piece.rsplit(']').next().unwrap_or(""))
-        .collect();
-    outside_brackets
-        .split('.')
-        .filter(|name| !name.is_empty())
-        .map(str::to_owned)
-        .collect()
 }
 
 #[cfg(test)]

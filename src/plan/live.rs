@@ -23,6 +23,10 @@ pub struct LiveState {
     pub selected: HashMap<AddonKey, Result<Vec<(ApiResource, Metadata)>, ListError>>,
     /// For objects whose metadata cannot show whether they match their manifest.
     pub comparisons: HashMap<ObjectId, Result<Comparison, ApiError>>,
+    /// The size that each declared claim asks for.
+    pub claim_sizes: HashMap<ObjectId, String>,
+    /// Of the objects whose `replicas` are in question, those that have an autoscaler or will.
+    pub autoscaled: HashSet<ObjectId>,
     pub nodes: Option<Result<Vec<Metadata>, ApiError>>,
 }
 

@@ -5,12 +5,14 @@
 
 mod addon;
 mod apply_ops;
+pub mod controllers;
 pub mod desired;
 pub mod diff;
 mod draft;
 pub mod drift;
 pub mod dry_run;
 pub mod explain;
+mod field_owners;
 pub mod found;
 pub mod live;
 pub mod order;
@@ -32,6 +34,7 @@ use self::desired::Hold;
 use self::diff::MaskedDiff;
 pub use self::draft::Draft;
 use self::drift::Drift;
+use self::ownership::Handover;
 use self::prune::PruneDecision;
 use self::prune::cascade::PendingDeletes;
 use crate::addon::channel::{DriftMode, Entry};
@@ -141,6 +144,7 @@ pub struct ApplyOp {
     /// False while the kind or version waits for its CRD.
     pub served: bool,
     pub live: Option<Metadata>,
+    pub handover: Option<Box<Handover>>,
     pub change: Change,
     /// What the inventory will hold, less what the reply gives.
     pub entry: InventoryEntry,

@@ -233,8 +233,10 @@ impl<'a> Applier<'a> {
     ) -> Result<InventoryEntry, ApplyError> {
         let (addon, id) = (&self.plan.addons[a], &op.object.id);
         let found = self.mark_found(op).await?;
-        if let Some(live) = &op.live {
-            self.cluster.take_over(&op.resource, id, live).await?;
+        if let (Some(live), Some(handover)) = (&op.live, &op.handover) {
+            self.cluster
+                .rewrite_managers(&op.resource, id, live, |live| handover.entries(live))
+                .await?;
         }
         // A new workload or CRD has no status yet, and the reply to a CRD can be a megabyte.
         let is_blank =

@@ -9,11 +9,12 @@ use crate::cluster::lists::{Query, collections};
 use crate::k8s::api_error::ApiError;
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::Metadata;
-use crate::k8s::object::{Object, ObjectId};
+use crate::k8s::object::{Object, ObjectId, text_at};
+use crate::plan::controllers::{self, CLAIM_SIZE, LiveValues};
 use crate::plan::diff::{self, MaskedDiff};
+use crate::plan::drift;
 use crate::plan::live::Comparison;
 use crate::plan::resolve::DesiredObject;
-use crate::plan::{drift, ownership};
 
 /// So few Secrets are read one by one, which leaves other people's unread.
 const FEW_SECRETS: usize = 8;
@@ -82,7 +83,11 @@ impl Pass<'_> {
 
     async fn compare(&self, resource: &ApiResource, object: &Object, live: Value) -> Comparison {
         let (id, metadata) = (&object.id, Metadata::of(&live));
-        let sent = ownership::yield_to_controllers(object, Some(&metadata));
+        let values = LiveValues {
+            claim_size: text_at(&live, CLAIM_SIZE),
+            ..LiveValues::default()
+        };
+        let sent = controllers::as_sent(object, Some(&metadata), values);
         if diff::is_applied(&live, &metadata, &sent.value()) {
             return Comparison::Same;
         }

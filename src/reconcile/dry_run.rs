@@ -10,7 +10,8 @@ use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::object::ObjectId;
 use crate::plan::diff::MaskedDiff;
 use crate::plan::dry_run::{DryRun, PlannedWrites};
-use crate::plan::{AddonPlan, ApplyOp, OpIndex, Plan, PruneOp, explain, found, ownership};
+use crate::plan::ownership::Handover;
+use crate::plan::{AddonPlan, ApplyOp, OpIndex, Plan, PruneOp, explain, found};
 
 pub async fn applies(
     cluster: &Cluster,
@@ -36,11 +37,8 @@ pub async fn applies(
         };
         let (verdict, result) = match writes.rules_out(op) {
             Some(why) => (DryRun::Inconclusive(why.to_owned()), None),
-            None => match cluster
-                .dry_run_apply(&op.resource, &op.object, with_diff)
-                .await
-            {
-                Ok(result) => (DryRun::Accepted, Some(result)),
+            None => match try_apply(cluster, op, with_diff).await {
+                Ok((verdict, result)) => (verdict, Some(result)),
                 Err(error) => (judge(cluster, plan, addon, op, writes, &error).await, None),
             },
         };
@@ -87,13 +85,60 @@ pub async fn drift(cluster: &Cluster, plan: &Plan) -> HashMap<ObjectId, MaskedDi
         .filter(|op| op.live.is_some());
     let diffs = cluster.each(ops, async |op| {
         let _memory = cluster.reserve(&op.object).await;
-        let result = cluster.dry_run_apply(&op.resource, &op.object, true).await;
+        let result = try_apply(cluster, op, true).await.map(|(_, result)| result);
         Some((
             op.object.id.clone(),
             diff(cluster, op, result.ok()).await.ok()?,
         ))
     });
     diffs.await.into_iter().flatten().collect()
+}
+
+/// A dry run cannot change `managedFields` first, as the real apply does. Where that matters, the
+/// result is worked out here, and the server defaults and validates it as an update.
+async fn try_apply(
+    cluster: &Cluster,
+    op: &ApplyOp,
+    whole: bool,
+) -> Result<(DryRun, Value), ApiError> {
+    let plain = cluster.dry_run_apply(&op.resource, &op.object, whole).await;
+    let is_invalid = |error: &ApiError| error.rejection() == Rejection::Invalid;
+    let (Some(handover), Some(live), true) = (
+        &op.handover,
+        &op.live,
+        plain.as_ref().err().is_none_or(is_invalid),
+    ) else {
+        return plain.map(|result| (DryRun::Accepted, result));
+    };
+    let predict = async |handover: &Handover| {
+        let mut merged = cluster.dry_run_merge(&op.resource, &op.object).await?;
+        handover.remove_dropped(&mut merged);
+        cluster
+            .update(&op.resource, &op.object.id, &merged, true)
+            .await
+    };
+    let predicted = match handover.entries(live) {
+        Some(_) => predict(handover).await,
+        None => plain.clone(),
+    };
+    let error = match predicted {
+        Ok(result) => return Ok((DryRun::Accepted, result)),
+        Err(error) => error,
+    };
+    if let Some(wider) = handover
+        .with_remnants(live, &error)
+        .filter(|_| is_invalid(&error))
+        && let Ok(result) = predict(&wider).await
+    {
+        return Ok((DryRun::WithRemnants(Box::new(wider)), result));
+    }
+    // Only the server's own verdict on the apply may block an upgrade.
+    plain.map(|result| {
+        (
+            DryRun::Inconclusive(format!("its fields are yet to be taken over: {error}")),
+            result,
+        )
+    })
 }
 
 async fn judge(
@@ -139,15 +184,7 @@ async fn diff(
         None => None,
     };
     Ok(match (live, result) {
-        (Some(live), Some(mut result)) => {
-            // Many of the fields that go are defaults, which the server puts back.
-            if ownership::remove_taken_over(&mut result)
-                && let Ok(defaulted) = cluster.update(&op.resource, id, &result, true).await
-            {
-                result = defaulted;
-            }
-            MaskedDiff::new(id, live, result)
-        }
+        (Some(live), Some(result)) => MaskedDiff::new(id, live, result),
         (Some(live), None) => MaskedDiff::estimated(id, &live, op.object.value()),
         (None, _) => MaskedDiff::new(id, Value::Null, op.object.value()),
     })

@@ -1,6 +1,8 @@
 //! Reads the live objects that a plan depends on.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use serde_json::Value;
 
 use super::{Depth, Pass};
 use crate::addon::channel::PruneKind;
@@ -10,8 +12,9 @@ use crate::cluster::lists::{FEW_NAMESPACES, Query};
 use crate::k8s::api_error::ApiError;
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::{Metadata, Observed};
-use crate::k8s::object::ObjectId;
+use crate::k8s::object::{Object, ObjectId, text_at};
 use crate::k8s::selector::LabelSelector;
+use crate::plan::controllers::{self, CLAIM_SIZE};
 use crate::plan::desired::{DesiredAddon, DesiredState};
 use crate::plan::live::{self, ListError, LiveState};
 use crate::plan::owners::Owners;
@@ -58,8 +61,85 @@ impl Pass<'_> {
             self.resolve(desired).await?;
         }
         let unproven = live::objects_to_compare(desired, &live, &Owners::of(desired), policy);
-        live.comparisons = self.compare_all(unproven).await;
+        let (comparisons, claim_sizes, autoscaled) = futures::join!(
+            self.compare_all(unproven),
+            self.claim_sizes(desired, &live),
+            self.autoscaled(desired, &live)
+        );
+        (live.comparisons, live.claim_sizes, live.autoscaled) =
+            (comparisons, claim_sizes, autoscaled);
         Ok(live)
+    }
+
+    /// A claim that cannot be read is sent as declared, and the server refuses it if it has grown.
+    async fn claim_sizes(
+        &self,
+        desired: &DesiredState,
+        live: &LiveState,
+    ) -> HashMap<ObjectId, String> {
+        let ids = desired.addons.iter().flat_map(DesiredAddon::ids);
+        let sizes = self.cluster.each(
+            ids.filter(|id| controllers::is_claim(id) && live.get(id).is_some()),
+            async |id| {
+                let claim: Value = self
+                    .cluster
+                    .get(&ApiResource::core(&id.kind), id)
+                    .await
+                    .ok()??;
+                Some((id.clone(), text_at(&claim, CLAIM_SIZE).to_owned()))
+            },
+        );
+        sizes.await.into_iter().flatten().collect()
+    }
+
+    async fn autoscaled(&self, desired: &DesiredState, live: &LiveState) -> HashSet<ObjectId> {
+        let objects = || {
+            desired
+                .addons
+                .iter()
+                .flat_map(DesiredAddon::objects)
+                .map(|it| &it.object)
+        };
+        let declared: HashSet<_> = objects()
+            .filter(|it| controllers::is_autoscaler(&it.id))
+            .map(|it| (&it.id.namespace, controllers::scale_target(&it.value())))
+            .collect();
+        let is_autoscaled = async |(object, live): (&Object, &Metadata)| {
+            let (id, mut found) = (&object.id, false);
+            let target = (id.kind.clone(), id.name.clone());
+            if declared.contains(&(&id.namespace, target.clone())) {
+                return Some(id.clone());
+            }
+            let resource = desired
+                .discovery
+                .find("autoscaling", "HorizontalPodAutoscaler", "")
+                .ok()??;
+            let query = Query {
+                whole: true,
+                ..Query::new(resource, &id.namespace)
+            };
+            // If we cannot tell, the count stays, as scaling down is what does harm.
+            let is_unknown = controllers::drops_replicas(object, live)
+                && self
+                    .cluster
+                    .list(&query, |it: Value| {
+                        found |= controllers::scale_target(&it) == target
+                    })
+                    .await
+                    .is_err();
+            (found || is_unknown).then(|| id.clone())
+        };
+        let in_question = objects()
+            .filter_map(|it| Some((it, live.get(&it.id)?)))
+            .filter(|(object, live)| {
+                controllers::is_autoscaled(live) || controllers::drops_replicas(object, live)
+            });
+        self.cluster
+            .each(in_question, is_autoscaled)
+            .await
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     /// What the prune selectors match, with one list for all the addons that prune a kind.

@@ -118,6 +118,9 @@ impl ObjectChange {
         let is_annotated =
             op.entry.found && op.managers.is_some() && !is_system_namespace(&op.object.id);
         let looks_same = !is_annotated && op.diff.as_ref().is_some_and(MaskedDiff::is_empty);
+        let remnants = op.handover.iter().flat_map(|handover| &handover.remnants).map(|(path, manager)| {
+format!("{path} has left the manifest, and what the field manager {manager:?} has set in it goes too")
+});
         let exists = op.managers.as_ref().map(|managers| {
             let names = Vec::from_iter(managers.iter().map(String::as_str)).join(", ");
             let by = if names.is_empty() {
@@ -145,7 +148,7 @@ impl ObjectChange {
             unchecked: op.unchecked.clone(),
             diff: unified(op.diff.as_ref()),
             managers: op.managers.clone(),
-            notes: exists.into_iter().collect(),
+            notes: exists.into_iter().chain(remnants).collect(),
             ..Self::new(&op.object.id, change, String::new())
         })
     }

@@ -159,10 +159,9 @@ fn fields_of_client_side_apply_are_taken_over() {
         (&Value::Null, &json!(1))
     );
     assert_eq!(live["metadata"]["labels"], json!({"managed": "yes"}));
-    assert_eq!(
-        live["metadata"]["annotations"],
-        json!({"channels.addons.k8s.io/keep": "true"})
-    );
+    let annotations = live["metadata"]["annotations"].as_object().unwrap();
+    assert_eq!(annotations["channels.addons.k8s.io/keep"], "true");
+    assert!(annotations.keys().all(|key| key.starts_with("channels.")));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Changing and deleting only what is ours.
 
+mod fields;
 mod found;
 mod guards;
 mod manifests;
