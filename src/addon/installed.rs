@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use crate::addon::error::Error;
+use crate::addon::pending::{self, PendingAnnotation};
 use crate::addon::record::{
     ATTEMPT_PREFIX, AddonKey, Attempt, PAUSED_PREFIX, RECORD_PREFIX, Record,
 };
@@ -90,10 +91,39 @@ pub struct NewerFormat(u64);
 pub struct Installation {
     pub addons: BTreeMap<AddonKey, Installed>,
     pub namespaces: BTreeSet<String>,
+    /// Each with whether it still counts.
+    pub pending: Vec<(PendingAnnotation, bool)>,
 }
 
 impl Installation {
-    pub fn add_namespace(&mut self, namespace: Metadata) {
+    pub fn new(mut namespaces: Vec<Metadata>, maps: &BTreeMap<String, ConfigMap>) -> Self {
+        let mut installation = Self::default();
+        for edit in maps
+            .get(pending::CONFIG_MAP)
+            .into_iter()
+            .flat_map(PendingAnnotation::all_in)
+        {
+            let counts = namespaces
+                .iter_mut()
+                .any(|namespace| edit.apply_to(namespace));
+            installation.pending.push((edit, counts));
+        }
+        namespaces
+            .into_iter()
+            .for_each(|it| installation.add_namespace(it));
+        installation.add_states(maps);
+        installation
+    }
+
+    /// A warning for each Namespace whose annotations are yet to be written.
+    pub fn pending_warnings(&self) -> BTreeSet<String> {
+        let pending = self.pending.iter().filter(|(_, counts)| *counts);
+        pending
+            .map(|(edit, _)| pending::warning(&edit.patch.namespace))
+            .collect()
+    }
+
+    fn add_namespace(&mut self, namespace: Metadata) {
         for (annotation, value) in &namespace.annotations {
             let Some(slash) = annotation.find('/') else {
                 continue;
@@ -121,8 +151,7 @@ impl Installation {
         self.namespaces.insert(namespace.name);
     }
 
-    /// To be called once every namespace has been added.
-    pub fn add_states(&mut self, maps: &BTreeMap<String, ConfigMap>) {
+    fn add_states(&mut self, maps: &BTreeMap<String, ConfigMap>) {
         for (name, map) in maps {
             let Some(key) = storage::addon_of(map) else {
                 continue;

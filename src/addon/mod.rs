@@ -7,6 +7,7 @@ pub mod error;
 pub mod hash;
 pub mod installed;
 pub mod manifest;
+pub mod pending;
 pub mod pki;
 pub mod range;
 pub mod record;

@@ -156,7 +156,7 @@ impl Attempt {
 }
 
 /// An edit to one annotation of an addon's namespace. `None` removes it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AnnotationPatch {
     pub namespace: String,
     pub annotation: String,

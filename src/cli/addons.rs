@@ -7,7 +7,9 @@ use super::flags::{Confirmation, Deletion, Environment, Output};
 use super::screen;
 use crate::addon::error::Error;
 use crate::addon::installed::Installation;
+use crate::addon::pending;
 use crate::addon::record::AnnotationPatch;
+use crate::cluster::annotations::Annotated;
 use crate::report::addons::AddonsReport;
 use crate::report::changes::Changes;
 use crate::report::plan::render_outcome;
@@ -53,6 +55,10 @@ impl GetArgs {
                 key.namespace
             );
         }
+        installation
+            .pending_warnings()
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
         let report = AddonsReport::new(&installation);
         Ok(Finished {
             stdout: self.output.render(&report, |style| report.render(style)),
@@ -101,7 +107,11 @@ impl DeleteArgs {
             .reconciler(context)
             .delete_addons(&self.names, yes, announce)
             .await?;
+        let shown = changes.warnings.len();
         changes.conclude(&outcome);
+        changes.warnings[shown..]
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
         Ok(Finished {
             stdout: self.output.render(&changes, |_| render_outcome(&outcome)),
             code: 0,
@@ -129,6 +139,12 @@ impl PauseArgs {
                     .collect(),
             )
             .await;
+        for (namespace, _) in results
+            .iter()
+            .filter(|(_, result)| matches!(result, Ok(Annotated::Pending)))
+        {
+            tracing::warn!("{}", pending::warning(namespace));
+        }
         let (mut done, mut errors) = (Vec::new(), Vec::new());
         for key in &keys {
             match results.get(&key.namespace) {

@@ -10,6 +10,7 @@ use super::authoring::{self, AddArgs, LintArgs, PinArgs};
 use super::diff::DiffArgs;
 use super::exit::{CommandError, Finished};
 use super::flags::{Environment, Global};
+use super::migrate::MigrateArgs;
 use super::status::StatusArgs;
 use super::validate::ValidateArgs;
 
@@ -42,6 +43,7 @@ noun!(Apply, Channel, ApplyArgs);
 noun!(Diff, Channel, DiffArgs);
 noun!(Get, Addons or "addon", GetArgs);
 noun!(Delete, Addon or "addons", DeleteArgs);
+noun!(Migrate, Crd or "crds", MigrateArgs);
 noun!(Validate, Cluster, ValidateArgs);
 noun!(Lint, Channel, LintArgs);
 noun!(Pin, Channel, PinArgs);
@@ -103,6 +105,12 @@ pub enum Command {
         after_help = "Example:\n  channels resume addon cert-manager"
     )]
     Resume(Resume),
+    /// Move a CRD's objects to its storage version
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels migrate crd certificates.cert-manager.io --yes"
+    )]
+    Migrate(Migrate),
     /// Check nodes, critical pods and addons
     #[command(
         subcommand,
@@ -168,6 +176,7 @@ impl Command {
             Self::Delete(Delete::Addon(args)) => return args.run(context).await,
             Self::Pause(Pause::Addon(args)) => return args.run(context, true).await,
             Self::Resume(Resume::Addon(args)) => return args.run(context, false).await,
+            Self::Migrate(Migrate::Crd(args)) => return args.run(context).await,
             Self::Validate(Validate::Cluster(args)) => return args.run(context).await,
             Self::Lint(Lint::Channel(args)) => return args.run(&context.sources).await,
             Self::Pin(Pin::Channel(args)) => return args.run(&context.sources).await,

@@ -133,6 +133,7 @@ impl Deletion {
             remove_orphans: false,
             allow_downgrade: false,
             take_ownership: self.take_ownership,
+            strict: false,
         };
         Reconciler {
             cluster: context.cluster.clone(),
@@ -165,6 +166,9 @@ pub struct Planning {
     /// Choose by this server's version even where a newer server chose another entry
     #[arg(long)]
     allow_downgrade: bool,
+    /// Refuse an addon that uses a deprecated API, or whose CRD would drop a field that objects have
+    #[arg(long)]
+    strict: bool,
 }
 
 impl Planning {
@@ -180,6 +184,7 @@ impl Planning {
             drift: self.drift,
             remove_orphans: self.remove_orphans,
             allow_downgrade: self.allow_downgrade,
+            strict: self.strict,
             ..reconciler.policy
         };
         Ok(reconciler)

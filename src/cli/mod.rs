@@ -9,6 +9,7 @@ mod exit;
 mod flags;
 mod klog;
 mod logging;
+mod migrate;
 mod printer;
 mod screen;
 mod signals;

@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList, APIVersions};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
+    APIGroupList, APIResource, APIResourceList, APIVersions,
+};
 use kube::core::TypeMeta;
 use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList};
 use serde_json::Value;
@@ -160,15 +162,15 @@ impl Cluster {
             .await
     }
 
-    /// Whether discovery has a kind by now, as it does once its CRD is Established. This reply is a
+    /// What discovery says of a kind, which it lists once its CRD is Established. This reply is a
     /// thousandth the size of the CRD.
-    pub async fn lists(&self, resource: &ApiResource) -> Result<bool, ApiError> {
+    pub async fn listing(&self, resource: &ApiResource) -> Result<Option<APIResource>, ApiError> {
         match self.group_version(&resource.group, &resource.version).await {
             Ok(served) => Ok(served
                 .resources
-                .iter()
-                .any(|served| served.name == resource.plural)),
-            Err(error) if error.rejection() == Rejection::NotFound => Ok(false),
+                .into_iter()
+                .find(|served| served.name == resource.plural)),
+            Err(error) if error.rejection() == Rejection::NotFound => Ok(None),
             Err(error) => Err(error),
         }
     }

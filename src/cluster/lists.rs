@@ -124,6 +124,16 @@ impl Cluster {
         .await
     }
 
+    /// One page, and the token for the next, which is empty at the end.
+    pub async fn next_page<T: DeserializeOwned>(
+        &self,
+        query: &Query,
+        after: &str,
+    ) -> Result<(Vec<T>, String), ApiError> {
+        let page = self.page(query, after).await?;
+        Ok((page.items, page.metadata.continue_.unwrap_or_default()))
+    }
+
     /// Shows `visit` every match, and returns the resource version to watch from.
     pub async fn list<T: DeserializeOwned>(
         &self,

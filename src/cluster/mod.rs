@@ -1,5 +1,6 @@
 //! The Kubernetes API server. `Cluster` is concrete: the tests run against a real server.
 
+pub mod annotations;
 pub mod connect;
 mod discovery;
 pub mod events;
@@ -13,9 +14,9 @@ mod state;
 mod throttle;
 pub mod watch;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -26,6 +27,9 @@ use self::throttle::Throttle;
 use crate::k8s::object::Object;
 use crate::runtime::liveness::Liveness;
 use crate::runtime::task::Task;
+
+/// The API server learns of a changed CRD or webhook through a watch of its own, a moment late.
+pub const PROPAGATION: Duration = Duration::from_secs(2);
 
 /// How much JSON may be worked on as whole objects at once. Parsed, it takes some thirty times that.
 const WHOLE_OBJECT_BYTES: usize = 256 << 10;
@@ -38,6 +42,8 @@ pub struct Cluster {
     guard: Option<Rc<LeaseGuard>>,
     /// Set on the handle whose requests count as the loop's progress.
     liveness: Option<Liveness>,
+    /// Set on a handle that collects the `Warning` headers of its replies.
+    warnings: Option<Rc<RefCell<Vec<String>>>>,
 }
 
 struct Shared {
@@ -51,6 +57,10 @@ struct Shared {
     /// The Lease as it was read ahead of acquiring it.
     lease_seen: RefCell<Option<Lease>>,
     warming: RefCell<Option<Task>>,
+    /// Whether any annotation was pending when the state was last read.
+    has_pending: Cell<bool>,
+    /// When we last changed or deleted a webhook configuration or an admission policy.
+    admission_changed: Cell<Option<Instant>>,
 }
 
 impl Cluster {
@@ -65,11 +75,14 @@ impl Cluster {
             lease: RefCell::default(),
             lease_seen: RefCell::default(),
             warming: RefCell::default(),
+            has_pending: Cell::default(),
+            admission_changed: Cell::default(),
         };
         Self {
             shared: Rc::new(shared),
             guard: None,
             liveness: None,
+            warnings: None,
         }
     }
 
@@ -101,6 +114,22 @@ impl Cluster {
             liveness: Some(liveness),
             ..self.clone()
         }
+    }
+
+    /// Runs `work` on a handle of its own, and also returns what the server warned that of.
+    pub async fn with_warnings<T>(&self, work: impl AsyncFnOnce(&Self) -> T) -> (T, Vec<String>) {
+        let warnings = Rc::<RefCell<Vec<String>>>::default();
+        let result = work(&Self {
+            warnings: Some(warnings.clone()),
+            ..self.clone()
+        })
+        .await;
+        (result, warnings.take())
+    }
+
+    /// For a moment, a refusal by admission may come from the rules as they were, and is retried.
+    pub fn note_admission_change(&self) {
+        self.shared.admission_changed.set(Some(Instant::now()));
     }
 
     pub fn liveness(&self) -> Option<Liveness> {

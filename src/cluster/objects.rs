@@ -198,7 +198,7 @@ impl Cluster {
     }
 
     /// Changes an object's metadata, and never creates one.
-    pub(super) async fn patch_metadata(
+    pub async fn patch_metadata(
         &self,
         resource: &ApiResource,
         id: &ObjectId,
@@ -208,6 +208,19 @@ impl Cluster {
         let patch = Patch::Merge(json!({"metadata": metadata}));
         let request = Request::to(resource, &id.namespace, METADATA, |api| {
             api.patch(&id.name, &PatchParams::apply(manager), &patch)
+        })?;
+        self.call::<IgnoredAny>(&request).await.map(drop)
+    }
+
+    pub async fn patch_status(
+        &self,
+        resource: &ApiResource,
+        id: &ObjectId,
+        patch: Value,
+    ) -> Result<(), ApiError> {
+        let params = PatchParams::apply(OWN_MANAGER);
+        let request = Request::to(resource, &id.namespace, METADATA, |api| {
+            api.patch_subresource("status", &id.name, &params, &Patch::Merge(patch))
         })?;
         self.call::<IgnoredAny>(&request).await.map(drop)
     }
@@ -250,7 +263,10 @@ impl Cluster {
                 Err(error) if error.rejection() == Rejection::Conflict && attempts_left > 0 => {}
                 done => return done.map(drop),
             }
-            fresh = self.metadata(resource, id).await?.unwrap_or_default();
+            let Some(found) = self.metadata(resource, id).await? else {
+                break;
+            };
+            fresh = found;
             live = &fresh;
         }
         Ok(())

@@ -10,11 +10,11 @@ use kube::client::Body;
 use kube::core::request::Error as BuildError;
 use serde::de::DeserializeOwned;
 
-use super::Cluster;
+use super::{Cluster, PROPAGATION};
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::object::parse_json;
-use crate::k8s::text::with_causes;
+use crate::k8s::text::{shortened, with_causes};
 use crate::runtime::liveness::Liveness;
 use crate::runtime::retry::{RetryError, retry, retry_after};
 
@@ -119,6 +119,13 @@ async fn whole(body: Body) -> RequestResult<Bytes> {
     }
 }
 
+/// The header reads `299 - "text"`.
+fn warning_text(header: &str) -> String {
+    let quoted = header.splitn(3, ' ').nth(2).unwrap_or(header);
+    let text: String = serde_json::from_str(quoted).unwrap_or_else(|_| quoted.to_owned());
+    shortened(&text, 600).into_owned()
+}
+
 /// The parser's own message can quote what it read.
 pub fn decode<T: DeserializeOwned>(reply: &[u8]) -> Result<T, ApiError> {
     parse_json(reply).map_err(|error| {
@@ -142,7 +149,20 @@ impl Cluster {
         let read = async |body| {
             read(whole(body).await?).map_err(|error| RetryError::Transient(error, None))
         };
-        retry(|| self.attempt(request, &read)).await
+        let may_be_outdated = || {
+            self.shared
+                .admission_changed
+                .get()
+                .is_some_and(|at| at.elapsed() < PROPAGATION)
+        };
+        loop {
+            match retry(|| self.attempt(request, &read)).await {
+                Err(error) if error.is_from_admission() && may_be_outdated() => {
+                    tokio::time::sleep(PROPAGATION / 20).await
+                }
+                result => return result,
+            }
+        }
     }
 
     /// Opens a stream. The deadline and the slot end once its headers are in.
@@ -215,6 +235,17 @@ impl Cluster {
     async fn accepted(&self, request: &Request, response: Response<Body>) -> RequestResult<Body> {
         let (head, body) = response.into_parts();
         tracing::trace!("{request}: {}", head.status.as_u16());
+        if let Some(warnings) = &self.warnings {
+            for header in head.headers.get_all(header::WARNING) {
+                let text = match request.is_masked {
+true => "the API server gave a warning, which is withheld as it may quote the Secret".to_owned(),
+false => warning_text(&String::from_utf8_lossy(header.as_bytes())),
+};
+                if !warnings.borrow().contains(&text) {
+                    warnings.borrow_mut().push(text);
+                }
+            }
+        }
         if head.status.is_success() {
             self.shared.throttle.speed_up();
             return Ok(body);

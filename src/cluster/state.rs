@@ -1,22 +1,22 @@
-//! Reads and writes the records on namespaces, and our state.
+//! Reads what is installed, and writes our state.
 
 use std::collections::BTreeMap;
 
 use kube::core::params::PatchParams;
 use serde::de::IgnoredAny;
-use serde_json::{Map, Value, json};
 
 use super::Cluster;
 use super::lists::Query;
 use super::objects::apply_request;
 use super::request::METADATA;
 use crate::addon::installed::Installation;
-use crate::addon::record::{AddonKey, AnnotationPatch};
+use crate::addon::pending;
+use crate::addon::record::AddonKey;
 use crate::addon::state::State;
 use crate::addon::state::storage::{self, ConfigMap, STATE_LABEL, STATE_NAMESPACE};
 use crate::k8s::api_error::ApiError;
 use crate::k8s::discovery::ApiResource;
-use crate::k8s::metadata::OWN_MANAGER;
+use crate::k8s::metadata::{Metadata, OWN_MANAGER};
 use crate::k8s::object::Object;
 
 /// Large, so that an idle pass needs one page of each whatever the number of addons.
@@ -40,14 +40,35 @@ impl Query {
 }
 
 impl Cluster {
-    /// Only kOps's records and the annotations beside them.
+    async fn namespaces(&self) -> Result<Vec<Metadata>, ApiError> {
+        let mut namespaces = Vec::new();
+        let slim = |Metadata {
+                        name,
+                        uid,
+                        annotations,
+                        ..
+                    }| Metadata {
+            name,
+            uid,
+            annotations,
+            ..Metadata::default()
+        };
+        self.list_metadata(&Query::namespaces(), |it| namespaces.push(slim(it)))
+            .await?;
+        Ok(namespaces)
+    }
+
+    /// Only kOps's records and the annotations beside them. As with kOps, the right to list Namespaces
+    /// is enough.
     pub async fn records(&self) -> Result<Installation, ApiError> {
-        let mut installation = Installation::default();
-        self.list_metadata(&Query::namespaces(), |namespace| {
-            installation.add_namespace(namespace)
-        })
-        .await?;
-        Ok(installation)
+        let (maps, id) = (
+            ApiResource::core("ConfigMap"),
+            storage::config_map_id(pending::CONFIG_MAP),
+        );
+        let (namespaces, pending) =
+            futures::join!(self.namespaces(), self.get::<ConfigMap>(&maps, &id));
+        let maps = pending.ok().flatten().map(|map| (id.name, map));
+        Ok(Installation::new(namespaces?, &maps.into_iter().collect()))
     }
 
     pub async fn installation(&self) -> Result<Installation, ApiError> {
@@ -59,36 +80,11 @@ impl Cluster {
         let states = self.list(&query, |map: ConfigMap| {
             drop(maps.insert(map.metadata.name.clone(), map))
         });
-        let (mut installation, _) = futures::try_join!(self.records(), states)?;
-        installation.add_states(&maps);
-        Ok(installation)
-    }
-
-    /// Makes the edits with one request for each namespace, and says how each of those went.
-    pub async fn patch_annotations(
-        &self,
-        notes: Vec<AnnotationPatch>,
-    ) -> BTreeMap<String, Result<(), ApiError>> {
-        let mut by_namespace: BTreeMap<String, Map<String, Value>> = BTreeMap::new();
-        for note in notes {
-            by_namespace
-                .entry(note.namespace)
-                .or_default()
-                .insert(note.annotation, note.value.into());
-        }
-        let namespaces = ApiResource::core("Namespace");
-        let written = self.each(by_namespace, async |(namespace, annotations)| {
-            let result = self
-                .patch_metadata(
-                    &namespaces,
-                    &namespaces.id("", &namespace),
-                    OWN_MANAGER,
-                    json!({"annotations": annotations}),
-                )
-                .await;
-            (namespace, result)
-        });
-        written.await.into_iter().collect()
+        let (namespaces, _) = futures::try_join!(self.namespaces(), states)?;
+        self.shared
+            .has_pending
+            .set(maps.contains_key(pending::CONFIG_MAP));
+        Ok(Installation::new(namespaces, &maps))
     }
 
     /// Stores a state. `parts` names the parts that exist, before and after.

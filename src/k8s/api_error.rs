@@ -30,6 +30,8 @@ pub enum Rejection {
     Immutable,
     /// Another Service holds a port or an address that this one asks for.
     Allocated,
+    /// An entry of `managedFields` names an API version that lacks a field, or has gone.
+    OldManagedFields,
     Invalid,
     Forbidden,
     NotFound,
@@ -51,6 +53,9 @@ const SCHEMA_MISMATCH: &[&str] = &[
     "failed to create typed patch object",
     "failed to create manager for existing fields",
 ];
+const OLD_MANAGED_FIELDS: &[&str] = &["field not declared in schema", "invalid group/version"];
+/// The server has no such reason. We give it to a cause that comes from a CRD's transition rule.
+const BY_TRANSITION_RULE: &str = "TransitionRule";
 const WEBHOOK_DOWN: &[&str] = &[
     "failed calling webhook",
     "conversion webhook for",
@@ -99,7 +104,11 @@ fn denier(message: &str) -> Option<&'static str> {
 }
 
 pub fn is_immutable(cause: &StatusCause) -> bool {
-    mentions(&cause.message, IMMUTABLE)
+    is_by_transition_rule(cause) || mentions(&cause.message, IMMUTABLE)
+}
+
+pub fn is_by_transition_rule(cause: &StatusCause) -> bool {
+    cause.reason == BY_TRANSITION_RULE
 }
 
 /// The server prints a rejected struct whole, with the reason after it.
@@ -161,6 +170,7 @@ impl ApiError {
             400 | 500 if mentions(message, WEBHOOK_DOWN) => Rejection::WebhookDown,
             _ if denier(message).is_some() => Rejection::Denied,
             500 if mentions(message, SCHEMA_MISMATCH) => Rejection::Invalid,
+            500 if mentions(message, OLD_MANAGED_FIELDS) => Rejection::OldManagedFields,
             408 | 429 | 500 | 502..=504 => Rejection::Transient,
             401 | 403 => Rejection::Forbidden,
             404 => Rejection::NotFound,
@@ -168,6 +178,35 @@ impl ApiError {
             422 if mentions(message, &["is already allocated"]) => Rejection::Allocated,
             422 if !causes.is_empty() && causes.iter().all(is_immutable) => Rejection::Immutable,
             _ => Rejection::Invalid,
+        }
+    }
+
+    /// Whether a webhook or a policy said no, or a webhook could not be asked.
+    pub fn is_from_admission(&self) -> bool {
+        matches!(self.rejection(), Rejection::WebhookDown | Rejection::Denied)
+    }
+
+    /// Whether it names this webhook, policy or binding.
+    pub fn names(&self, name: &str) -> bool {
+        let phrases = [
+            format!("webhook \"{name}\""),
+            format!("Policy '{name}'"),
+            format!("binding '{name}'"),
+        ];
+        self.status()
+            .is_some_and(|status| phrases.iter().any(|it| status.message.contains(it)))
+    }
+
+    /// Has the causes that come from a rule which compares with the old value count as immutability.
+    pub fn mark_transition_rules(&mut self, is_from_one: impl Fn(&StatusCause) -> bool) {
+        if let Self::Refused(status) = self {
+            let causes = status
+                .details
+                .iter_mut()
+                .flat_map(|details| &mut details.causes);
+            causes
+                .filter(|cause| is_from_one(cause))
+                .for_each(|cause| cause.reason = BY_TRANSITION_RULE.to_owned());
         }
     }
 

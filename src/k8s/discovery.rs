@@ -74,6 +74,12 @@ impl ApiResource {
             .collect()
     }
 
+    pub fn api_version(&self) -> String {
+        format!("{}/{}", self.group, self.version)
+            .trim_start_matches('/')
+            .to_owned()
+    }
+
     /// The CRD that defines this kind, if one does.
     pub fn crd_id(&self) -> ObjectId {
         Self::crds().id("", &format!("{}.{}", self.plural, self.group))

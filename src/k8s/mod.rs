@@ -8,5 +8,6 @@ pub mod metadata;
 pub mod names;
 pub mod node_roles;
 pub mod object;
+pub mod schema;
 pub mod selector;
 pub mod text;

@@ -101,6 +101,11 @@ impl Object {
         &self.json
     }
 
+    /// Whether its JSON has this text anywhere, which takes no parsing.
+    pub fn mentions(&self, text: &str) -> bool {
+        str::from_utf8(&self.json).is_ok_and(|json| json.contains(text))
+    }
+
     pub fn value(&self) -> Value {
         parse_json(&self.json).unwrap_or_default()
     }

@@ -8,6 +8,7 @@ use super::addon::Planner;
 use super::desired::DesiredAddon;
 use super::drift::{self, Drift};
 use super::live::Comparison;
+use super::order::{ADMISSION, Stage};
 use super::resolve::{DesiredObject, Mapping};
 use super::{Action, AddonPlan, ApplyOp, Change, Drifted, Plan, controllers, diff, ownership};
 use crate::addon::channel::DriftMode;
@@ -16,6 +17,7 @@ use crate::addon::state::{InventoryEntry, LastApply, Role, State};
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::GroupUnavailable;
 use crate::k8s::metadata::Metadata;
+use crate::k8s::object::{ObjectId, items_at, text_at};
 
 /// Why an object cannot be sent.
 #[derive(Debug, thiserror::Error)]
@@ -29,18 +31,26 @@ enum PlanError {
     #[error("the API server does not serve this kind at {wanted}; use {served}")]
     VersionNotServed { wanted: String, served: String },
     #[error(
-        "the API server does not serve this kind in {0:?}, and no addon that is being applied has its CRD; add the CRD, or check apiVersion and kind"
+        "the API server does not serve this kind in {0:?}, and no addon that is being applied has its CRD; unless an operator is about to make that, add the CRD, or check apiVersion and kind"
     )]
     KindNotServed(String),
 }
 
 impl PlanError {
     /// Whether the rest of the addon may be what fixes it, and so is applied all the same.
-    fn may_be_fixed_by_the_rest(&self) -> bool {
+    fn may_be_fixed_by_the_rest(&self, id: &ObjectId, addon: &AddonPlan) -> bool {
         match self {
             Self::GroupUnavailable(_) => true,
             Self::Unreadable(error) => error.rejection() == Rejection::WebhookDown,
-            Self::NotRead | Self::VersionNotServed { .. } | Self::KindNotServed(_) => false,
+            // An operator may make the CRD from something new, or bring it with its own upgrade.
+            Self::VersionNotServed { .. } | Self::KindNotServed(_) => {
+                let may_make_crd = |op: &ApplyOp| {
+                    op.change == Change::Create
+                        || matches!(Stage::of(&op.object.id), Stage::Workload | Stage::Custom)
+                };
+                Stage::of(id) == Stage::Custom && addon.applies.iter().any(may_make_crd)
+            }
+            Self::NotRead => false,
         }
     }
 }
@@ -190,10 +200,22 @@ impl Planner<'_> {
             });
         }
         replace_declared(addon.state_mut(), entries);
+        for configuration in desired
+            .objects()
+            .iter()
+            .filter(|it| it.object.id.group == ADMISSION)
+        {
+            let value = configuration.object.value();
+            addon.webhooks.extend(
+                items_at(&value, "/webhooks")
+                    .iter()
+                    .map(|it| text_at(it, "/name").to_owned()),
+            );
+        }
         let is_blocked = addon.is_all_or_nothing()
             && errors
                 .iter()
-                .any(|(_, error)| !error.may_be_fixed_by_the_rest());
+                .any(|(object, error)| !error.may_be_fixed_by_the_rest(&object.id, addon));
         for (object, error) in errors {
             match error {
                 PlanError::KindNotServed(_) if addon.is_waiting() => addon

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use super::addon::Planner;
 use super::desired::DesiredState;
 use super::diff::MaskedDiff;
-use super::dry_run::DryRun;
+use super::dry_run::{DryRun, Warning};
 use super::live::LiveState;
 use super::owners::Owners;
 use super::prune::cascade::{self, Cascades, PendingDeletes};
@@ -24,7 +24,7 @@ pub struct Draft<'a> {
     plan: Plan,
     desired: &'a DesiredState,
     owners: Owners<'a>,
-    max_deletes: usize,
+    policy: &'a Policy,
 }
 
 impl Deref for Draft<'_> {
@@ -36,7 +36,7 @@ impl Deref for Draft<'_> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(desired: &'a DesiredState, live: &LiveState, policy: &Policy) -> Self {
+    pub fn new(desired: &'a DesiredState, live: &LiveState, policy: &'a Policy) -> Self {
         let owners = Owners::of(desired);
         let is_removed = |key: &AddonKey| desired.removals.iter().any(|(other, _)| other == key);
         let mut plan = Plan {
@@ -73,12 +73,35 @@ impl<'a> Draft<'a> {
             plan,
             desired,
             owners,
-            max_deletes: policy.max_deletes,
+            policy,
         }
     }
 
-    pub fn add_dry_runs(&mut self, results: Vec<(OpIndex, DryRun, Option<MaskedDiff>)>) {
+    pub fn add_dry_runs(
+        &mut self,
+        results: Vec<(OpIndex, DryRun, Option<MaskedDiff>)>,
+        warnings: Vec<(OpIndex, Warning)>,
+    ) {
         let mut refused = HashSet::new();
+        for ((a, index), warning) in warnings {
+            let addon = &mut self.plan.addons[a];
+            let object = &addon.applies[index].object;
+            match warning {
+                Warning::DataLoss(text) | Warning::Deprecation(text) if self.policy.strict => {
+                    let error = addon.error_at(
+                        object,
+                        format!("nothing of the addon is applied, because of --strict: {text}"),
+                    );
+                    addon.errors.push(error);
+                    refused.insert(a);
+                }
+                Warning::DataLoss(text) | Warning::Deprecation(text) | Warning::Other(text) => {
+                    self.plan
+                        .warnings
+                        .push(Error::of_object(&addon.key, &object.id, text).to_string());
+                }
+            }
+        }
         for ((a, index), result, diff) in results {
             let addon = &mut self.plan.addons[a];
             let (is_waiting, is_blocked) = (addon.is_waiting(), addon.is_all_or_nothing());
@@ -148,7 +171,7 @@ impl<'a> Draft<'a> {
         self.keep_what_owns_others(cascades);
         self.keep_what_holds_others(cascades);
         self.keep_orphans_that_are_needed();
-        self.plan.limit_deletes(self.max_deletes, spent);
+        self.plan.limit_deletes(self.policy.max_deletes, spent);
         self.follow_new_owners();
         for addon in &self.plan.addons {
             self.plan.warnings.extend(

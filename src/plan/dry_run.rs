@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::{ApplyOp, Change, Plan};
+use super::{ApplyOp, Change, OpIndex, Plan};
 use crate::k8s::api_error::{ApiError, Rejection};
-use crate::k8s::object::ObjectId;
-use crate::plan::order::Stage;
+use crate::k8s::object::{ObjectId, items_at};
+use crate::plan::order::{ADMISSION, Stage};
 use crate::plan::ownership::Handover;
 
 /// What the dry run of one apply showed.
@@ -19,6 +19,24 @@ pub enum DryRun {
     Rejected(String),
 }
 
+/// Something to know about an apply, which only `--strict` lets stop it.
+pub enum Warning {
+    DataLoss(String),
+    Deprecation(String),
+    Other(String),
+}
+
+impl Warning {
+    /// Of a `Warning` header.
+    pub fn from_server(text: String) -> Self {
+        if text.to_ascii_lowercase().contains("deprecat") {
+            Self::Deprecation(text)
+        } else {
+            Self::Other(text)
+        }
+    }
+}
+
 /// The objects that the pass writes.
 #[derive(Default)]
 pub struct PlannedWrites {
@@ -26,6 +44,8 @@ pub struct PlannedWrites {
     updated: HashSet<ObjectId>,
     /// A webhook configuration or an admission policy is among them.
     admission: bool,
+    /// The webhooks of addons whose workloads change, which may be what serves them.
+    upgraded_webhooks: Vec<String>,
 }
 
 impl PlannedWrites {
@@ -37,6 +57,19 @@ impl PlannedWrites {
             .iter()
             .filter(|addon| waits || !addon.is_waiting())
         {
+            writes.admission |= addon
+                .prunes
+                .iter()
+                .any(|op| op.deletes() && op.id.group == ADMISSION);
+            if addon
+                .applies
+                .iter()
+                .any(|op| Stage::of(&op.object.id) == Stage::Workload)
+            {
+                writes
+                    .upgraded_webhooks
+                    .extend(addon.webhooks.iter().cloned());
+            }
             writes
                 .created
                 .extend(addon.prerequisites.iter().map(|(id, _)| id.clone()));
@@ -49,10 +82,7 @@ impl PlannedWrites {
                 };
             }
         }
-        writes.admission = writes
-            .updated
-            .iter()
-            .any(|id| id.group == "admissionregistration.k8s.io");
+        writes.admission |= writes.updated.iter().any(|id| id.group == ADMISSION);
         writes
     }
 
@@ -75,6 +105,9 @@ impl PlannedWrites {
         let why = match error.rejection() {
             Rejection::WebhookDown => return Some(format!("a webhook is down: {error}")),
             Rejection::Transient => return None,
+            Rejection::OldManagedFields if op.managers_at_its_version().is_some() => {
+                "its managedFields name another API version, and are rewritten first"
+            }
             _ if Stage::of(id) >= Stage::Config && self.updated.contains(&op.resource.crd_id()) => {
                 "its CRD changes in the same pass"
             }
@@ -82,6 +115,9 @@ impl PlannedWrites {
                 if self.updated.contains(&namespace_of(op)) =>
             {
                 "its Namespace changes in the same pass"
+            }
+            Rejection::Denied if self.upgraded_webhooks.iter().any(|name| error.names(name)) => {
+                "the addon of the webhook that denies it is upgraded in the same pass"
             }
             Rejection::Denied if self.admission => "admission rules change in the same pass",
             Rejection::Forbidden | Rejection::NotFound | Rejection::Denied
@@ -128,4 +164,37 @@ fn is_about_values(error: &ApiError) -> bool {
 
 fn namespace_of(op: &ApplyOp) -> ObjectId {
     ObjectId::of_namespace(&op.object.id.namespace)
+}
+
+impl Plan {
+    /// Objects at a version that a CRD of this plan deprecates. The server cannot know that yet.
+    pub fn deprecated_by_new_crds(&self) -> Vec<(OpIndex, Warning)> {
+        let mut warnings = Vec::new();
+        for at in self.find_applies(|_, op| {
+            op.object.id.is_crd() && op.object.mentions("\"deprecated\":true")
+        }) {
+            let (id, crd) = (&self.apply(at).object.id, self.apply(at).object.value());
+            for version in items_at(&crd, "/spec/versions")
+                .iter()
+                .filter(|it| it["deprecated"] == true)
+            {
+                for at in self.find_applies(|_, op| {
+                    version["name"] == op.resource.version && op.resource.crd_id() == *id
+                }) {
+                    let resource = &self.apply(at).resource;
+                    let default =
+                        || format!("{} {} is deprecated", resource.api_version(), resource.kind);
+                    warnings.push((
+                        at,
+                        Warning::Deprecation(
+                            version["deprecationWarning"]
+                                .as_str()
+                                .map_or_else(default, str::to_owned),
+                        ),
+                    ));
+                }
+            }
+        }
+        warnings
+    }
 }

@@ -3,7 +3,7 @@
 use kube::core::response::StatusCause;
 
 use crate::addon::record::AddonKey;
-use crate::k8s::api_error::{ApiError, Rejection};
+use crate::k8s::api_error::{ApiError, Rejection, is_by_transition_rule};
 use crate::k8s::fields::field_names;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::Object;
@@ -21,11 +21,22 @@ pub fn refusal(error: &ApiError, object: &Object, live: Option<&Metadata>) -> St
             };
             return format!("{}; {way_out}", immutable_fields(error));
         }
-        Rejection::WebhookDown => "The webhook is down; fix its pods or delete its configuration".to_owned(),
-        Rejection::NotFound if error.subject() == object.id.namespace => "Add that Namespace to a manifest, or make it the entry's `namespace`".to_owned(),
+        Rejection::WebhookDown => {
+            "The webhook is down; fix its pods or delete its configuration".to_owned()
+        }
+        Rejection::NotFound if error.subject() == object.id.namespace => {
+            "Add that Namespace to a manifest, or make it the entry's `namespace`".to_owned()
+        }
         Rejection::Allocated => "Another Service holds it; prune or change that one".to_owned(),
-        Rejection::Invalid if causes.iter().any(|cause| cause.field.starts_with("status.storedVersions")) => {
-            "Keep that version in the CRD until its objects are migrated and it has left status.storedVersions".to_owned()
+        Rejection::Invalid
+            if causes
+                .iter()
+                .any(|cause| cause.field.starts_with("status.storedVersions")) =>
+        {
+            format!(
+                "Keep that version in the CRD until another is the storage version and its objects are migrated, which `channels migrate crd {} --yes` does",
+                object.id.name
+            )
         }
         Rejection::Invalid => match live.map(|live| blame(error, object, live)) {
             Some(held) if !held.is_empty() => format!(
@@ -53,8 +64,13 @@ pub fn immutable_fields(error: &ApiError) -> String {
         .map(|cause| cause.field.as_str())
         .collect();
     fields.dedup();
+    let rules = error
+        .causes()
+        .iter()
+        .filter(|cause| is_by_transition_rule(cause));
+    let rules: String = rules.map(|cause| format!(" ({})", cause.message)).collect();
     format!(
-        "{} {} immutable",
+        "{} {} immutable{rules}",
         fields.join(" and "),
         if fields.len() == 1 { "is" } else { "are" }
     )

@@ -44,7 +44,7 @@ use crate::addon::manifest::SkippedHook;
 use crate::addon::record::{AddonKey, Revision};
 use crate::addon::state::{InventoryEntry, State};
 use crate::k8s::discovery::ApiResource;
-use crate::k8s::metadata::Metadata;
+use crate::k8s::metadata::{ManagedFieldsEntry, Metadata};
 use crate::k8s::object::{Object, ObjectId};
 
 /// The operator's choices that bear on a plan.
@@ -55,6 +55,7 @@ pub struct Policy {
     pub remove_orphans: bool,
     pub allow_downgrade: bool,
     pub take_ownership: bool,
+    pub strict: bool,
 }
 
 #[derive(Default)]
@@ -113,6 +114,8 @@ pub struct AddonPlan {
     /// Objects of a waiting addon that cannot be planned yet, each with the reason.
     pub unplanned: Vec<(ObjectId, String)>,
     pub skipped: Vec<SkippedHook>,
+    /// The names of the webhooks that a new revision declares.
+    pub webhooks: Vec<String>,
     pub drift: Vec<Drifted>,
     /// What it needs that no manifest has: its PKI, and the Namespace for its record. These are
     /// made when missing, and never changed or deleted.
@@ -196,6 +199,13 @@ pub fn prerequisite_purpose(id: &ObjectId) -> &'static str {
         "the entry's `namespace`"
     } else {
         "needsPKI"
+    }
+}
+
+impl ApplyOp {
+    /// The live `managedFields` at the API version that is sent, if any entry names another.
+    pub fn managers_at_its_version(&self) -> Option<Vec<ManagedFieldsEntry>> {
+        ownership::at_version(self.live.as_ref()?, &self.resource.api_version())
     }
 }
 

@@ -2,6 +2,9 @@
 
 use crate::k8s::object::ObjectId;
 
+/// The group of webhook configurations, admission policies and their bindings.
+pub const ADMISSION: &str = "admissionregistration.k8s.io";
+
 /// In the order of applying.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
@@ -12,7 +15,7 @@ pub enum Stage {
     Workload,
     /// Custom resources, which may have to wait for their CRD and are acted on by a workload.
     Custom,
-    /// What routes other requests through pods that may not be able to run yet.
+    /// What routes other requests through pods that may not be able to run yet, or may refuse them.
     Webhook,
 }
 
@@ -30,11 +33,7 @@ impl Stage {
         match id.group_kind() {
             _ if id.is_namespace() => Self::Namespace,
             _ if id.is_crd() => Self::Crd,
-            (
-                "admissionregistration.k8s.io",
-                "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration",
-            )
-            | ("apiregistration.k8s.io", "APIService") => Self::Webhook,
+            (ADMISSION, _) | ("apiregistration.k8s.io", "APIService") => Self::Webhook,
             ("apps" | "batch", _) | ("", "Pod" | "ReplicationController") => Self::Workload,
             (group, _) if is_built_in(group) => Self::Config,
             _ => Self::Custom,

@@ -73,6 +73,12 @@ impl Outcome {
         self.scope = later.scope.or(self.scope.take());
     }
 
+    pub fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
     /// Whether an addon has come to a state in which another may depend on it.
     pub fn has_progressed(&self) -> bool {
         !self.updated.is_empty() || !self.adopted.is_empty()

@@ -248,6 +248,34 @@ impl Handover {
     }
 }
 
+/// The object's `managedFields` with every entry at `api_version`; `None` if they all are. An entry
+/// keeps the version that wrote it, and later applies fail if that lacks a field or has gone.
+pub fn at_version(live: &Metadata, api_version: &str) -> Option<Vec<ManagedFieldsEntry>> {
+    let mut entries: Vec<ManagedFieldsEntry> = Vec::new();
+    for entry in &live.managed_fields {
+        // A manager has an entry for each version at which it has made an update.
+        let is_same = |it: &&mut ManagedFieldsEntry| {
+            (&it.manager, &it.operation, &it.subresource)
+                == (&entry.manager, &entry.operation, &entry.subresource)
+        };
+        match entries.iter_mut().find(is_same) {
+            Some(same) => {
+                let mut fields = same.fields();
+                unite(&mut fields, &entry.fields());
+                *same = with_fields(same, &fields);
+            }
+            None => entries.push(ManagedFieldsEntry {
+                api_version: api_version.to_owned(),
+                ..entry.clone()
+            }),
+        }
+    }
+    live.managed_fields
+        .iter()
+        .any(|entry| entry.api_version != api_version)
+        .then_some(entries)
+}
+
 fn our_fields(live: &Metadata) -> Value {
     live.our_entry()
         .map(ManagedFieldsEntry::fields)

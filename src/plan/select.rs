@@ -56,6 +56,7 @@ pub fn select(
         .iter()
         .flat_map(|channel| channel.warnings.iter().map(|it| channel.describe(it)))
         .collect();
+    warnings.extend(installation.pending_warnings());
     let mut addons: Vec<DesiredAddon> = Vec::new();
     for (source, channel) in channels.iter().enumerate() {
         let chosen = channel::choose(&channel.entries, &server);

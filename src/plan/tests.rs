@@ -23,6 +23,7 @@ const POLICY: Policy = Policy {
     remove_orphans: true,
     allow_downgrade: false,
     take_ownership: true,
+    strict: false,
 };
 
 /// The objects that each addon in the channel declares.

@@ -1,28 +1,26 @@
 //! Applies objects concurrently. Each waits only for its own Namespace and its own CRD, and the
 //! CRDs that something waits for go ahead of the other CRDs.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::sync::{OnceCell, SetOnce};
 
-use super::conflicts;
 use super::progress::{AddonProgress, ApplyError, Phase};
+use super::{conflicts, custom};
+use crate::addon::error::Error;
 use crate::addon::state::{InventoryEntry, LastApply};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, PROPAGATION};
 use crate::health::{self, Context, Health};
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::Metadata;
-use crate::k8s::object::ObjectId;
+use crate::k8s::object::{Object, ObjectId, text_at};
 use crate::plan::drift;
-use crate::plan::order::Stage;
-use crate::plan::{AddonPlan, ApplyOp, Change, OpIndex, Plan, found, prune};
-
-/// The API server learns of a changed CRD or webhook through a watch of its own, a moment late.
-pub const PROPAGATION: Duration = Duration::from_secs(2);
+use crate::plan::order::{ADMISSION, Stage};
+use crate::plan::{AddonPlan, ApplyOp, Change, OpIndex, Plan, found, ownership, prune};
 
 #[derive(Clone, Copy)]
 pub enum Job {
@@ -70,46 +68,47 @@ pub struct Applier<'a> {
     cluster: &'a Cluster,
     plan: &'a Plan,
     progress: &'a [AddonProgress],
-    admission_changed: bool,
-    /// Namespaces and CRDs among the jobs, each set to whether it was applied.
+    /// Namespaces, CRDs and ServiceAccounts among the jobs, each set to whether it was applied.
     gates: HashMap<&'a ObjectId, SetOnce<bool>>,
     /// The CRDs of the `awaited` kinds.
     needed_crds: HashSet<ObjectId>,
     /// Kinds that are not served yet.
     awaited: HashMap<&'a ApiResource, OnceCell<Result<(), KindError>>>,
-    recreated: Cell<usize>,
+    effects: RefCell<Effects>,
+}
+
+/// What the jobs have done beside their own results.
+#[derive(Default)]
+pub struct Effects {
+    pub recreated: usize,
+    /// From the API server.
+    pub warnings: Vec<String>,
 }
 
 impl<'a> Applier<'a> {
-    pub fn new(
-        cluster: &'a Cluster,
-        plan: &'a Plan,
-        progress: &'a [AddonProgress],
-        admission_changed: bool,
-    ) -> Self {
+    pub fn new(cluster: &'a Cluster, plan: &'a Plan, progress: &'a [AddonProgress]) -> Self {
         Self {
             cluster,
             plan,
             progress,
-            admission_changed,
             gates: HashMap::new(),
             needed_crds: HashSet::new(),
             awaited: HashMap::new(),
-            recreated: Cell::default(),
+            effects: RefCell::default(),
         }
     }
 
-    /// Returns each job's entry for the inventory, and how many objects were deleted.
+    /// Returns each job's entry for the inventory.
     pub async fn run(
         mut self,
         mut jobs: Vec<Job>,
-    ) -> (Vec<(Job, Result<InventoryEntry, ApplyError>)>, usize) {
+    ) -> (Vec<(Job, Result<InventoryEntry, ApplyError>)>, Effects) {
         for (id, resource, served) in jobs
             .iter()
             .map(|job| job.subject(self.plan))
             .collect::<HashSet<_>>()
         {
-            if Stage::of(id) <= Stage::Crd {
+            if Stage::of(id) <= Stage::Crd || id.group_kind() == ("", "ServiceAccount") {
                 self.gates.insert(id, SetOnce::new());
             }
             if !served {
@@ -120,7 +119,12 @@ impl<'a> Applier<'a> {
         // Jobs start in this order, so none waits for one that has yet to start.
         jobs.sort_by_key(|job| {
             let (id, _, served) = job.subject(self.plan);
-            (Stage::of(id), !served, !self.needed_crds.contains(id))
+            (
+                Stage::of(id),
+                id.is_secret(),
+                !served,
+                !self.needed_crds.contains(id),
+            )
         });
         let results = self.cluster.each(jobs, async |job| {
             let result = self.run_one(job).await;
@@ -129,7 +133,7 @@ impl<'a> Applier<'a> {
             }
             (job, result)
         });
-        (results.await, self.recreated.get())
+        (results.await, self.effects.take())
     }
 
     async fn run_one(&self, job: Job) -> Result<InventoryEntry, ApplyError> {
@@ -232,6 +236,16 @@ impl<'a> Applier<'a> {
         crd_changed: bool,
     ) -> Result<InventoryEntry, ApplyError> {
         let (addon, id) = (&self.plan.addons[a], &op.object.id);
+        // The token controller deletes a Secret whose ServiceAccount it cannot find.
+        if id.is_secret() && op.object.mentions("kubernetes.io/service-account-token") {
+            let secret = op.object.value();
+            let name = text_at(
+                &secret,
+                "/metadata/annotations/kubernetes.io~1service-account.name",
+            );
+            self.passed(&ObjectId::new("", "ServiceAccount", &id.namespace, name))
+                .await;
+        }
         let found = self.mark_found(op).await?;
         if let (Some(live), Some(handover)) = (&op.live, &op.handover) {
             self.cluster
@@ -241,19 +255,22 @@ impl<'a> Applier<'a> {
         // A new workload or CRD has no status yet, and the reply to a CRD can be a megabyte.
         let is_blank =
             op.change == Change::Create && matches!(Stage::of(id), Stage::Crd | Stage::Workload);
+        let with_status = !is_blank && health::needs_content(id, &addon.entry.health);
         let send = async || {
-            self.cluster
-                .apply(
-                    &op.resource,
-                    &op.object,
-                    !is_blank && health::needs_content(id, &addon.entry.health),
-                )
-                .await
+            let sent = async |cluster: &Cluster| {
+                let apply =
+                    async |object: &Object| cluster.apply(&op.resource, object, with_status).await;
+                custom::send(cluster, op, apply).await
+            };
+            let (reply, warnings) = self.cluster.with_warnings(sent).await;
+            let warnings = warnings
+                .into_iter()
+                .map(|text| Error::of_object(&addon.key, id, text).to_string());
+            self.effects.borrow_mut().warnings.extend(warnings);
+            reply
         };
-        let may_pass_soon = |error: &ApiError| match error.rejection() {
-            Rejection::Invalid | Rejection::NotFound => crd_changed,
-            Rejection::WebhookDown | Rejection::Denied => self.admission_changed,
-            _ => false,
+        let may_pass_soon = |error: &ApiError| {
+            crd_changed && matches!(error.rejection(), Rejection::Invalid | Rejection::NotFound)
         };
         let settled = self
             .cluster
@@ -265,6 +282,18 @@ impl<'a> Applier<'a> {
             Some(reply) => reply,
             None => send().await,
         };
+        let reply = match (reply, &op.live) {
+            (Err(error), Some(live)) if error.rejection() == Rejection::OldManagedFields => {
+                let version = op.resource.api_version();
+                self.cluster
+                    .rewrite_managers(&op.resource, id, live, |live| {
+                        ownership::at_version(live, &version)
+                    })
+                    .await?;
+                send().await
+            }
+            (reply, _) => reply,
+        };
         let (metadata, whole) = match reply {
             Err(error)
                 if error.rejection() == Rejection::Immutable && op.change == Change::Recreate =>
@@ -275,6 +304,9 @@ impl<'a> Applier<'a> {
             reply => reply?,
         };
         tracing::debug!("addon {:?}: applied {id}", addon.key.name);
+        if id.group == ADMISSION && op.live.is_some() {
+            self.cluster.note_admission_change();
+        }
         if let Some(marks) = found.and_then(|before| found::marks_after(&before, &metadata)) {
             self.cluster.annotate(&op.resource, id, &marks).await?;
         }
@@ -318,7 +350,7 @@ impl<'a> Applier<'a> {
             .await
             .map_err(ApplyError::Conflict)?;
         self.cluster.delete(&op.resource, id, &uid, None).await?;
-        self.recreated.update(|count| count + 1);
+        self.effects.borrow_mut().recreated += 1;
         tracing::info!("deleted {id} to make it again");
         let has_gone = self.cluster.await_gone(&op.resource, id).await;
         has_gone.then_some(()).ok_or(ApplyError::HeldByFinalizer)

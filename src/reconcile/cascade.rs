@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::apply::PROPAGATION;
 use crate::addon::record::{AddonKey, RECORD_PREFIX};
-use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
+use crate::cluster::{Cluster, PROPAGATION};
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::object::ObjectId;

@@ -4,30 +4,34 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Depth, conflicts};
+use super::{Depth, conflicts, custom};
 use crate::cluster::Cluster;
 use crate::k8s::api_error::{ApiError, Rejection};
-use crate::k8s::object::ObjectId;
+use crate::k8s::object::{Object, ObjectId};
 use crate::plan::diff::MaskedDiff;
-use crate::plan::dry_run::{DryRun, PlannedWrites};
+use crate::plan::dry_run::{DryRun, PlannedWrites, Warning};
 use crate::plan::ownership::Handover;
 use crate::plan::{AddonPlan, ApplyOp, OpIndex, Plan, PruneOp, explain, found};
 
+type Results = Vec<(OpIndex, DryRun, Option<MaskedDiff>)>;
+
+/// With `strict`, every object is tried, for what the server warns of.
 pub async fn applies(
     cluster: &Cluster,
     plan: &Plan,
     depth: Depth,
-) -> Vec<(OpIndex, DryRun, Option<MaskedDiff>)> {
+    strict: bool,
+) -> (Results, Vec<(OpIndex, Warning)>) {
     let ops = plan.find_applies(|(a, _), op| match (&plan.addons[a], depth) {
-        (_, Depth::Diff) => true,
+        _ if strict || depth == Depth::Diff => true,
         (addon, Depth::Apply) if !addon.is_waiting() => addon.is_all_or_nothing(),
         (addon, _) => op.live.is_some() && addon.may_recreate(op),
     });
     if ops.is_empty() {
-        return Vec::new();
+        return Default::default();
     }
     let writes = [false, true].map(|waits| PlannedWrites::of(plan, waits));
-    let run = async |at: OpIndex| {
+    let run = async |cluster: &Cluster, at: OpIndex| {
         let (addon, op, with_diff) = (&plan.addons[at.0], plan.apply(at), depth == Depth::Diff);
         let writes = &writes[usize::from(addon.is_waiting())];
         let _memory = if with_diff {
@@ -36,7 +40,13 @@ pub async fn applies(
             None
         };
         let (verdict, result) = match writes.rules_out(op) {
-            Some(why) => (DryRun::Inconclusive(why.to_owned()), None),
+            Some(why) => {
+                if strict && op.served {
+                    // The server warns of a deprecated API before it looks for the Namespace.
+                    drop(cluster.dry_run_apply(&op.resource, &op.object, false).await);
+                }
+                (DryRun::Inconclusive(why.to_owned()), None)
+            }
             None => match try_apply(cluster, op, with_diff).await {
                 Ok((verdict, result)) => (verdict, Some(result)),
                 Err(error) => (judge(cluster, plan, addon, op, writes, &error).await, None),
@@ -56,7 +66,28 @@ pub async fn applies(
             },
         }
     };
-    cluster.each(ops, run).await
+    let (mut results, mut warnings) = (Vec::new(), plan.deprecated_by_new_crds());
+    for (result, texts) in cluster
+        .each(ops, async |at| {
+            cluster.with_warnings(async |it| run(it, at).await).await
+        })
+        .await
+    {
+        let is_known = |text: &String| {
+            warnings.iter().any(|(at, it)| {
+                *at == result.0
+                    && matches!(it, Warning::Deprecation(known) if text.starts_with(known))
+            })
+        };
+        let texts: Vec<String> = texts.into_iter().filter(|text| !is_known(text)).collect();
+        warnings.extend(
+            texts
+                .into_iter()
+                .map(|text| (result.0, Warning::from_server(text))),
+        );
+        results.push(result);
+    }
+    (results, warnings)
 }
 
 /// What each release would change.
@@ -101,7 +132,8 @@ async fn try_apply(
     op: &ApplyOp,
     whole: bool,
 ) -> Result<(DryRun, Value), ApiError> {
-    let plain = cluster.dry_run_apply(&op.resource, &op.object, whole).await;
+    let send = async |object: &Object| cluster.dry_run_apply(&op.resource, object, whole).await;
+    let plain = custom::send(cluster, op, send).await;
     let is_invalid = |error: &ApiError| error.rejection() == Rejection::Invalid;
     let (Some(handover), Some(live), true) = (
         &op.handover,
@@ -111,7 +143,8 @@ async fn try_apply(
         return plain.map(|result| (DryRun::Accepted, result));
     };
     let predict = async |handover: &Handover| {
-        let mut merged = cluster.dry_run_merge(&op.resource, &op.object).await?;
+        let merge = async |object: &Object| cluster.dry_run_merge(&op.resource, object).await;
+        let mut merged = custom::send(cluster, op, merge).await?;
         handover.remove_dropped(&mut merged);
         cluster
             .update(&op.resource, &op.object.id, &merged, true)

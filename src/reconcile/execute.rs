@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 
+use super::admission::is_webhook;
 use super::apply::{Applier, Job};
 use super::conflicts;
 use super::progress::{AddonProgress, ApplyError, Phase};
@@ -10,12 +11,9 @@ use crate::addon::error::Error;
 use crate::cluster::Cluster;
 use crate::k8s::api_error::Rejection;
 use crate::k8s::discovery::ApiResource;
-use crate::plan::order::Stage;
 use crate::plan::outcome::Outcome;
 use crate::plan::prune::cascade::PendingDeletes;
-use crate::plan::{
-    Action, AddonPlan, ApplyOp, Change, OpIndex, Plan, PruneOp, prerequisite_purpose,
-};
+use crate::plan::{Action, AddonPlan, ApplyOp, OpIndex, Plan, prerequisite_purpose};
 
 pub struct Execution<'a> {
     pub cluster: &'a Cluster,
@@ -44,6 +42,8 @@ pub async fn execute(cluster: &Cluster, plan: &Plan) -> Outcome {
         execution.begin_orphans().await;
         execution.free_allocations().await;
         execution.update_webhooks().await;
+        execution.prune_blocking_admission().await;
+        execution.retry_what_admission_refused().await;
         execution.create_webhooks().await;
         execution.prune().await;
         let new_kinds = execution.new_kinds();
@@ -52,13 +52,9 @@ pub async fn execute(cluster: &Cluster, plan: &Plan) -> Outcome {
     execution.into_outcome()
 }
 
-fn is_webhook(op: &ApplyOp) -> bool {
-    Stage::of(&op.object.id) == Stage::Webhook
-}
-
 /// Whatever comes next, be it a dependent addon or kubectl, looks for these kinds in discovery.
 async fn await_discovery(cluster: &Cluster, kinds: HashSet<&ApiResource>) {
-    let is_listed = async |kind: &ApiResource| cluster.lists(kind).await.ok()?.then_some(());
+    let is_listed = async |kind: &ApiResource| cluster.listing(kind).await.ok()?;
     cluster
         .each(kinds, async |kind| {
             cluster
@@ -72,18 +68,15 @@ impl<'a> Execution<'a> {
     async fn apply_objects(&mut self) {
         let mut jobs = self.applies(|_, op| !is_webhook(op));
         jobs.extend(self.jobs(|addon| addon.prerequisites.len(), Job::Prerequisite));
-        self.apply(jobs, false).await;
-        self.apply(self.jobs(|addon| addon.claims.len(), Job::Claim), false)
+        self.apply(jobs).await;
+        self.apply(self.jobs(|addon| addon.claims.len(), Job::Claim))
             .await;
         // What was refused for want of another object of the pass has that by now.
-        self.apply(
-            self.refused(&[
-                Rejection::Forbidden,
-                Rejection::NotFound,
-                Rejection::Allocated,
-            ]),
-            false,
-        )
+        self.apply(self.refused(&[
+            Rejection::Forbidden,
+            Rejection::NotFound,
+            Rejection::Allocated,
+        ]))
         .await;
     }
 
@@ -132,8 +125,7 @@ impl<'a> Execution<'a> {
                 Ok(holders) => {
                     self.delete(&holders).await;
                     self.await_finalizers(&holders).await;
-                    self.apply(self.refused(&[Rejection::Allocated]), false)
-                        .await;
+                    self.apply(self.refused(&[Rejection::Allocated])).await;
                 }
                 Err(error) => drop(
                     self.progress[a]
@@ -142,50 +134,6 @@ impl<'a> Execution<'a> {
                 ),
             }
         }
-    }
-
-    async fn update_webhooks(&mut self) {
-        if !self.applies(|_, op| is_webhook(op)).is_empty() {
-            // A webhook whose pods cannot run yet may refuse every later write, ours included.
-            self.commit(|addon, progress| {
-                progress.failed.is_empty()
-                    && !addon.is_orphan
-                    && !addon.applies.iter().any(is_webhook)
-                    && !addon.prunes.iter().any(PruneOp::writes)
-            })
-            .await;
-            self.apply(
-                self.applies(|_, op| is_webhook(op) && op.change != Change::Create),
-                false,
-            )
-            .await;
-        }
-        let changes_admission = |op: &ApplyOp| {
-            op.object.id.group == "admissionregistration.k8s.io" && op.change != Change::Create
-        };
-        if !self.applies(|_, op| changes_admission(op)).is_empty() {
-            self.apply(
-                self.refused(&[Rejection::WebhookDown, Rejection::Denied]),
-                true,
-            )
-            .await;
-        }
-    }
-
-    /// A new webhook would only lock out the cluster if what is to serve it is not there.
-    async fn create_webhooks(&mut self) {
-        let is_applied = |a: usize| {
-            let mut errors = self.progress[a].failed.values();
-            self.plan.addons[a].errors.is_empty()
-                && errors.all(|error| matches!(error, ApplyError::Unhealthy(_)))
-        };
-        self.apply(
-            self.applies(|(a, _), op| {
-                is_webhook(op) && op.change == Change::Create && is_applied(a)
-            }),
-            false,
-        )
-        .await;
     }
 
     /// Kinds that were not served when the pass began, and of which it has applied an object.
@@ -223,7 +171,7 @@ impl<'a> Execution<'a> {
             .collect()
     }
 
-    fn applies(&self, is_wanted: impl Fn(OpIndex, &ApplyOp) -> bool) -> Vec<Job> {
+    pub fn applies(&self, is_wanted: impl Fn(OpIndex, &ApplyOp) -> bool) -> Vec<Job> {
         let found = self
             .plan
             .find_applies(|at, op| self.progress[at.0].is_open() && is_wanted(at, op));
@@ -235,14 +183,18 @@ impl<'a> Execution<'a> {
         error.is_some_and(|error| rejections.iter().any(|rejection| error.is(*rejection)))
     }
 
-    fn refused(&self, rejections: &[Rejection]) -> Vec<Job> {
+    pub fn refused(&self, rejections: &[Rejection]) -> Vec<Job> {
         self.applies(|at, _| self.was_refused(at, rejections))
     }
 
-    async fn apply(&mut self, jobs: Vec<Job>, admission_changed: bool) {
-        let applier = Applier::new(self.cluster, self.plan, &self.progress, admission_changed);
-        let (results, recreated) = applier.run(jobs).await;
-        self.outcome.recreated += recreated;
+    pub async fn apply(&mut self, jobs: Vec<Job>) {
+        let applier = Applier::new(self.cluster, self.plan, &self.progress);
+        let (results, effects) = applier.run(jobs).await;
+        self.outcome.recreated += effects.recreated;
+        effects
+            .warnings
+            .into_iter()
+            .for_each(|it| self.outcome.warn(it));
         for (job, result) in results {
             match (job, result) {
                 (Job::Apply((a, index)), Ok(entry)) => {

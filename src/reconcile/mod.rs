@@ -1,13 +1,17 @@
 //! One pass: load, observe, plan, execute. Results are values, and nothing here prints.
 
+mod admission;
 mod apply;
 mod cascade;
 mod compare;
 mod conflicts;
+mod crds;
+mod custom;
 mod desired;
 mod dry_run;
 mod execute;
 pub mod load;
+pub mod migrate;
 mod observe;
 mod progress;
 mod prune;
@@ -138,7 +142,11 @@ impl Pass<'_> {
         outcome.errors.extend(labelled.err());
         let desired = desired?;
         outcome.scope = Some(desired.scope.iter().cloned().collect());
-        if desired.addons.iter().any(DesiredAddon::applies_now) {
+        let can_flush = self
+            .cluster
+            .flush_annotations(&desired.installation, true)
+            .await;
+        if can_flush || desired.addons.iter().any(DesiredAddon::applies_now) {
             drop(desired);
         } else {
             let plan = self.plan(desired).await?;
@@ -150,6 +158,14 @@ impl Pass<'_> {
         // Another runner may have written meanwhile, so what is carried out is planned under the Lease.
         let writer = self.reconciler.acquire_lease().await?;
         self.loader.refresh();
+        if can_flush {
+            let installation = self
+                .cluster
+                .installation()
+                .await
+                .map_err(Error::reading_records)?;
+            writer.flush_annotations(&installation, false).await;
+        }
         loop {
             let desired = self.desired_state(false).await?;
             outcome.scope = Some(desired.scope.iter().cloned().collect());
@@ -205,7 +221,13 @@ impl Pass<'_> {
         let live = self.observe(&mut desired).await?;
         let mut draft = Draft::new(&desired, &live, policy);
         drop(live);
-        draft.add_dry_runs(dry_run::applies(self.cluster, &draft, self.depth).await);
+        let dry_runs = dry_run::applies(self.cluster, &draft, self.depth, policy.strict);
+        let ((results, mut warnings), losses) = futures::join!(
+            dry_runs,
+            crds::dropped_fields(self.cluster, &draft, &desired.discovery)
+        );
+        warnings.extend(losses);
+        draft.add_dry_runs(results, warnings);
         if self.depth == Depth::Diff {
             draft.add_drift_previews(dry_run::drift(self.cluster, &draft).await);
         }

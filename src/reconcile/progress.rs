@@ -20,6 +20,8 @@ pub struct AddonProgress {
     /// What the cluster holds, and the names of its parts.
     pub stored: Option<Rc<State>>,
     pub parts: Vec<String>,
+    /// Why the state could not be written at first.
+    pub state_refusal: Option<ApiError>,
     /// The applies that have succeeded, and those that have failed, by position.
     pub applied: BTreeSet<usize>,
     pub failed: BTreeMap<usize, ApplyError>,

@@ -10,7 +10,7 @@ use crate::cluster::Cluster;
 use crate::cluster::objects::CONFLICT_ATTEMPTS;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::metadata::Metadata;
-use crate::plan::order::Stage;
+use crate::plan::order::{ADMISSION, Stage};
 use crate::plan::prune::cascade::is_container;
 use crate::plan::prune::{self, Guard, PruneCandidate, PruneDecision, PruneReason};
 use crate::plan::{Action, OpIndex, PruneOp, found};
@@ -95,6 +95,12 @@ impl Execution<'_> {
                 op => release(cluster, op).await,
             })
             .await;
+        if deletes
+            .iter()
+            .any(|at| plan.prune(*at).id.group == ADMISSION)
+        {
+            cluster.note_admission_change();
+        }
         for (at @ (a, index), result) in deletes.iter().copied().zip(results) {
             let (key, id) = (&plan.addons[a].key, &plan.prune(at).id);
             match result {

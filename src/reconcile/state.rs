@@ -8,8 +8,10 @@ use std::collections::HashSet;
 use super::execute::Execution;
 use super::progress::{AddonProgress, Phase};
 use crate::addon::error::Error;
+use crate::addon::pending;
 use crate::addon::record::{AddonKey, AnnotationPatch, Record};
 use crate::cluster::Cluster;
+use crate::cluster::annotations::Annotated;
 use crate::k8s::object::ObjectId;
 use crate::k8s::text::shortened;
 use crate::plan::prune::{Guard, PruneDecision};
@@ -19,13 +21,11 @@ use crate::plan::{Action, AddonPlan};
 async fn store(cluster: &Cluster, progress: &mut AddonProgress) -> Result<(), Error> {
     let state = &progress.state;
     if progress.stored.as_ref() != Some(state) {
-        let written = cluster.write_state(state, &mut progress.parts).await;
-        written.map_err(|error| {
-            Error::of_addon(
-                &state.addon,
-                format!("cannot write its state ConfigMap: {error}"),
-            )
-        })?;
+        if let Err(error) = cluster.write_state(state, &mut progress.parts).await {
+            let message = format!("cannot write its state ConfigMap: {error}");
+            progress.state_refusal = Some(error);
+            return Err(Error::of_addon(&state.addon, message));
+        }
         progress.stored = Some(state.clone());
     }
     Ok(())
@@ -196,6 +196,12 @@ impl Execution<'_> {
             .iter()
             .flat_map(|(_, patches)| patches.clone().unwrap_or_default());
         let results = cluster.patch_annotations(patches.collect()).await;
+        for (namespace, _) in results
+            .iter()
+            .filter(|(_, result)| matches!(result, Ok(Annotated::Pending)))
+        {
+            self.outcome.warn(pending::warning(namespace));
+        }
         for (a, patches) in ended {
             let (addon, progress) = (&plan.addons[a], &mut self.progress[a]);
             let key = addon.key.clone();

@@ -1,8 +1,10 @@
 //! The binary against a real control plane.
 
+mod admission;
 mod apply;
 mod bundled;
 mod connection;
+mod crds;
 mod deploy;
 mod diff;
 mod faults;

@@ -194,3 +194,31 @@ fn the_namespace_of_an_entry_is_made_if_nothing_else_makes_it() {
         .succeeds()
         .prints("No update required");
 }
+
+#[test]
+fn a_token_secret_waits_for_its_service_account() {
+    let scenario = Scenario::on(testkit::ControlPlane::fresh());
+    scenario.cluster.start_controllers();
+    let annotations = json!({"kubernetes.io/service-account.name": "account"});
+    let secret = json!({"metadata": {"annotations": annotations}, "type": "kubernetes.io/service-account-token"});
+    let objects = [
+        scenario.object("v1", "Secret", "token", secret),
+        scenario.object("v1", "ServiceAccount", "account", json!({})),
+    ];
+    scenario.files.publish(&[scenario.addon("a", &objects)]);
+    let (proxy, mark) = (scenario.cluster.proxy(), scenario.cluster.mark());
+    proxy.on_request(|request| {
+        match request.is_write() && request.path.contains("/serviceaccounts/") {
+            true => testkit::Action::Delay(std::time::Duration::from_millis(300)),
+            false => testkit::Action::Pass,
+        }
+    });
+    scenario.command_through(&proxy).run().succeeds();
+    assert_eq!(
+        scenario.object_writes(mark),
+        ["patch serviceaccounts/account", "patch secrets/token"]
+    );
+    testkit::wait_for("the token", || {
+        scenario.at("Secret", "token", "/data/token").is_string()
+    });
+}

@@ -7,3 +7,4 @@ mod health;
 
 mod pod;
 mod real_channels;
+mod upstream;

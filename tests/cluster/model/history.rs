@@ -45,9 +45,31 @@ pub fn object(scenario: &Scenario, number: usize, value: u8) -> Value {
     }
 }
 
+/// The object with one label, and where it has data one key, that no manifest declares.
+pub fn field_of(scenario: &Scenario, number: usize, manager: &str) -> Value {
+    let mut object = object(scenario, number, 0);
+    object["metadata"]["labels"] = json!({manager: "AAAA"});
+    match object.as_object_mut().unwrap().remove("spec") {
+        Some(_) => object,
+        None => {
+            object["data"] = json!({manager: "AAAA"});
+            object
+        }
+    }
+}
+
+pub fn has_field_of(object: &Value, manager: &str) -> bool {
+    object["metadata"]["labels"][manager].is_string()
+        && (object["kind"] == "NetworkPolicy" || object["data"][manager].is_string())
+}
+
 /// The part of an object that manifests declare.
 pub fn content(object: &Value) -> Value {
-    json!([object["data"], object["spec"]["podSelector"]])
+    json!([
+        object["data"]["value"],
+        object["data"]["odd"],
+        object["spec"]["podSelector"]
+    ])
 }
 
 impl Entry {

@@ -24,6 +24,9 @@ struct Model {
     paused: BTreeSet<String>,
     /// Whether kOps's program runs in between. It keeps no inventory, so it leaves objects behind.
     with_kops: bool,
+    /// The UIDs of the objects that a user made, and of those to which a controller has added a field.
+    foreign: BTreeSet<String>,
+    tuned: BTreeSet<String>,
     /// What has happened, for the message of a failure.
     log: String,
 }
@@ -35,10 +38,15 @@ struct Coverage {
     converged: usize,
     clean_diffs: usize,
     failures: usize,
+    releases: usize,
 }
 
 fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn uid(object: &Value) -> String {
+    object["metadata"]["uid"].to_string()
 }
 
 /// The numbers of the objects for which a report has this change.
@@ -143,10 +151,47 @@ impl Model {
                 .iter()
                 .for_each(|it| drop(scenario.api().apply_as("kops", it))),
         }
+        // What kOps has written counts as ours.
+        for live in self.live().values().filter(|it| {
+            objects
+                .iter()
+                .any(|sent| sent["metadata"]["name"] == it["metadata"]["name"])
+        }) {
+            self.foreign.remove(&uid(live));
+        }
         self.note(format!(
             "kOps applies {} objects of {entry:?}; finishes: {finishes}",
             objects.len()
         ));
+    }
+
+    /// A user makes an object, or a controller adds a field to one.
+    fn let_others_write(&mut self) {
+        let number = self.rng.usize(..OBJECTS);
+        let (uids, manager) = match self.live().contains_key(&number) {
+            true => (&mut self.tuned, "controller"),
+            false => (&mut self.foreign, "user"),
+        };
+        let written = self
+            .scenario
+            .api()
+            .apply_as(manager, &history::field_of(&self.scenario, number, manager));
+        uids.insert(uid(&written));
+        self.note(format!("a {manager} writes o{number}"));
+    }
+
+    fn check_what_others_wrote(&self, live: &Live, context: &str) {
+        for (uids, manager) in [(&self.foreign, "user"), (&self.tuned, "controller")] {
+            let theirs: Vec<&Value> = live.values().filter(|it| uids.contains(&uid(it))).collect();
+            assert!(
+                manager != "user" || theirs.len() == uids.len(),
+                "a user's object has gone{context}"
+            );
+            assert!(
+                theirs.iter().all(|it| history::has_field_of(it, manager)),
+                "a {manager}'s field has gone{context}"
+            );
+        }
     }
 
     fn run(&mut self, verb: &str, flags: &[&str]) -> Outcome {
@@ -160,6 +205,9 @@ impl Model {
         self.pause_or_resume();
         if self.with_kops && self.rng.u8(..3) == 0 {
             self.run_kops();
+        }
+        if self.rng.u8(..3) == 0 {
+            self.let_others_write();
         }
         let limit = if self.rng.u8(..6) == 0 { 1 } else { 100 };
         let limit_flag = format!("--max-deletes={limit}");
@@ -187,13 +235,11 @@ impl Model {
             "{context}"
         );
 
-        let uid = |live: &Live, number| {
-            live.get(number)
-                .map(|it: &Value| it["metadata"]["uid"].clone())
-        };
+        self.check_what_others_wrote(&after, &context);
+        coverage.releases += reported(&report, "release").len();
         let deleted: BTreeSet<usize> = before
             .keys()
-            .filter(|it| uid(&before, it) != uid(&after, it))
+            .filter(|it| before.get(it).map(uid) != after.get(it).map(uid))
             .copied()
             .collect();
         assert!(
@@ -216,7 +262,9 @@ impl Model {
 
         if diff.code == Some(0) {
             let contents = |live: &Live| {
-                Vec::from_iter(live.iter().map(|(number, it)| (*number, content(it))))
+                Vec::from_iter(live.iter().map(|(number, it)| {
+                    (*number, content(it), it["metadata"]["annotations"].clone())
+                }))
             };
             assert_eq!(
                 contents(&before),
@@ -237,7 +285,16 @@ impl Model {
                 let wanted = declared
                     .get(&number)
                     .map(|value| content(&object(&self.scenario, number, *value)));
-                if wanted.is_some() || !may_leave_objects {
+                if wanted.is_none()
+                    && let Some(found) = after
+                        .get(&number)
+                        .filter(|it| self.foreign.contains(&uid(it)))
+                {
+                    assert!(
+                        may_leave_objects || found["data"]["value"].is_null(),
+                        "o{number} is not released{context}"
+                    );
+                } else if wanted.is_some() || !may_leave_objects {
                     assert_eq!(
                         after.get(&number).map(content),
                         wanted,
@@ -264,6 +321,8 @@ fn random_histories_keep_every_promise() {
             earlier: Vec::new(),
             paused: BTreeSet::new(),
             with_kops: seed % 2 == 1,
+            foreign: BTreeSet::new(),
+            tuned: BTreeSet::new(),
             log: format!("seed {seed}\n"),
         };
         (0..STEPS).for_each(|_| model.step(&mut coverage));
@@ -289,9 +348,15 @@ fn random_histories_keep_every_promise() {
         converged,
         clean_diffs,
         failures,
+        releases,
     } = coverage;
     assert!(
-        deletes.min(converged).min(clean_diffs).min(failures) > 0,
+        deletes
+            .min(converged)
+            .min(clean_diffs)
+            .min(failures)
+            .min(releases)
+            > 0,
         "a check was never reached"
     );
 }

@@ -1,0 +1,69 @@
+//! Addons as their projects publish them, each on a control plane of its own with its controllers.
+
+use testkit::{Addon, ControlPlane, Scenario, by_inventory};
+
+fn installs_upgrades_goes_back_and_is_removed(namespace: &str, files: &[&str]) {
+    let scenario = Scenario::on(ControlPlane::fresh());
+    scenario.cluster.start_controllers();
+    let back = files.first().filter(|_| files.len() > 1);
+    for file in files.iter().chain(back) {
+        let path = format!(
+            "{}/../shared/data/upstream/{file}.yaml",
+            env!("CARGO_MANIFEST_DIR")
+        );
+        let addon = by_inventory(Addon::new(
+            "addon",
+            std::fs::read(path).expect("the shared data"),
+        ));
+        // A chart's Jobs name its version, and a Job's template is immutable.
+        let addon = [addon.with("namespace", namespace).with("recreate", true)];
+        scenario.diff(&addon).exits(1);
+        scenario.apply(&addon).succeeds().prints("Updated");
+        assert_eq!(scenario.diff(&addon).succeeds().stdout, "", "{file}");
+        assert!(
+            scenario
+                .api()
+                .list("Job", "")
+                .iter()
+                .all(|job| !job["metadata"]["name"].to_string().contains("uninstall"))
+        );
+    }
+    let removal = scenario
+        .cluster
+        .channels(&["delete", "addon", "addon", "--yes"])
+        .run();
+    println!("{}", removal.succeeds().prints("Removed"));
+    for kind in [
+        "Deployment",
+        "DaemonSet",
+        "Job",
+        "ValidatingWebhookConfiguration",
+        "MutatingWebhookConfiguration",
+    ] {
+        assert_eq!(scenario.api().list(kind, "").len(), 0, "{kind}");
+    }
+    scenario
+        .cluster
+        .channels(&["get", "addons"])
+        .run()
+        .succeeds()
+        .prints("No managed addons");
+}
+
+macro_rules! addons {
+    ($($test:ident: $namespace:literal $files:expr,)*) => {$(
+        #[test]
+        fn $test() {
+            installs_upgrades_goes_back_and_is_removed($namespace, &$files);
+        }
+    )*};
+}
+
+addons! {
+    aws_cloud_controller_manager: "kube-system" ["aws-cloud-controller-manager"],
+    cert_manager: "cert-manager" ["cert-manager-1.18.2", "cert-manager-1.19.5"],
+    flannel: "kube-system" ["flannel-0.27.4"],
+    gatekeeper: "kube-system" ["gatekeeper-3.21.0", "gatekeeper-3.22.2"],
+    ingress_nginx: "ingress-nginx" ["ingress-nginx-4.12.1", "ingress-nginx-4.13.3"],
+    longhorn: "longhorn-system" ["longhorn-1.5.4"],
+}
