@@ -1,5 +1,7 @@
 //! What the cluster's records and state say is installed.
 
+use super::record::{AnnotationPatch, Revision};
+use super::rollback::{PAUSED_FOR_ROLLBACK, ROLLBACK_PREFIX, ROLLOUT_PREFIX, Rollback, Rollout};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -14,11 +16,20 @@ use crate::k8s::metadata::Metadata;
 
 #[derive(Clone, Debug, Default)]
 pub struct Installed {
+    /// While a rollback is in force, this names the revision that runs, and `rejected_record` is the real one.
     pub record: Option<Record>,
+    pub rejected_record: Option<Record>,
     pub record_is_corrupt: bool,
     /// The annotation. The state has an attempt of its own.
     pub attempt: Option<Attempt>,
+    /// By an operator.
     pub paused: bool,
+    pub paused_for_rollback: bool,
+    pub rollback: Option<Rollback>,
+    pub rollout: Option<Rollout>,
+    /// Whether those two annotations exist, even if they have been overtaken.
+    pub has_rollback_annotation: bool,
+    pub has_rollout_annotation: bool,
     pub stored: Stored,
     /// The names of the state's parts, with any that an interrupted write left behind.
     pub parts: Vec<String>,
@@ -43,6 +54,51 @@ impl Installed {
             .or(self.record.as_ref().map(|record| &record.channel))
             .or(self.state().map(|state| &state.channel))
             .map_or("", String::as_str)
+    }
+
+    /// The last revision that was applied whole, if the state knows it.
+    pub fn running(&self) -> Option<&Revision> {
+        let completed = self.state()?.completed.as_ref()?;
+        self.record
+            .as_ref()?
+            .satisfies(completed)
+            .then_some(completed)
+    }
+
+    /// That revision's version, if its entry gave one.
+    pub fn running_version(&self) -> &str {
+        match self.state().filter(|_| self.running().is_some()) {
+            Some(state) if state.attempt.is_some() => &state.completed_version,
+            Some(state) => &state.settings.version,
+            None => "",
+        }
+    }
+
+    /// The edits that remove a rollback's annotations. An operator's pause stays.
+    pub fn end_rollback(&self, addon: &AddonKey) -> Vec<AnnotationPatch> {
+        let rollback = self
+            .has_rollback_annotation
+            .then(|| AnnotationPatch::rollback(addon, None));
+        let pause = self
+            .paused_for_rollback
+            .then(|| AnnotationPatch::paused(addon, false));
+        rollback.into_iter().chain(pause).collect()
+    }
+
+    /// Another runner may have applied a new revision with no regard for a rollback or a rollout.
+    fn drop_what_is_overtaken(&mut self) {
+        let record = self.record.clone().unwrap_or_default();
+        self.rollback
+            .take_if(|rollback| self.record.is_none() || !record.names(&rollback.rejected));
+        if let Some(rollback) = &self.rollback {
+            let completed = self.state().and_then(|state| state.completed.as_ref());
+            let running = Record::new(&record.channel, completed.unwrap_or(&rollback.rejected));
+            self.rejected_record = self.record.replace(running);
+        }
+        let is_current = |rollout: &Rollout| {
+            self.unfinished().is_some() || self.running() == Some(&rollout.revision)
+        };
+        self.rollout = self.rollout.clone().filter(is_current);
     }
 
     pub fn unfinished(&self) -> Option<&Attempt> {
@@ -129,7 +185,15 @@ impl Installation {
                 continue;
             };
             let (prefix, name) = annotation.split_at(slash + 1);
-            if ![RECORD_PREFIX, ATTEMPT_PREFIX, PAUSED_PREFIX].contains(&prefix) {
+            if ![
+                RECORD_PREFIX,
+                ATTEMPT_PREFIX,
+                PAUSED_PREFIX,
+                ROLLBACK_PREFIX,
+                ROLLOUT_PREFIX,
+            ]
+            .contains(&prefix)
+            {
                 continue;
             }
             let addon = self
@@ -145,6 +209,15 @@ impl Installation {
                 ATTEMPT_PREFIX => {
                     addon.attempt = Some(serde_json::from_str(value).unwrap_or_default())
                 }
+                ROLLBACK_PREFIX => {
+                    (addon.rollback, addon.has_rollback_annotation) =
+                        (serde_json::from_str(value).ok(), true)
+                }
+                ROLLOUT_PREFIX => {
+                    (addon.rollout, addon.has_rollout_annotation) =
+                        (serde_json::from_str(value).ok(), true)
+                }
+                _ if value == PAUSED_FOR_ROLLBACK => addon.paused_for_rollback = true,
                 _ => addon.paused = value != "false",
             }
         }
@@ -164,6 +237,7 @@ impl Installation {
         }
         for (key, addon) in &mut self.addons {
             addon.stored = storage::decode(key, maps);
+            addon.drop_what_is_overtaken();
         }
     }
 

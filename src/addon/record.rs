@@ -98,6 +98,15 @@ impl Record {
             .then(|| serde_json::from_str(annotation).ok())?
     }
 
+    /// As much of the revision as a record tells.
+    pub fn revision(&self) -> Revision {
+        Revision {
+            id: self.id.clone(),
+            manifest_hash: self.manifest_hash.clone(),
+            ..Revision::default()
+        }
+    }
+
     pub fn names(&self, revision: &Revision) -> bool {
         self.id == revision.id && self.manifest_hash == revision.manifest_hash
     }
@@ -164,7 +173,7 @@ pub struct AnnotationPatch {
 }
 
 impl AnnotationPatch {
-    fn new(prefix: &str, addon: &AddonKey, value: Option<&impl Serialize>) -> Self {
+    pub(super) fn new(prefix: &str, addon: &AddonKey, value: Option<&impl Serialize>) -> Self {
         Self {
             namespace: addon.namespace.clone(),
             annotation: format!("{prefix}{}", addon.name),

@@ -8,6 +8,7 @@ use super::screen;
 use crate::addon::error::Error;
 use crate::addon::installed::Installation;
 use crate::addon::pending;
+use crate::addon::record::AddonKey;
 use crate::addon::record::AnnotationPatch;
 use crate::cluster::annotations::Annotated;
 use crate::report::addons::AddonsReport;
@@ -130,15 +131,34 @@ pub struct PauseArgs {
 impl PauseArgs {
     /// It takes no Lease, as in an incident there is no time to wait for one.
     pub async fn run(self, context: &Environment, paused: bool) -> Result<Finished, CommandError> {
-        let keys = context.installation().await?.named(&self.names)?;
-        let results = context
-            .cluster
-            .patch_annotations(
-                keys.iter()
-                    .map(|key| AnnotationPatch::paused(key, paused))
-                    .collect(),
+        let installation = context.installation().await?;
+        let keys = installation.named(&self.names)?;
+        let patch = |key| match &installation.addons[key].rollback {
+            Some(rollback) if !paused => {
+                tracing::warn!("{}", Error::of_addon(key, rollback.describe(key)));
+                AnnotationPatch::paused_for_rollback(key)
+            }
+            _ => AnnotationPatch::paused(key, paused),
+        };
+        Ok(context
+            .annotate(
+                &keys,
+                keys.iter().map(patch).collect(),
+                if paused { "Paused" } else { "Resumed" },
             )
-            .await;
+            .await)
+    }
+}
+
+impl Environment {
+    /// Makes the edits, and prints `verb` for each addon whose Namespace took them.
+    pub async fn annotate(
+        &self,
+        keys: &[AddonKey],
+        patches: Vec<AnnotationPatch>,
+        verb: &str,
+    ) -> Finished {
+        let results = self.cluster.patch_annotations(patches).await;
         for (namespace, _) in results
             .iter()
             .filter(|(_, result)| matches!(result, Ok(Annotated::Pending)))
@@ -146,23 +166,19 @@ impl PauseArgs {
             tracing::warn!("{}", pending::warning(namespace));
         }
         let (mut done, mut errors) = (Vec::new(), Vec::new());
-        for key in &keys {
+        for key in keys {
             match results.get(&key.namespace) {
                 Some(Err(error)) => errors.push(Error::of_addon(
                     key,
                     format!("cannot annotate Namespace {}: {error}", key.namespace),
                 )),
-                _ => done.push(format!(
-                    "{} {:?}",
-                    if paused { "Paused" } else { "Resumed" },
-                    key.name
-                )),
+                _ => done.push(format!("{verb} {:?}", key.name)),
             }
         }
-        Ok(Finished {
+        Finished {
             stdout: lines(done),
             code: 0,
         }
-        .unless(&errors, 1))
+        .unless(&errors, 1)
     }
 }

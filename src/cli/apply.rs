@@ -8,17 +8,16 @@ use std::time::Duration;
 use clap::Args;
 
 use super::exit::{CommandError, Finished};
-use super::flags::{Confirmation, Environment, Output, Planning, duration, positive_duration};
+use super::flags::{Confirmation, Environment, Output, Planning};
 use super::logging::LogFormat;
 use super::printer::Printer;
 use super::{screen, wait};
 use crate::addon::error::Error;
 use crate::daemon::{self, Readiness};
+use crate::k8s::duration::{duration, positive_duration};
 use crate::k8s::node_roles;
 use crate::plan::live::WatchCache;
-use crate::plan::outcome::Outcome;
-use crate::reconcile::{Depth, Novelty, Pass, Reconciler};
-use crate::report::changes::Changes;
+use crate::reconcile::{Depth, Reconciler};
 
 /// Install and upgrade the addons of one or more channels
 ///
@@ -107,28 +106,24 @@ impl ApplyArgs {
         }
         let mut printer = self.printer(self.output.is_text());
         let mut pass = reconciler.pass(self.depth(), None);
-        let outcome = self.run_pass(&mut pass, &mut printer).await;
+        let mut outcome = printer.run(&mut pass).await;
         printer
             .changes
             .remarks(true)
             .iter()
             .for_each(|remark| tracing::warn!("{remark}"));
-        if self.wait && self.confirmation.yes && printer.changes.errors.is_empty() {
-            wait::until_ready(
-                &reconciler.cluster,
-                pass,
-                outcome,
-                self.timeout,
-                &mut printer,
-            )
-            .await;
+        if self.confirmation.yes {
+            outcome =
+                wait::for_rollouts(&reconciler.cluster, &mut pass, outcome, &mut printer).await;
+            if self.wait {
+                wait::until_ready(&reconciler, pass, outcome, self.timeout, &mut printer).await;
+            }
         }
-        let changes = printer.changes;
-        Ok(Finished {
-            stdout: self.output.render(&changes, |_| String::new()),
-            code: 0,
-        }
-        .unless(&changes.errors, 1))
+        Ok(printer.finish(&self.output))
+    }
+
+    fn printer(&self, prints: bool) -> Printer {
+        Printer::new(prints.then(|| self.output.style()), self.confirmation.yes)
     }
 
     fn depth(&self) -> Depth {
@@ -137,32 +132,6 @@ impl ApplyArgs {
         } else {
             Depth::Outline
         }
-    }
-
-    fn printer(&self, prints: bool) -> Printer {
-        Printer {
-            changes: Changes::default(),
-            style: prints.then(|| self.output.style()),
-            confirmed: self.confirmation.yes,
-        }
-    }
-
-    async fn run_pass(&self, pass: &mut Pass<'_>, printer: &mut Printer) -> Outcome {
-        let outcome = match self.confirmation.yes {
-            true => {
-                pass.run(|plan, novelty| printer.show_plan(plan, novelty))
-                    .await
-            }
-            false => match pass.preview().await {
-                Ok(plan) => {
-                    printer.show_plan(&plan, Novelty::First);
-                    Outcome::of_preview(&plan)
-                }
-                Err(error) => error.into(),
-            },
-        };
-        printer.show_outcome(&outcome);
-        outcome
     }
 
     async fn run_loop(
@@ -192,11 +161,8 @@ impl ApplyArgs {
         let remarked = RefCell::new(Vec::new());
         let pass = async |reconciler: &Reconciler, watch_cache: Option<&WatchCache>| {
             let mut printer = self.printer(prints);
-            let outcome = self
-                .run_pass(
-                    &mut reconciler.pass(self.depth(), watch_cache),
-                    &mut printer,
-                )
+            let outcome = printer
+                .run(&mut reconciler.pass(self.depth(), watch_cache))
                 .await;
             let changes = printer.changes;
             screen::print(&self.output.render(&changes, |_| String::new()));

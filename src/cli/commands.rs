@@ -11,6 +11,7 @@ use super::diff::DiffArgs;
 use super::exit::{CommandError, Finished};
 use super::flags::{Environment, Global};
 use super::migrate::MigrateArgs;
+use super::rollback::{HistoryArgs, RetryArgs, RollbackArgs};
 use super::status::StatusArgs;
 use super::validate::ValidateArgs;
 
@@ -43,6 +44,9 @@ noun!(Apply, Channel, ApplyArgs);
 noun!(Diff, Channel, DiffArgs);
 noun!(Get, Addons or "addon", GetArgs);
 noun!(Delete, Addon or "addons", DeleteArgs);
+noun!(History, Addon or "addons", HistoryArgs);
+noun!(Rollback, Addon or "addons", RollbackArgs);
+noun!(Retry, Addon or "addons", RetryArgs);
 noun!(Migrate, Crd or "crds", MigrateArgs);
 noun!(Validate, Cluster, ValidateArgs);
 noun!(Lint, Channel, LintArgs);
@@ -105,6 +109,24 @@ pub enum Command {
         after_help = "Example:\n  channels resume addon cert-manager"
     )]
     Resume(Resume),
+    /// List an addon's revisions
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels history addon cert-manager"
+    )]
+    History(History),
+    /// Put an addon back to an earlier revision
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels rollback addon cert-manager --yes"
+    )]
+    Rollback(Rollback),
+    /// End the hold that a rollback left
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels retry addon cert-manager"
+    )]
+    Retry(Retry),
     /// Move a CRD's objects to its storage version
     #[command(
         subcommand,
@@ -176,6 +198,9 @@ impl Command {
             Self::Delete(Delete::Addon(args)) => return args.run(context).await,
             Self::Pause(Pause::Addon(args)) => return args.run(context, true).await,
             Self::Resume(Resume::Addon(args)) => return args.run(context, false).await,
+            Self::History(History::Addon(args)) => return args.run(context).await,
+            Self::Rollback(Rollback::Addon(args)) => return args.run(context).await,
+            Self::Retry(Retry::Addon(args)) => return args.run(context).await,
             Self::Migrate(Migrate::Crd(args)) => return args.run(context).await,
             Self::Validate(Validate::Cluster(args)) => return args.run(context).await,
             Self::Lint(Lint::Channel(args)) => return args.run(&context.sources).await,

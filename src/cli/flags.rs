@@ -13,11 +13,14 @@ use super::screen;
 use crate::addon::channel::DriftMode;
 use crate::cluster::Cluster;
 use crate::cluster::connect::Target;
+use crate::k8s::duration::positive_duration;
 use crate::plan::Policy;
 use crate::reconcile::Reconciler;
 use crate::report::format::Format;
 use crate::report::style::Style;
 use crate::source::{Location, Sources};
+
+pub const DEFAULT_HISTORY: usize = 5;
 
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
@@ -130,10 +133,9 @@ impl Deletion {
         let policy = Policy {
             drift: DriftMode::Ignore,
             max_deletes: self.max_deletes,
-            remove_orphans: false,
-            allow_downgrade: false,
             take_ownership: self.take_ownership,
-            strict: false,
+            history: DEFAULT_HISTORY,
+            ..Policy::default()
         };
         Reconciler {
             cluster: context.cluster.clone(),
@@ -142,6 +144,7 @@ impl Deletion {
             policy,
             skip_hash_check: false,
             node: None,
+            running: Default::default(),
         }
     }
 }
@@ -169,6 +172,15 @@ pub struct Planning {
     /// Refuse an addon that uses a deprecated API, or whose CRD would drop a field that objects have
     #[arg(long)]
     strict: bool,
+    /// Act on this addon alone, without waiting for its dependencies; may be repeated
+    #[arg(long, value_name = "NAME")]
+    only: Vec<String>,
+    /// Roll an upgrade back if it fails part-way, or is not Ready in this time [default: 10m]
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "10m", value_parser = positive_duration)]
+    rollback_on_failure: Option<Duration>,
+    /// How many revisions of each addon to keep; 0 keeps none
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_HISTORY)]
+    history: usize,
 }
 
 impl Planning {
@@ -185,62 +197,11 @@ impl Planning {
             remove_orphans: self.remove_orphans,
             allow_downgrade: self.allow_downgrade,
             strict: self.strict,
+            only: self.only.clone(),
+            rollback_after: self.rollback_on_failure,
+            history: self.history,
             ..reconciler.policy
         };
         Ok(reconciler)
-    }
-}
-
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum DurationError {
-    #[error("expected a duration with a unit, such as 500ms, 30s or 1m0s")]
-    Invalid,
-    #[error("it must be more than zero")]
-    Zero,
-}
-
-/// A duration as Go writes it.
-pub fn duration(text: &str) -> Result<Duration, DurationError> {
-    // Far beyond any use, and far short of overflowing a clock.
-    const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-    let parsed = match text {
-        "0" => Some(Duration::ZERO),
-        _ => format!("{}{text}", if text.starts_with('.') { "0" } else { "" })
-            .parse::<jiff::SignedDuration>()
-            .ok()
-            .and_then(|signed| signed.try_into().ok()),
-    };
-    parsed
-        .map(|parsed: Duration| parsed.min(LONGEST))
-        .ok_or(DurationError::Invalid)
-}
-
-pub fn positive_duration(text: &str) -> Result<Duration, DurationError> {
-    Some(duration(text)?)
-        .filter(|parsed| !parsed.is_zero())
-        .ok_or(DurationError::Zero)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn durations_are_read_as_go_reads_them() {
-        for (text, millis) in [
-            ("0", 0),
-            ("0s", 0),
-            ("1m0s", 60_000),
-            ("1.5h", 5_400_000),
-            (".5s", 500),
-            ("1h2m3s4ms", 3_723_004),
-            ("2000µs", 2),
-            ("2000us", 2),
-        ] {
-            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
-        }
-        for text in ["", "60", "1d", "-1s", "soon"] {
-            assert!(duration(text).is_err(), "{text}");
-        }
     }
 }

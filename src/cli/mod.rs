@@ -11,6 +11,7 @@ mod klog;
 mod logging;
 mod migrate;
 mod printer;
+mod rollback;
 mod screen;
 mod signals;
 mod status;

@@ -1,9 +1,12 @@
 //! Shows a pass as it goes, and keeps the report that `-o` prints at its end.
 
+use super::exit::Finished;
+use super::flags::Output;
 use super::screen;
 use crate::plan::Plan;
 use crate::plan::outcome::Outcome;
 use crate::reconcile::Novelty;
+use crate::reconcile::Pass;
 use crate::report::changes::Changes;
 use crate::report::plan::render_outcome;
 use crate::report::style::Style;
@@ -16,6 +19,58 @@ pub struct Printer {
 }
 
 impl Printer {
+    pub fn new(style: Option<Style>, confirmed: bool) -> Self {
+        Self {
+            changes: Changes::default(),
+            style,
+            confirmed,
+        }
+    }
+
+    /// Runs the pass, or only previews it if it is not confirmed.
+    pub async fn run(&mut self, pass: &mut Pass<'_>) -> Outcome {
+        let outcome = match self.confirmed {
+            true => {
+                pass.run(|plan, novelty| self.show_plan(plan, novelty))
+                    .await
+            }
+            false => match pass.preview().await {
+                Ok(plan) => {
+                    self.show_plan(&plan, Novelty::First);
+                    Outcome::of_preview(&plan)
+                }
+                Err(error) => error.into(),
+            },
+        };
+        self.show_outcome(&outcome);
+        outcome
+    }
+
+    /// Runs the pass again after a wait. Its earlier errors stand, as it does not try those addons again.
+    pub async fn run_again(&mut self, pass: &mut Pass<'_>) -> Outcome {
+        let mut outcome = pass
+            .run(|plan, novelty| self.show_plan(plan, novelty))
+            .await;
+        self.say(&render_outcome(&outcome));
+        let mut errors = std::mem::take(&mut self.changes.errors);
+        errors.retain(|error| !outcome.errors.contains(error));
+        outcome.errors.splice(..0, errors);
+        let known = self.changes.warnings.len();
+        self.changes.conclude(&outcome);
+        self.changes.warnings[known..]
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
+        outcome
+    }
+
+    pub fn finish(self, output: &Output) -> Finished {
+        Finished {
+            stdout: output.render(&self.changes, |_| String::new()),
+            code: 0,
+        }
+        .unless(&self.changes.errors, 1)
+    }
+
     pub fn show_plan(&mut self, plan: &Plan, novelty: Novelty) {
         let changes = Changes::new(plan);
         let render = |style| changes.render_plan(style, (!self.confirmed).then_some("update"));

@@ -7,13 +7,14 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::exit::{CommandError, Finished};
-use super::flags::{Environment, Output, duration, positive_duration};
+use super::flags::{Environment, Output};
 use crate::addon::channel::DriftMode;
 use crate::addon::error::Error;
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
 use crate::health::validation::{Validation, Validator};
 use crate::k8s::discovery::ApiResource;
+use crate::k8s::duration::{duration, positive_duration};
 use crate::k8s::text::counted;
 use crate::monitor::Monitor;
 use crate::report::validation;

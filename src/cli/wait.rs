@@ -16,7 +16,7 @@ use crate::k8s::text::counted;
 use crate::monitor::Monitor;
 use crate::plan::outcome::Outcome;
 use crate::reconcile::Pass;
-use crate::report::plan::render_outcome;
+use crate::reconcile::Reconciler;
 use crate::report::snapshot::StatusSnapshot;
 use crate::report::style::lines;
 
@@ -25,6 +25,12 @@ const PAUSE_AFTER_FRUITLESS_PASS: Duration = Duration::from_secs(1);
 /// Each addon that is not Ready, and why.
 type Awaited = BTreeMap<AddonKey, String>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Awaiting {
+    All,
+    Rollouts,
+}
+
 struct Progress {
     awaited: Awaited,
     live: Option<Live>,
@@ -32,21 +38,21 @@ struct Progress {
 
 /// Whatever goes wrong, the timeout included, is added to the errors of the report.
 pub async fn until_ready(
-    cluster: &Cluster,
+    reconciler: &Reconciler,
     mut pass: Pass<'_>,
     mut outcome: Outcome,
     timeout: Duration,
     printer: &mut Printer,
 ) {
-    let mut progress = Progress {
-        awaited: Awaited::new(),
-        live: Live::new().filter(|_| printer.style.is_some()),
-    };
+    let mut progress = Progress::new(printer);
     let deadline = tokio::time::Instant::now() + timeout;
     // A pass that has begun is never cut short by the timeout.
     while printer.changes.errors.is_empty() {
-        let Ok(done) =
-            tokio::time::timeout_at(deadline, progress.follow(cluster, &outcome, printer)).await
+        let Ok(done) = tokio::time::timeout_at(
+            deadline,
+            progress.follow(&reconciler.cluster, &outcome, printer, Awaiting::All),
+        )
+        .await
         else {
             progress.clear();
             printer.changes.errors.extend(
@@ -71,18 +77,43 @@ pub async fn until_ready(
         };
         if let Some(snapshot) = done {
             progress.clear();
+            reconciler.note_ready(&snapshot).await;
             return printer.say(&conclusion(&snapshot));
         }
         progress.clear();
-        outcome = pass
-            .run(|plan, novelty| printer.show_plan(plan, novelty))
-            .await;
-        printer.say(&render_outcome(&outcome));
-        printer.changes.conclude(&outcome);
+        outcome = printer.run_again(&mut pass).await;
         if !outcome.has_progressed() {
             tokio::time::sleep(PAUSE_AFTER_FRUITLESS_PASS).await;
         }
     }
+}
+
+/// Waits until each upgrade that this run asks to have protected is finished or rolled back.
+pub async fn for_rollouts(
+    cluster: &Cluster,
+    pass: &mut Pass<'_>,
+    mut outcome: Outcome,
+    printer: &mut Printer,
+) -> Outcome {
+    let mut progress = Progress::new(printer);
+    // A pass at the deadline that still cannot decide has said why.
+    let mut judged = jiff::Timestamp::MIN;
+    while let Some(left) =
+        outcome.time_to_next_deadline(|addon, deadline| pass.protects(addon) && deadline > judged)
+    {
+        let _ = tokio::time::timeout(
+            left,
+            progress.follow(cluster, &outcome, printer, Awaiting::Rollouts),
+        )
+        .await;
+        progress.clear();
+        judged = jiff::Timestamp::now();
+        outcome = printer.run_again(pass).await;
+        if !outcome.has_progressed() && !outcome.rollouts.is_empty() {
+            tokio::time::sleep(PAUSE_AFTER_FRUITLESS_PASS).await;
+        }
+    }
+    outcome
 }
 
 fn conclusion(snapshot: &StatusSnapshot) -> String {
@@ -121,12 +152,20 @@ fn awaited(snapshot: &StatusSnapshot, outcome: &Outcome) -> Awaited {
 }
 
 impl Progress {
+    fn new(printer: &Printer) -> Self {
+        Self {
+            awaited: Awaited::new(),
+            live: Live::new().filter(|_| printer.style.is_some()),
+        }
+    }
+
     /// Returns the snapshot in which all are Ready, or `None` when one that was held can be applied.
     async fn follow(
         &mut self,
         cluster: &Cluster,
         outcome: &Outcome,
         printer: &Printer,
+        awaiting: Awaiting,
     ) -> Option<Rc<StatusSnapshot>> {
         let mut monitor = Monitor::follow(
             cluster,
@@ -145,8 +184,16 @@ impl Progress {
             if !snapshot.settled || snapshot.is_state_unreadable {
                 continue;
             }
-            self.show(awaited(&snapshot, outcome), printer);
-            if self.awaited.is_empty() {
+            let mut now = awaited(&snapshot, outcome);
+            now.retain(|key, _| {
+                awaiting == Awaiting::All || outcome.rollouts.iter().any(|(other, _)| other == key)
+            });
+            self.show(now, printer);
+            if awaiting == Awaiting::Rollouts {
+                if snapshot.finishes_any(outcome) {
+                    return None;
+                }
+            } else if self.awaited.is_empty() {
                 return Some(snapshot);
             }
             if snapshot.releases_any(outcome) {

@@ -4,6 +4,7 @@ pub mod annotations;
 pub mod connect;
 mod discovery;
 pub mod events;
+pub mod history;
 mod lease;
 pub mod lists;
 mod nodes;

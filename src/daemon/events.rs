@@ -89,7 +89,25 @@ impl EventRecorder {
         let mut all: Vec<Event> = outcome
             .updated
             .iter()
-            .map(|addon| event(addon, false, "Updated", "applied and recorded".to_owned()))
+            // The pass itself reports a rollback, whichever command makes it.
+            .filter(|addon| outcome.rolled_back.iter().all(|(other, _)| other != *addon))
+            .map(
+                |addon| match outcome.versions.get(addon).filter(|it| !it.is_empty()) {
+                    _ if outcome.finished.contains(addon) => event(
+                        addon,
+                        false,
+                        "UpgradeFinished",
+                        "it is Ready, so it has been pruned and its nodes marked".to_owned(),
+                    ),
+                    Some(versions) => event(
+                        addon,
+                        false,
+                        "Updated",
+                        format!("applied and recorded: {versions}"),
+                    ),
+                    None => event(addon, false, "Updated", "applied and recorded".to_owned()),
+                },
+            )
             .collect();
         all.extend(outcome.removed.iter().map(|addon| {
             event(
@@ -187,6 +205,16 @@ impl EventRecorder {
                     true,
                     "Drifted",
                     format!("drift: {}", summary(drift)),
+                ));
+            }
+            if let Some(rollback) = &addon.rollback
+                && earlier.is_none_or(|it| it.rollback != addon.rollback)
+            {
+                self.record(event(
+                    &addon.key,
+                    true,
+                    "Held",
+                    rollback.describe(&addon.key),
                 ));
             }
             match (earlier.map(AddonView::health), addon.health()) {

@@ -39,6 +39,8 @@ pub struct Metrics {
     probe_failing: Family<Labels, Gauge>,
     drifted: Family<Labels, Gauge>,
     paused: Family<Labels, Gauge>,
+    held: Family<Labels, Gauge>,
+    info: Family<Labels, Gauge>,
 }
 
 fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -101,6 +103,16 @@ impl Metrics {
                 "addon_drifted_objects",
                 "Objects that were edited or deleted",
             ),
+            held: add(
+                all,
+                "addon_held",
+                "1 if a rollback holds the addon at the revision that addon_info names",
+            ),
+            info: add(
+                all,
+                "addon_info",
+                "1, with the version and hash that the addon runs",
+            ),
             paused: add(all, "addon_paused", "1 if the addon is paused"),
             duration,
             registry,
@@ -137,6 +149,8 @@ impl Metrics {
         self.probe_failing.clear();
         self.drifted.clear();
         self.paused.clear();
+        self.held.clear();
+        self.info.clear();
         for view in &snapshot.addons {
             let (addon, verdict) = (labels(&view.key), view.health().name());
             for health in ["Ready", "Progressing", "Unhealthy"] {
@@ -151,6 +165,14 @@ impl Metrics {
                 .get_or_create(&addon)
                 .set(gauge(view.drifted().count()));
             self.paused.get_or_create(&addon).set(view.paused.into());
+            self.held
+                .get_or_create(&addon)
+                .set(view.rollback.is_some().into());
+            let running = [("version", &view.version), ("hash", &view.hash)]
+                .map(|(name, value)| (name, printable(value).into_owned()));
+            self.info
+                .get_or_create(&[addon.as_slice(), &running].concat())
+                .set(1);
         }
     }
 

@@ -122,7 +122,13 @@ impl Daemon {
         let mut is_fresh = false;
         loop {
             let snapshot = self.snapshot.borrow().clone();
-            let release = match snapshot.releases_any(last) {
+            if self.options.writes {
+                self.reconciler.note_ready(&snapshot).await;
+            }
+            let deadline = last
+                .time_to_next_deadline(|_, _| true)
+                .map(|left| Instant::now() + if left.is_zero() { FIRST_RETRY } else { left });
+            let release = match snapshot.releases_any(last) || snapshot.finishes_any(last) {
                 true if is_fresh => return,
                 true if last.errors.is_empty() => Some(Instant::now() + FIRST_RETRY),
                 _ => None,
@@ -133,6 +139,7 @@ impl Daemon {
             let next = release
                 .into_iter()
                 .chain(correction)
+                .chain(deadline)
                 .fold(until, Instant::min);
             tokio::select! {
                 () = sleep_until(next) => return,

@@ -137,30 +137,7 @@ pub const START_FAILURES: &[&str] = &[
     "RunContainerError",
 ];
 
-/// The groups that kube-apiserver serves itself.
-pub const BUILT_IN_GROUPS: &[&str] = &[
-    "",
-    "admissionregistration.k8s.io",
-    "apiextensions.k8s.io",
-    "apiregistration.k8s.io",
-    "apps",
-    "autoscaling",
-    "batch",
-    "certificates.k8s.io",
-    "coordination.k8s.io",
-    "discovery.k8s.io",
-    "events.k8s.io",
-    "flowcontrol.apiserver.k8s.io",
-    "networking.k8s.io",
-    "node.k8s.io",
-    "policy",
-    "rbac.authorization.k8s.io",
-    "resource.k8s.io",
-    "scheduling.k8s.io",
-    "storage.k8s.io",
-];
-
-/// The kinds in those groups whose status tells their health.
+/// The kinds in built-in groups whose status tells their health.
 pub const BUILT_IN_KINDS_WITH_HEALTH: &[&str] = &[
     "APIService",
     "CustomResourceDefinition",

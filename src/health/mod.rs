@@ -17,10 +17,10 @@ mod workloads;
 
 use serde_json::Value;
 
-use self::allowlists::{BUILT_IN_GROUPS, BUILT_IN_KINDS_WITH_HEALTH, GATEWAY_API};
+use self::allowlists::{BUILT_IN_KINDS_WITH_HEALTH, GATEWAY_API};
 pub use self::pods::{PodState, before_pods, pod_state, with_pods};
 pub use self::status::Condition;
-use self::verdict::reason;
+pub use self::verdict::reason;
 pub use self::verdict::{Cause, Health};
 pub use crate::health::rule::Rule;
 use crate::k8s::object::{ObjectId, items_at, text_at};
@@ -158,5 +158,5 @@ fn owns_pods(id: &ObjectId) -> bool {
 }
 
 fn is_custom(id: &ObjectId) -> bool {
-    !BUILT_IN_GROUPS.contains(&id.group.as_str())
+    !crate::k8s::names::is_built_in(&id.group)
 }

@@ -2,6 +2,7 @@
 
 pub mod api_error;
 pub mod discovery;
+pub mod duration;
 pub mod fields;
 pub mod jsonpath;
 pub mod metadata;

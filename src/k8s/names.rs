@@ -62,3 +62,30 @@ mod tests {
         }
     }
 }
+
+/// Whether the API server itself serves this group. Other groups under `k8s.io` come from CRDs.
+pub fn is_built_in(group: &str) -> bool {
+    const GROUPS: &[&str] = &[
+        "",
+        "admissionregistration.k8s.io",
+        "apiextensions.k8s.io",
+        "apiregistration.k8s.io",
+        "apps",
+        "autoscaling",
+        "batch",
+        "certificates.k8s.io",
+        "coordination.k8s.io",
+        "discovery.k8s.io",
+        "events.k8s.io",
+        "flowcontrol.apiserver.k8s.io",
+        "networking.k8s.io",
+        "node.k8s.io",
+        "policy",
+        "rbac.authorization.k8s.io",
+        "resource.k8s.io",
+        "scheduling.k8s.io",
+        "storage.k8s.io",
+    ];
+
+    GROUPS.contains(&group)
+}

@@ -11,7 +11,7 @@ use super::{Action, AddonPlan, Plan, Policy};
 use crate::addon::channel::RollingUpdate;
 use crate::addon::error::Error;
 use crate::addon::pki::pki_ids;
-use crate::addon::record::{AddonKey, Attempt, Revision};
+use crate::addon::record::{AddonKey, Attempt};
 use crate::addon::state::{InventoryEntry, Role, Settings, State};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::{Metadata, Observed};
@@ -66,6 +66,8 @@ impl Planner<'_> {
             was_restored: self.was_restored(installed.inventory()),
             errors: desired.errors.clone(),
             state,
+            rollback: desired.rollback.clone(),
+            rollout: desired.rollout.clone(),
             ..AddonPlan::default()
         };
         if !desired.is_free() {
@@ -81,7 +83,7 @@ impl Planner<'_> {
                 self.begin_revision(desired, addon.state_mut());
                 addon.skipped = desired.skipped.clone();
                 self.plan_nodes(desired, &mut addon);
-                let is_blocked = self.plan_applies(desired, &mut addon);
+                let is_blocked = self.plan_applies(desired, &mut addon, plan);
                 self.plan_claims(&mut addon);
                 self.plan_prunes(desired, &mut addon, plan);
                 if addon.is_waiting() {
@@ -178,6 +180,7 @@ impl Planner<'_> {
     fn begin_revision(&self, desired: &DesiredAddon, state: &mut State) {
         let (installed, revision) = (&desired.installed, desired.revision());
         self.note_server(state);
+        state.completed_version = installed.running_version().to_owned();
         if !desired.awaits_only_its_record() {
             state.nodes_to_mark.clear();
             // The record is believed over a state that disagrees with it.
@@ -187,11 +190,7 @@ impl Planner<'_> {
                     .as_ref()
                     .is_none_or(|completed| !record.names(completed))
             {
-                state.completed = Some(Revision {
-                    id: record.id.clone(),
-                    manifest_hash: record.manifest_hash.clone(),
-                    content: String::new(),
-                });
+                state.completed = Some(record.revision());
             }
         }
         // Going on with the same attempt costs no write.
@@ -234,7 +233,7 @@ impl Planner<'_> {
         ) else {
             return;
         };
-        let resumed = desired.awaits_only_its_record();
+        let resumed = desired.awaits_only_its_record() && desired.installed.rollout.is_none();
         let is_due = |node: &&Metadata| match which {
             // A node that has joined since runs the new revision from its start.
             _ if resumed => addon.state.nodes_to_mark.contains(&node.uid),

@@ -9,6 +9,7 @@ use super::desired::DesiredAddon;
 use super::drift::{self, Drift};
 use super::live::Comparison;
 use super::order::{ADMISSION, Stage};
+use super::resolve::Sending;
 use super::resolve::{DesiredObject, Mapping};
 use super::{Action, AddonPlan, ApplyOp, Change, Drifted, Plan, controllers, diff, ownership};
 use crate::addon::channel::DriftMode;
@@ -28,6 +29,8 @@ enum PlanError {
     Unreadable(ApiError),
     #[error("was not read before planning")]
     NotRead,
+    #[error("is left as it is")]
+    LeftAlone,
     #[error("the API server does not serve this kind at {wanted}; use {served}")]
     VersionNotServed { wanted: String, served: String },
     #[error(
@@ -50,7 +53,7 @@ impl PlanError {
                 };
                 Stage::of(id) == Stage::Custom && addon.applies.iter().any(may_make_crd)
             }
-            Self::NotRead => false,
+            Self::NotRead | Self::LeftAlone => false,
         }
     }
 }
@@ -95,6 +98,11 @@ impl Planner<'_> {
         role: Role,
     ) -> Result<ApplyOp, PlanError> {
         let (object, live) = (&desired.object, self.metadata(desired)?);
+        match desired.sending {
+            Sending::Never => return Err(PlanError::LeftAlone),
+            Sending::ToCreate(_) if live.is_some() => return Err(PlanError::LeftAlone),
+            Sending::Always | Sending::ToCreate(_) => {}
+        }
         let resource = desired.resource().ok_or_else(|| match &desired.mapping {
             Mapping::NotServed(Some(served)) => PlanError::VersionNotServed {
                 wanted: object.version.clone(),
@@ -163,7 +171,12 @@ impl Planner<'_> {
     }
 
     /// Plans a new revision's objects. Returns whether the addon must not be written at all.
-    pub fn plan_applies(&self, desired: &DesiredAddon, addon: &mut AddonPlan) -> bool {
+    pub fn plan_applies(
+        &self,
+        desired: &DesiredAddon,
+        addon: &mut AddonPlan,
+        plan: &mut Plan,
+    ) -> bool {
         let (mut entries, mut errors) = (Vec::new(), Vec::new());
         for object in desired.objects() {
             let id = &object.object.id;
@@ -193,13 +206,20 @@ impl Planner<'_> {
                     self.apply_unless_unchanged(desired, object, op, addon)
                         .unwrap_or(InventoryEntry { found, ..pending })
                 }
-                Err(error) => {
+                Err(PlanError::LeftAlone) => match self.live.get(id) {
+Some(live) => leave_alone(object, live, pending, addon),
+None => {
+plan.warnings.push(Error::of_object(&addon.key, id, "it is missing, and the history holds no Secret's values; make it again by hand").to_string());
+continue;
+}
+},
+Err(error) => {
                     errors.push((&object.object, error));
                     pending
                 }
             });
         }
-        replace_declared(addon.state_mut(), entries);
+        replace_declared(addon.state_mut(), entries, desired.rollback.is_some());
         for configuration in desired
             .objects()
             .iter()
@@ -310,7 +330,7 @@ impl Planner<'_> {
             }
             entries.push(self.verified(addon, &entry, object).unwrap_or(entry));
         }
-        replace_declared(addon.state_mut(), entries);
+        replace_declared(addon.state_mut(), entries, false);
         Ok(())
     }
 
@@ -385,15 +405,44 @@ impl AddonPlan {
     }
 }
 
+/// The entry for an object that exists and is not sent. It has no digest and no fields, so no edit
+/// of it is drift, and the next revision that may send it does.
+fn leave_alone(
+    desired: &DesiredObject,
+    live: &Metadata,
+    entry: InventoryEntry,
+    addon: &mut AddonPlan,
+) -> InventoryEntry {
+    let before = addon.state.entry(&entry.object);
+    let is_ours = before.map_or(live.may_be_ours(), |it| it.is(live, addon.was_restored));
+    let why = match desired.sending {
+        Sending::ToCreate(why) => Some(why).filter(|_| {
+            before.and_then(|it| it.digest.clone()) != Some(diff::digest(&desired.object))
+        }),
+        Sending::Always | Sending::Never => Some(
+            "a rollback leaves Secrets as they are, since the history holds none of their values",
+        ),
+    };
+    addon
+        .left_alone
+        .extend(why.map(|why| (entry.object.clone(), why)));
+    InventoryEntry {
+        uid: is_ours.then(|| live.uid.clone()),
+        pending: false,
+        ..entry
+    }
+}
+
 /// Makes the inventory the union of `declared` and what it held before, so that no object is
-/// forgotten whatever becomes of the pass.
-fn replace_declared(state: &mut State, declared: Vec<InventoryEntry>) {
+/// forgotten whatever becomes of the pass. A rollback notes which leftovers it makes, as it prunes no others.
+fn replace_declared(state: &mut State, declared: Vec<InventoryEntry>, is_rollback: bool) {
     let before = std::mem::take(&mut state.inventory);
     state.set_inventory(declared);
     let dropped = before
         .into_iter()
         .filter(|entry| state.entry(&entry.object).is_none());
-    let leftover = |entry| InventoryEntry {
+    let leftover = |entry: InventoryEntry| InventoryEntry {
+        moving: entry.moving || (is_rollback && entry.is_declared()),
         role: Role::Leftover,
         digest: None,
         last_apply: None,

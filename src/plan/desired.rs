@@ -4,11 +4,14 @@ use semver::Version;
 
 use super::Policy;
 use super::resolve::DesiredObject;
+use super::rollback::{RolloutStep, Verdict};
 use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::error::Error;
+use crate::addon::history::History;
 use crate::addon::installed::{Installation, Installed};
 use crate::addon::manifest::SkippedHook;
 use crate::addon::record::{AddonKey, Revision};
+use crate::addon::rollback::Rollback;
 use crate::addon::state::InventoryEntry;
 use crate::k8s::discovery::Discovery;
 use crate::k8s::object::ObjectId;
@@ -51,6 +54,14 @@ pub struct DesiredAddon {
     pub errors: Vec<Error>,
     /// kOps's record has no hash to tell, and the cluster turned out to differ from the manifest.
     pub differs_from_cluster: bool,
+    /// Read only when it is needed.
+    pub history: Option<History>,
+    /// The channel's entry for the recorded revision, if that is not the chosen one.
+    pub recorded_entry: Option<Entry>,
+    pub verdict: Verdict,
+    /// With one, the desired revision and its objects come from the history.
+    pub rollback: Option<Rollback>,
+    pub rollout: Option<RolloutStep>,
 }
 
 /// Why an addon is left alone. None of these is a failure.
@@ -63,6 +74,8 @@ pub enum Hold {
     NewerServer(String),
     /// It failed earlier in this pass, or its adoption did.
     NextPass,
+    /// `--only` names others.
+    NotSelected,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +88,9 @@ pub enum SyncStatus {
 
 impl DesiredAddon {
     pub fn revision(&self) -> Revision {
+        if let Some(rollback) = &self.rollback {
+            return rollback.to.clone();
+        }
         Revision {
             id: self.entry.id.clone(),
             manifest_hash: self.entry.manifest_hash.clone(),
@@ -90,12 +106,16 @@ impl DesiredAddon {
             .is_some_and(|record| record.satisfies(&revision));
         if !recorded
             || self.differs_from_cluster
+            || self.rollout == Some(RolloutStep::Finish)
+            || self.installed.rollback.as_ref().map(|it| &it.to)
+                != self.rollback.as_ref().map(|it| &it.to)
             || installed.unfinished().is_some()
             || installed.corruption().is_some()
         {
             return SyncStatus::OutOfSync;
         }
         match installed.trusted_state() {
+            None if self.rollback.is_some() => SyncStatus::OutOfSync,
             None => SyncStatus::NotAdopted,
             Some(state) if state.completed.as_ref() == Some(&revision) => SyncStatus::Synced,
             Some(_) => SyncStatus::OutOfSync,
@@ -149,7 +169,9 @@ impl DesiredAddon {
     pub fn rolls_nodes(&self) -> bool {
         self.has_new_revision()
             && self.entry.needs_rolling_update.is_some()
-            && (self.replaces_a_revision() || self.awaits_only_its_record())
+            && (self.replaces_a_revision()
+                || self.awaits_only_its_record()
+                || self.installed.rollout.is_some())
     }
 
     /// Whether the revision was applied whole by a pass that then failed to write the record.

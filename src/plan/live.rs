@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::desired::{DesiredAddon, DesiredState, SyncStatus};
 use super::owners::Owners;
 use super::resolve::DesiredObject;
+use super::resolve::Sending;
 use super::{Policy, diff, drift};
 use crate::addon::channel::DriftMode;
 use crate::addon::pki::pki_ids;
@@ -193,27 +194,27 @@ pub fn objects_to_compare<'a>(
             addon.sync_status(),
             addon.drift_mode(policy) != DriftMode::Ignore,
         );
-        found.extend(
-            addon
-                .objects()
-                .iter()
-                .filter(|DesiredObject { object, .. }| {
-                    let id = &object.id;
-                    live.get(id).is_some()
-                        && owners.role(addon, id) == Role::Owned
-                        && match (status, addon.applied(id)) {
-                            (SyncStatus::NotAdopted, _) => checks_drift,
-                            (SyncStatus::Synced, Some(entry)) => {
-                                checks_drift && live.is_unproven(entry)
-                            }
-                            (SyncStatus::OutOfSync, Some(entry)) => {
-                                (id.is_secret() || live.is_unproven(entry))
-                                    && entry.digest == Some(diff::digest(object))
-                            }
-                            (_, None) => false,
+        found.extend(addon.objects().iter().filter(
+            |DesiredObject {
+                 object, sending, ..
+             }| {
+                let id = &object.id;
+                *sending == Sending::Always
+                    && live.get(id).is_some()
+                    && owners.role(addon, id) == Role::Owned
+                    && match (status, addon.applied(id)) {
+                        (SyncStatus::NotAdopted, _) => checks_drift,
+                        (SyncStatus::Synced, Some(entry)) => {
+                            checks_drift && live.is_unproven(entry)
                         }
-                }),
-        );
+                        (SyncStatus::OutOfSync, Some(entry)) => {
+                            (id.is_secret() || live.is_unproven(entry))
+                                && entry.digest == Some(diff::digest(object))
+                        }
+                        (_, None) => false,
+                    }
+            },
+        ));
     }
     found
 }

@@ -23,12 +23,15 @@ pub mod ownership;
 pub mod prune;
 mod prune_ops;
 pub mod resolve;
+pub mod rollback;
 pub mod select;
 #[cfg(test)]
 mod tests;
 
+use self::rollback::RolloutStep;
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
+use std::time::Duration;
 
 use self::desired::Hold;
 use self::diff::MaskedDiff;
@@ -42,13 +45,14 @@ use crate::addon::error::Error;
 use crate::addon::installed::Installed;
 use crate::addon::manifest::SkippedHook;
 use crate::addon::record::{AddonKey, Revision};
+use crate::addon::rollback::Rollback;
 use crate::addon::state::{InventoryEntry, State};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::{ManagedFieldsEntry, Metadata};
 use crate::k8s::object::{Object, ObjectId};
 
 /// The operator's choices that bear on a plan.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub drift: DriftMode,
     pub max_deletes: usize,
@@ -56,6 +60,12 @@ pub struct Policy {
     pub allow_downgrade: bool,
     pub take_ownership: bool,
     pub strict: bool,
+    /// How long an upgrade has to become Ready, where its entry does not say.
+    pub rollback_after: Option<Duration>,
+    /// How many revisions of each addon to keep.
+    pub history: usize,
+    /// The only addons to act on, as the operator typed them. Empty for all.
+    pub only: Vec<String>,
 }
 
 #[derive(Default)]
@@ -102,6 +112,11 @@ pub struct AddonPlan {
     pub installed: Installed,
     pub due: bool,
     pub action: Action,
+    /// The rollback that it is held by, or that this plan begins.
+    pub rollback: Option<Rollback>,
+    pub rollout: Option<RolloutStep>,
+    /// Objects of the revision that are left as they are, each with the reason.
+    pub left_alone: Vec<(ObjectId, &'static str)>,
     /// The addons that it waits for. With any, all of this is shown and none of it is done yet.
     pub waits_for: Vec<String>,
     /// Whether it is removed because its channel no longer lists it, and so may have been renamed.
@@ -241,8 +256,23 @@ impl AddonPlan {
                 || !self.applies.is_empty()
                 || !self.prerequisites.is_empty()
                 || !self.claims.is_empty()
+                || !self.first_annotations().is_empty()
                 || self.prunes.iter().any(PruneOp::writes)
                 || self.installed.state() != Some(&self.state))
+    }
+
+    /// The change of version, as in `1.18.2 → 1.19.5`. It is empty if the entries give none.
+    pub fn versions(&self) -> String {
+        match (
+            self.installed.running_version(),
+            self.entry.version.as_str(),
+        ) {
+            (from, to) if from.is_empty() || from == to || !self.due => to.to_owned(),
+            (from, to) => format!(
+                "{from} → {}",
+                crate::addon::rollback::label(to, &self.revision)
+            ),
+        }
     }
 
     /// Whether a change to an immutable field may be made by deleting the object.
@@ -319,6 +349,19 @@ impl Plan {
     pub fn all_errors(&self) -> Vec<Error> {
         let of_addons = self.addons.iter().flat_map(|addon| &addon.errors);
         self.errors.iter().chain(of_addons).cloned().collect()
+    }
+
+    /// An automatic rollback fails every pass until someone has dealt with it.
+    pub fn automatic_rollbacks(&self) -> impl Iterator<Item = Error> {
+        self.addons
+            .iter()
+            .filter(|addon| {
+                !addon.installed.paused && addon.action != Action::Hold(Hold::NotSelected)
+            })
+            .filter_map(|addon| {
+                let rollback = addon.rollback.as_ref().filter(|it| it.cause.is_some())?;
+                Some(Error::of_addon(&addon.key, rollback.describe(&addon.key)))
+            })
     }
 
     /// The warnings, with one example of what could not be read.

@@ -1,10 +1,14 @@
 //! What a pass did.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
+use super::Action;
 use super::Plan;
+use super::desired::Hold;
 use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
+use crate::addon::rollback::Rollout;
 use crate::k8s::object::ObjectId;
 use crate::plan::prune::Guard;
 
@@ -14,6 +18,16 @@ pub struct Outcome {
     pub updated: Vec<AddonKey>,
     pub adopted: Vec<AddonKey>,
     pub removed: Vec<AddonKey>,
+    /// Of the updated, those that went back to an earlier revision, each with what it is held at.
+    pub rolled_back: Vec<(AddonKey, String)>,
+    /// Of the updated, those that had become Ready and did only what they had put off.
+    pub finished: Vec<AddonKey>,
+    /// The change of version of each that was updated.
+    pub versions: BTreeMap<AddonKey, String>,
+    /// Addons with a new revision of which an object was refused, each with the first error.
+    pub failed_part_way: Vec<(AddonKey, String)>,
+    /// Upgrades that are applied, and not yet known to be Ready.
+    pub rollouts: Vec<(AddonKey, Rollout)>,
     pub deleted: Vec<(AddonKey, ObjectId)>,
     pub released: Vec<(AddonKey, ObjectId)>,
     pub corrected: Vec<(AddonKey, ObjectId)>,
@@ -41,8 +55,18 @@ impl Outcome {
     /// Of a plan that is not carried out.
     pub fn of_preview(plan: &Plan) -> Self {
         Self {
-            errors: plan.all_errors(),
-            scope: Some(plan.addons.iter().map(|addon| addon.key.clone()).collect()),
+            errors: plan
+                .all_errors()
+                .into_iter()
+                .chain(plan.automatic_rollbacks())
+                .collect(),
+            scope: Some(
+                plan.addons
+                    .iter()
+                    .filter(|addon| addon.action != Action::Hold(Hold::NotSelected))
+                    .map(|addon| addon.key.clone())
+                    .collect(),
+            ),
             ..Self::default()
         }
     }
@@ -70,6 +94,10 @@ impl Outcome {
         self.skipped.extend(later.skipped);
         self.recreated += later.recreated;
         self.waiting = later.waiting;
+        self.rollouts = later.rollouts;
+        self.rolled_back.extend(later.rolled_back);
+        self.finished.extend(later.finished);
+        self.versions.extend(later.versions);
         self.scope = later.scope.or(self.scope.take());
     }
 
@@ -82,6 +110,24 @@ impl Outcome {
     /// Whether an addon has come to a state in which another may depend on it.
     pub fn has_progressed(&self) -> bool {
         !self.updated.is_empty() || !self.adopted.is_empty()
+    }
+
+    /// How long it is until the first rollout may have to be rolled back.
+    pub fn time_to_next_deadline(
+        &self,
+        counts: impl Fn(&AddonKey, jiff::Timestamp) -> bool,
+    ) -> Option<std::time::Duration> {
+        let deadline = self
+            .rollouts
+            .iter()
+            .filter_map(|(key, rollout)| rollout.deadline.filter(|deadline| counts(key, *deadline)))
+            .min()?;
+        Some(
+            deadline
+                .duration_since(jiff::Timestamp::now())
+                .try_into()
+                .unwrap_or_default(),
+        )
     }
 
     pub fn first_error_of(&self, addon: &AddonKey) -> Option<&Error> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::addon::Planner;
 use super::desired::DesiredAddon;
 use super::prune::{self, Guard, PruneCandidate, PruneDecision, PruneReason};
+use super::rollback::RolloutStep;
 use super::{AddonPlan, Plan, PruneOp, found};
 use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
@@ -42,7 +43,9 @@ impl Planner<'_> {
     pub fn plan_prunes(&self, desired: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {
         let prune = &desired.entry.prune;
         // A current addon prunes only what its revision would have, had something not kept it.
-        let is_due = desired.has_new_revision() || desired.starts_pruning();
+        let is_waiting = matches!(desired.rollout, Some(RolloutStep::Wait(_)));
+        let is_due =
+            (desired.has_new_revision() || desired.starts_pruning()) && desired.rollback.is_none();
         let is_asked_for = |entry: &InventoryEntry, live: &Metadata| {
             let is_selected = || {
                 prune.kinds.iter().any(|kind| {
@@ -50,6 +53,12 @@ impl Planner<'_> {
                 })
             };
             match prune.inventory {
+                _ if desired.rollback.is_some()
+                    && (entry.object.is_crd() || entry.object.is_secret()) =>
+                {
+                    Err(Guard::Rollback)
+                }
+                _ if is_waiting => Err(Guard::UntilReady),
                 true if is_due || entry.moving => Ok(()),
                 true => Err(Guard::UntilNextRevision),
                 false if entry.moving && is_selected() => Ok(()),

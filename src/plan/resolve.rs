@@ -10,6 +10,17 @@ use crate::k8s::object::{Object, ObjectId};
 pub struct DesiredObject {
     pub object: Object,
     pub mapping: Mapping,
+    pub sending: Sending,
+}
+
+/// When an object may be sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sending {
+    Always,
+    /// Only if it is missing. With the reason, for the plan.
+    ToCreate(&'static str),
+    /// It is a Secret of a saved revision, of which we have only the name.
+    Never,
 }
 
 /// Where an object is to be sent.
@@ -28,6 +39,22 @@ impl DesiredObject {
         Self {
             object,
             mapping: Mapping::NotServed(None),
+            sending: Sending::Always,
+        }
+    }
+
+    /// An object of a revision that is rolled back to.
+    pub fn saved(object: Object) -> Self {
+        let sending = match &object.id {
+            id if id.is_secret() => Sending::Never,
+            id if id.is_crd() => Sending::ToCreate(
+                "a rollback leaves a CRD as it is, since its objects may use what is new",
+            ),
+            _ => Sending::Always,
+        };
+        Self {
+            sending,
+            ..Self::unresolved(object)
         }
     }
 

@@ -6,6 +6,7 @@ use semver::Version;
 
 use super::Policy;
 use super::desired::{DesiredAddon, DesiredState, Hold, SyncStatus};
+use super::rollback::RolloutStep;
 use crate::addon::channel::{self, Diagnostic, Entry};
 use crate::addon::error::Error;
 use crate::addon::installed::{Installation, Installed};
@@ -98,6 +99,19 @@ pub fn select(
                     key.name
                 ));
             }
+            let is_recorded = |other: &&Entry| {
+                key_of(other) == key
+                    && other.errors.is_empty()
+                    && installed.record.as_ref().is_some_and(|it| {
+                        (&it.id, &it.manifest_hash) == (&other.id, &other.manifest_hash)
+                    })
+            };
+            let recorded_entry = channel
+                .entries
+                .iter()
+                .find(is_recorded)
+                .filter(|it| !it.manifest_hash.is_empty() && !std::ptr::eq(*it, entry))
+                .cloned();
             let channel = channel.url.clone();
             addons.push(DesiredAddon {
                 key,
@@ -107,6 +121,7 @@ pub fn select(
                 installed,
                 hold,
                 errors,
+                recorded_entry,
                 ..DesiredAddon::default()
             });
         }
@@ -204,16 +219,60 @@ impl DesiredState {
             .filter(move |other| other.key.name == name)
     }
 
+    /// Leaves alone the addons that `--only` does not name. Their objects are still protected.
+    pub fn keep_only(&mut self, names: &[String]) -> Result<(), Error> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        let known = || self.scope.iter().chain(&self.orphans);
+        if let Some(name) = names
+            .iter()
+            .find(|name| self.all_channels_loaded && !known().any(|key| key.answers_to(name)))
+        {
+            let hint = channel::nearest(name, known().map(|key| key.name.as_str()))
+                .map(|it| format!("; did you mean {it:?}?"))
+                .unwrap_or_default();
+            return Err(Error::of_pass(format!(
+                "--only names {name:?}, and these channels have no such addon for Kubernetes {}{hint}",
+                self.server
+            )));
+        }
+        let is_named = |key: &AddonKey| names.iter().any(|name| key.answers_to(name));
+        self.scope.retain(is_named);
+        self.orphans.retain(is_named);
+        for addon in &mut self.addons {
+            if !is_named(&addon.key) {
+                (addon.hold, addon.errors) = (Some(Hold::NotSelected), Vec::new());
+                continue;
+            }
+            let others: Vec<&str> = addon
+                .entry
+                .depends_on
+                .iter()
+                .filter(|name| self.scope.iter().all(|key| key.name != **name))
+                .map(String::as_str)
+                .collect();
+            if !others.is_empty() {
+                self.warnings.push(format!(
+                    "addon {:?} depends on {}, which --only leaves out and does not wait for",
+                    addon.key.name,
+                    others.join(", ")
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// The addons whose health decides whether another may be applied.
     pub fn dependencies_to_judge(&self) -> Vec<AddonKey> {
         let names = self
             .addons
             .iter()
-            .filter(|addon| addon.has_new_revision())
+            .filter(|addon| addon.heeds_dependencies())
             .flat_map(|addon| &addon.entry.depends_on);
         let dependencies = names.flat_map(|name| self.dependencies(name));
         dependencies
-            .filter(|other| other.is_settled())
+            .filter(|other| other.is_settled() && other.hold != Some(Hold::NotSelected))
             .map(|other| other.key.clone())
             .collect()
     }
@@ -225,10 +284,13 @@ impl DesiredState {
                 let mut dependencies = self.dependencies(name).peekable();
                 // A name that no addon has is in a channel that failed to load.
                 dependencies.peek().is_none()
-                    || dependencies.any(|other| !other.is_settled() || !ready.contains(&other.key))
+                    || dependencies.any(|other| {
+                        other.hold != Some(Hold::NotSelected)
+                            && !(other.is_settled() && ready.contains(&other.key))
+                    })
             };
             let addon = &self.addons[index];
-            if addon.has_new_revision() {
+            if addon.heeds_dependencies() {
                 self.addons[index].waits_for = addon
                     .entry
                     .depends_on
@@ -242,9 +304,17 @@ impl DesiredState {
 }
 
 impl DesiredAddon {
+    /// Going back, or finishing what is Ready, waits for nothing.
+    fn heeds_dependencies(&self) -> bool {
+        self.has_new_revision()
+            && self.rollback.is_none()
+            && self.rollout != Some(RolloutStep::Finish)
+    }
+
     /// Whether what runs now is what will go on running.
     fn is_settled(&self) -> bool {
-        self.sync_status() != SyncStatus::OutOfSync
+        let has_failed = self.rollback.as_ref().is_some_and(|it| it.cause.is_some());
+        (self.sync_status() != SyncStatus::OutOfSync && !has_failed)
             || matches!(self.hold, Some(Hold::Paused | Hold::NewerServer(_)))
     }
 }

@@ -24,6 +24,9 @@ const POLICY: Policy = Policy {
     allow_downgrade: false,
     take_ownership: true,
     strict: false,
+    rollback_after: None,
+    history: 0,
+    only: Vec::new(),
 };
 
 /// The objects that each addon in the channel declares.

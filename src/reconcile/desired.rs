@@ -31,11 +31,18 @@ impl Pass<'_> {
                 Some(_) => None,
             }
         };
-        let (channels, server, installation, discovery) = futures::join!(
+        let histories = async {
+            match self.expects_to_need_history() && self.rollback.is_none() {
+                true => cluster.histories().await.ok(),
+                false => None,
+            }
+        };
+        let (channels, server, installation, discovery, histories) = futures::join!(
             channels,
             cluster.version(),
             cluster.installation(),
-            discovery
+            discovery,
+            histories
         );
         let server = reading("the cluster's version", server)?;
         let mut desired = select(
@@ -52,7 +59,13 @@ impl Pass<'_> {
         {
             addon.hold = Some(Hold::NextPass);
         }
+        desired.keep_only(&policy.only)?;
         self.digest_unhashed(&mut desired).await;
+        if let Some(request) = &self.rollback {
+            self.add_rollback(&mut desired, request).await?;
+        }
+        self.follow_rollbacks(&mut desired, histories, before_lease)
+            .await;
         // The manifests of addons that are held or have failed only say what must not be pruned.
         let may_prune = desired.addons.iter().any(DesiredAddon::may_prune)
             || (policy.remove_orphans && !desired.orphans.is_empty());
@@ -71,6 +84,7 @@ impl Pass<'_> {
         });
         futures::join!(lease, manifests).1?;
         self.await_dependencies(&mut desired).await;
+        self.protect_upgrades(&mut desired);
         // A state that is about to be read again under the Lease needs no warnings.
         let is_final = !before_lease || !desired.addons.iter().any(DesiredAddon::applies_now);
         if is_final && self.watched.is_none() {
@@ -128,6 +142,7 @@ impl Pass<'_> {
     async fn unpinned_edit(&self, addon: &DesiredAddon) -> Option<String> {
         if self.reconciler.skip_hash_check
             || !addon.is_free()
+            || addon.rollback.is_some()
             || addon.sync_status() != SyncStatus::Synced
         {
             return None;
@@ -146,7 +161,13 @@ impl Pass<'_> {
             .map(Error::to_string)
     }
 
-    async fn load_manifest(&self, addon: &mut DesiredAddon) -> Result<(), Vec<Error>> {
+    pub(super) async fn load_manifest(&self, addon: &mut DesiredAddon) -> Result<(), Vec<Error>> {
+        if let Some(number) = addon.rollback.as_ref().map(|it| it.number) {
+            return self
+                .load_saved(addon, number)
+                .await
+                .map_err(|error| vec![error]);
+        }
         let at = self.manifest_location(addon).map_err(|error| vec![error])?;
         let policy = match self.reconciler.skip_hash_check {
             true => HashPolicy::Skip(&addon.entry.manifest_hash),

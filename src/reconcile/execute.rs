@@ -1,6 +1,7 @@
 //! Carries a plan out, in an order that leaves the state true wherever it is cut short. It may do
 //! less than the plan shows, and never more.
 
+use jiff::Timestamp;
 use std::collections::HashSet;
 
 use super::admission::is_webhook;
@@ -13,6 +14,7 @@ use crate::k8s::api_error::Rejection;
 use crate::k8s::discovery::ApiResource;
 use crate::plan::outcome::Outcome;
 use crate::plan::prune::cascade::PendingDeletes;
+use crate::plan::rollback::RolloutStep;
 use crate::plan::{Action, AddonPlan, ApplyOp, OpIndex, Plan, prerequisite_purpose};
 
 pub struct Execution<'a> {
@@ -31,7 +33,12 @@ pub async fn execute(cluster: &Cluster, plan: &Plan) -> Outcome {
         progress: plan.addons.iter().map(AddonProgress::new).collect(),
         deleted: plan.deleted.clone(),
         outcome: Outcome {
-            errors: plan.errors.clone(),
+            errors: plan
+                .errors
+                .iter()
+                .cloned()
+                .chain(plan.automatic_rollbacks())
+                .collect(),
             warnings: plan.all_warnings(),
             ..Outcome::default()
         },
@@ -251,6 +258,30 @@ impl<'a> Execution<'a> {
             }
             let drifted: HashSet<_> = addon.drift.iter().map(|drifted| &drifted.id).collect();
             let is_updated = outcome.updated.contains(key);
+            if is_updated && addon.has_new_revision() {
+                outcome.versions.insert(key.clone(), addon.versions());
+                outcome.rolled_back.extend(
+                    addon
+                        .rollback
+                        .as_ref()
+                        .map(|it| (key.clone(), it.describe(key))),
+                );
+                outcome
+                    .finished
+                    .extend((addon.rollout == Some(RolloutStep::Finish)).then(|| key.clone()));
+            }
+            let rollout = match &addon.rollout {
+                Some(RolloutStep::Wait(rollout)) => Some(rollout.clone()),
+                _ => addon
+                    .rollout_once_applied(Timestamp::now())
+                    .filter(|_| is_updated),
+            };
+            outcome.rollouts.extend(rollout.map(|it| (key.clone(), it)));
+            if addon.has_new_revision()
+                && let Some(first) = progress.apply_errors(addon).first()
+            {
+                outcome.failed_part_way.push((key.clone(), first.detail()));
+            }
             for id in progress
                 .applied
                 .iter()

@@ -10,23 +10,32 @@ mod custom;
 mod desired;
 mod dry_run;
 mod execute;
+mod history;
 pub mod load;
 pub mod migrate;
 mod observe;
 mod progress;
 mod prune;
 mod remove;
+mod rollback;
 mod state;
 
+pub use self::rollback::RollbackRequest;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::collections::{BTreeMap, HashSet};
 
 use self::load::Loader;
 use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
+use crate::addon::rollback::Rollout;
 use crate::cluster::Cluster;
+use crate::cluster::events::Event;
 use crate::plan::desired::{DesiredAddon, DesiredState};
 use crate::plan::live::WatchCache;
 use crate::plan::outcome::Outcome;
+use crate::plan::rollback::RolloutStep;
 use crate::plan::{AddonPlan, Draft, Plan, Policy, Write};
 use crate::source::{Location, Sources};
 
@@ -38,6 +47,7 @@ pub struct Reconciler {
     pub skip_hash_check: bool,
     /// This node, and the labels that it is to have.
     pub node: Option<(String, BTreeMap<String, String>)>,
+    pub running: RefCell<history::Running>,
 }
 
 /// How much a plan asks of the API server.
@@ -74,6 +84,11 @@ pub struct Pass<'a> {
     failed: HashSet<AddonKey>,
     /// Addons that have had their second plan.
     planned_again: HashSet<AddonKey>,
+    /// Upgrades that the last plan left half done, each with the cause.
+    to_roll_back: HashMap<AddonKey, (String, Rollout)>,
+    pub rollback: Option<RollbackRequest>,
+    /// The addons for which this run asks for an automatic rollback.
+    protected: HashSet<AddonKey>,
     /// `None` before the first plan.
     shown: Option<HashSet<Write>>,
     deletes: usize,
@@ -89,6 +104,9 @@ impl Reconciler {
             loader: Loader::new(&self.sources, self.cluster.liveness()),
             failed: HashSet::new(),
             planned_again: HashSet::new(),
+            to_roll_back: HashMap::new(),
+            rollback: None,
+            protected: HashSet::new(),
             shown: None,
             deletes: 0,
         }
@@ -113,10 +131,14 @@ impl Reconciler {
 }
 
 impl Pass<'_> {
+    pub fn protects(&self, addon: &AddonKey) -> bool {
+        self.protected.contains(addon)
+    }
+
     /// The plan, with nothing written.
     pub async fn preview(&self) -> Result<Plan, Error> {
         self.cluster.connect().await.map_err(Error::of_pass)?;
-        self.plan(self.desired_state(false).await?).await
+        self.plan(&mut self.desired_state(false).await?).await
     }
 
     /// Brings the cluster to the channels, as far as dependencies allow. It can be called again for
@@ -136,11 +158,15 @@ impl Pass<'_> {
         outcome: &mut Outcome,
     ) -> Result<(), Error> {
         self.cluster.connect().await.map_err(Error::of_pass)?;
+        if self.rollback.is_some() {
+            let writer = self.reconciler.acquire_lease().await?;
+            return self.plan_and_carry_out(&writer, show, outcome).await;
+        }
         self.loader.refresh();
         let (labelled, desired) =
             futures::join!(self.reconciler.label_node(), self.desired_state(true));
         outcome.errors.extend(labelled.err());
-        let desired = desired?;
+        let mut desired = desired?;
         outcome.scope = Some(desired.scope.iter().cloned().collect());
         let can_flush = self
             .cluster
@@ -149,9 +175,10 @@ impl Pass<'_> {
         if can_flush || desired.addons.iter().any(DesiredAddon::applies_now) {
             drop(desired);
         } else {
-            let plan = self.plan(desired).await?;
+            let plan = self.plan(&mut desired).await?;
             if !plan.writes() {
-                self.carry_out(self.cluster, &plan, show, outcome).await;
+                self.carry_out(self.cluster, desired, plan, show, outcome)
+                    .await;
                 return Ok(());
             }
         }
@@ -166,11 +193,20 @@ impl Pass<'_> {
                 .map_err(Error::reading_records)?;
             writer.flush_annotations(&installation, false).await;
         }
+        self.plan_and_carry_out(&writer, show, outcome).await
+    }
+
+    async fn plan_and_carry_out(
+        &mut self,
+        writer: &Cluster,
+        show: &mut impl FnMut(&Plan, Novelty),
+        outcome: &mut Outcome,
+    ) -> Result<(), Error> {
         loop {
-            let desired = self.desired_state(false).await?;
+            let mut desired = self.desired_state(false).await?;
             outcome.scope = Some(desired.scope.iter().cloned().collect());
-            let plan = self.plan(desired).await?;
-            if !self.carry_out(&writer, &plan, show, outcome).await {
+            let plan = self.plan(&mut desired).await?;
+            if !self.carry_out(writer, desired, plan, show, outcome).await {
                 return Ok(());
             }
         }
@@ -180,12 +216,13 @@ impl Pass<'_> {
     async fn carry_out(
         &mut self,
         writer: &Cluster,
-        plan: &Plan,
+        mut desired: DesiredState,
+        plan: Plan,
         show: &mut impl FnMut(&Plan, Novelty),
         outcome: &mut Outcome,
     ) -> bool {
         show(
-            plan,
+            &plan,
             match &self.shown {
                 None => Novelty::First,
                 Some(shown) if plan.is_within(shown) => Novelty::AsShown,
@@ -196,7 +233,8 @@ impl Pass<'_> {
         if plan.addons.iter().any(AddonPlan::is_waiting) {
             shown.extend(plan.shown_writes());
         }
-        let mut done = execute::execute(writer, plan).await;
+        let mut done = execute::execute(writer, &plan).await;
+        drop(plan);
         self.deletes += done.deleted.len() + done.recreated;
         done.to_plan_again
             .retain(|addon| self.planned_again.insert(addon.clone()));
@@ -209,17 +247,52 @@ impl Pass<'_> {
         let errors = done.errors.iter().chain(&done.failed_corrections);
         self.failed
             .extend(errors.filter_map(|error| error.addon.clone()));
-        let goes_on =
-            !done.to_plan_again.is_empty() || (!done.waiting.is_empty() && done.has_progressed());
+        self.write_history(writer, &mut desired, &mut done).await;
+        for (addon, held) in &done.rolled_back {
+            let message = format!("rolled back; {held}");
+            writer
+                .publish(&Event {
+                    addon: addon.clone(),
+                    is_warning: true,
+                    reason: "RolledBack",
+                    message,
+                })
+                .await;
+        }
+        let asks = desired
+            .addons
+            .iter()
+            .filter(|addon| addon.rollback_after(&self.reconciler.policy).is_some());
+        self.protected = asks.map(|addon| addon.key.clone()).collect();
+        self.to_roll_back.clear();
+        for (key, cause) in done
+            .failed_part_way
+            .iter()
+            .filter(|(key, _)| !done.to_plan_again.contains(key))
+        {
+            if let Some(RolloutStep::Apply(rollout)) = desired
+                .addons
+                .iter()
+                .find(|it| it.key == *key)
+                .and_then(|it| it.rollout.clone())
+            {
+                self.failed.remove(key);
+                self.to_roll_back
+                    .insert(key.clone(), (cause.clone(), rollout));
+            }
+        }
+        let goes_on = !done.to_plan_again.is_empty()
+            || !self.to_roll_back.is_empty()
+            || (!done.waiting.is_empty() && done.has_progressed());
         outcome.merge(done);
         goes_on
     }
 
-    async fn plan(&self, mut desired: DesiredState) -> Result<Plan, Error> {
+    async fn plan(&self, desired: &mut DesiredState) -> Result<Plan, Error> {
         let policy = &self.reconciler.policy;
-        self.add_orphan_removals(&mut desired).await;
-        let live = self.observe(&mut desired).await?;
-        let mut draft = Draft::new(&desired, &live, policy);
+        self.add_orphan_removals(desired).await;
+        let live = self.observe(desired).await?;
+        let mut draft = Draft::new(desired, &live, policy);
         drop(live);
         let dry_runs = dry_run::applies(self.cluster, &draft, self.depth, policy.strict);
         let ((results, mut warnings), losses) = futures::join!(

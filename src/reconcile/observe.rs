@@ -152,7 +152,7 @@ impl Pass<'_> {
         for addon in desired
             .addons
             .iter()
-            .filter(|addon| addon.has_new_revision())
+            .filter(|addon| addon.has_new_revision() && addon.rollback.is_none())
         {
             for prune in &addon.entry.prune.kinds {
                 kinds

@@ -31,6 +31,7 @@ pub struct AddonProgress {
     pub errors: Vec<Error>,
     /// These fail the pass, and do not hold back the record.
     pub prerequisite_errors: Vec<Error>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

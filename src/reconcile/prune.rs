@@ -58,7 +58,10 @@ impl Execution<'_> {
     }
 
     fn deletes(&self, is_wanted: impl Fn(Stage) -> bool) -> Vec<OpIndex> {
-        self.prunes(|op, now| now.uid().is_some() && is_wanted(Stage::of(&op.id)))
+        let mut deletes =
+            self.prunes(|op, now| now.uid().is_some() && is_wanted(Stage::of(&op.id)));
+        deletes.retain(|(a, _)| !self.plan.addons[*a].defers());
+        deletes
     }
 
     /// Someone may have put something in a Namespace or CRD since the plan was made.

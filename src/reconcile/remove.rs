@@ -209,7 +209,7 @@ impl Pass<'_> {
                 (Some(Hold::NextPass), Vec::new(), Vec::new());
         }
         (desired.orphans, desired.all_channels_loaded) = (Vec::new(), true);
-        self.plan(desired).await
+        self.plan(&mut desired).await
     }
 }
 

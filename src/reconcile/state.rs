@@ -9,7 +9,7 @@ use super::execute::Execution;
 use super::progress::{AddonProgress, Phase};
 use crate::addon::error::Error;
 use crate::addon::pending;
-use crate::addon::record::{AddonKey, AnnotationPatch, Record};
+use crate::addon::record::{AddonKey, AnnotationPatch};
 use crate::cluster::Cluster;
 use crate::cluster::annotations::Annotated;
 use crate::k8s::object::ObjectId;
@@ -44,8 +44,22 @@ impl Execution<'_> {
                 || installed.state().is_some()
                 || installed.corruption().is_some()
         };
-        let upgrades = self
+        let mut upgrades = self
             .attempts(|addon, _| is_wanted(addon) && addon.has_new_revision() && has_record(addon));
+        for (a, addon) in plan
+            .addons
+            .iter()
+            .enumerate()
+            .filter(|(_, addon)| is_wanted(addon) && addon.action != Action::Remove)
+        {
+            let patches = addon.first_annotations();
+            if !patches.is_empty() && addon.has_new_revision() && !upgrades.0.contains(&a) {
+                upgrades.0.push(a);
+            }
+            upgrades
+                .1
+                .extend(patches.into_iter().filter(|_| addon.has_new_revision()));
+        }
         let addons = plan
             .addons
             .iter()
@@ -205,6 +219,7 @@ impl Execution<'_> {
         for (a, patches) in ended {
             let (addon, progress) = (&plan.addons[a], &mut self.progress[a]);
             let key = addon.key.clone();
+            self.outcome.warnings.append(&mut progress.warnings);
             let recorded = patches.and_then(|patches| {
                 match results.get(&key.namespace).filter(|_| !patches.is_empty()) {
                     Some(Err(error)) if !(addon.action == Action::Remove && error.is_absence()) => {
@@ -249,6 +264,17 @@ async fn end(
         return Ok(Vec::new());
     }
     if addon.action == Action::Remove {
+        // Were it to stay, an addon that took the name could be rolled back to this one.
+        let forget = async {
+            cluster
+                .delete_history(&cluster.histories().await?.of(key).secrets)
+                .await
+        };
+        if let Err(error) = forget.await {
+            progress.warnings.push(
+                Error::of_addon(key, format!("cannot delete its history: {error}")).to_string(),
+            );
+        }
         let deleted = cluster.delete_state(key, &progress.parts).await;
         deleted.map_err(|error| {
             Error::of_addon(key, format!("cannot delete its state ConfigMap: {error}"))
@@ -257,22 +283,32 @@ async fn end(
             AnnotationPatch::record(key, None),
             AnnotationPatch::attempt(key, None),
             AnnotationPatch::paused(key, false),
+            AnnotationPatch::rollback(key, None),
+            AnnotationPatch::rollout(key, None),
         ]);
     }
     if !addon.has_new_revision() {
         for entry in &addon.verified {
             progress.state_mut().update(entry.clone());
         }
-        return store(cluster, progress).await.map(|()| Vec::new());
+        return store(cluster, progress)
+            .await
+            .map(|()| addon.first_annotations());
     }
     let state = progress.state_mut();
     (state.completed, state.attempt, state.failure) =
         (Some(addon.revision.clone()), None, String::new());
+    state.completed_version.clear();
+    let nodes = if addon.defers() {
+        &[][..]
+    } else {
+        &addon.nodes
+    };
     // Which nodes are due is stored first, so that a pass that resumes marks those and no others.
-    state.nodes_to_mark = addon.nodes.iter().map(|node| node.uid.clone()).collect();
+    state.nodes_to_mark = nodes.iter().map(|node| node.uid.clone()).collect();
     store(cluster, progress).await?;
-    if !addon.nodes.is_empty() {
-        let marks = cluster.each(&addon.nodes, async |node| {
+    if !nodes.is_empty() {
+        let marks = cluster.each(nodes, async |node| {
             Some((node, cluster.mark_for_rolling(node).await.err()?))
         });
         let unmarked: Vec<_> = marks.await.into_iter().flatten().collect();
@@ -286,10 +322,7 @@ async fn end(
             ));
         }
     }
-    Ok(vec![
-        AnnotationPatch::record(key, Some(&Record::new(&addon.channel, &addon.revision))),
-        AnnotationPatch::attempt(key, None),
-    ])
+    Ok(addon.last_annotations(jiff::Timestamp::now()))
 }
 
 /// Keeps what was learned, and the reason for `status` to show.

@@ -27,7 +27,11 @@ impl AddonsReport {
     pub fn new(installation: &Installation) -> Self {
         let mut addons = Vec::new();
         for (key, installed) in &installation.addons {
-            let Some(record) = installed.record.clone() else {
+            let Some(record) = installed
+                .rejected_record
+                .clone()
+                .or(installed.record.clone())
+            else {
                 continue;
             };
             let (namespace, name) = (key.namespace.clone(), key.name.clone());

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use serde::Serialize;
 
 use super::format::yaml;
+use super::history::Held;
 use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
 use crate::k8s::object::ObjectId;
@@ -13,6 +14,7 @@ use crate::plan::diff::MaskedDiff;
 use crate::plan::order::Stage;
 use crate::plan::outcome::Outcome;
 use crate::plan::prune::{PruneDecision, is_system_namespace};
+use crate::plan::rollback::RolloutStep;
 use crate::plan::{Action, AddonPlan, ApplyOp, Change, Plan, prerequisite_purpose};
 
 #[derive(Default, Serialize)]
@@ -34,6 +36,22 @@ pub struct AddonChanges {
     pub current: String,
     pub update: String,
     pub version: String,
+    #[serde(rename = "currentVersion")]
+    pub current_version: String,
+    /// Both, as in `1.18.2 → 1.19.5`.
+    #[serde(skip)]
+    pub versions: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<Held>,
+    /// The seconds that it has to become Ready. Until it is, nothing is pruned or marked.
+    #[serde(
+        rename = "rollbackAfterSeconds",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub rollback_after: Option<u64>,
+    /// It only does what its upgrade put off.
+    #[serde(skip)]
+    pub finishes: bool,
     pub pki: bool,
     /// Why it is held or waits.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -50,6 +68,7 @@ pub struct AddonChanges {
 pub enum ActionKind {
     Install,
     Upgrade,
+    Rollback,
     Adopt,
     Remove,
     Wait,
@@ -168,7 +187,7 @@ format!("{path} has left the manifest, and what the field manager {manager:?} ha
     }
 }
 
-fn unified(diff: Option<&MaskedDiff>) -> Option<String> {
+pub(super) fn unified(diff: Option<&MaskedDiff>) -> Option<String> {
     let (before, after) = diff.filter(|diff| !diff.is_empty())?.sides();
     let (before, after) = (
         if before.is_null() {
@@ -194,11 +213,21 @@ fn held_because(hold: &Hold) -> String {
         Hold::NewerServer(version) => format!(
             "Kubernetes {version} chose another entry; after a real downgrade, pass --allow-downgrade"
         ),
+        Hold::NotSelected => "--only does not name it".to_owned(),
         Hold::NextPass => "it is left to the next pass".to_owned(),
     }
 }
 
 impl AddonChanges {
+    pub(super) fn rollback_notes(&self) -> impl Iterator<Item = String> {
+        let protected = self.rollback_after.map(|seconds| format!("it is rolled back unless it is Ready within {:?}; its prune and node marks wait until it is", std::time::Duration::from_secs(seconds)));
+        let held = self.held.as_ref().map(|held| match self.action {
+            ActionKind::Rollback => format!("afterwards {}", held.message),
+            _ => held.message.clone(),
+        });
+        held.into_iter().chain(protected)
+    }
+
     fn new(addon: &AddonPlan) -> Self {
         let awaited = addon.waits_for.join(", ");
         let (action, reason) = match &addon.action {
@@ -210,6 +239,9 @@ impl AddonChanges {
                 ActionKind::Wait,
                 format!("it waits for {awaited} to be Ready"),
             ),
+            Action::Install | Action::Upgrade if addon.rollback.is_some() => {
+                (ActionKind::Rollback, String::new())
+            }
             Action::Install => (ActionKind::Install, String::new()),
             Action::Upgrade => (ActionKind::Upgrade, String::new()),
             Action::Adopt => (ActionKind::Adopt, String::new()),
@@ -235,6 +267,14 @@ impl AddonChanges {
                 String::new()
             },
             version: addon.entry.version.clone(),
+            current_version: addon.installed.running_version().to_owned(),
+            versions: addon.versions(),
+            held: addon.rollback.as_ref().map(|it| Held::new(&addon.key, it)),
+            rollback_after: match &addon.rollout {
+                Some(RolloutStep::Apply(rollout)) => Some(rollout.seconds),
+                _ => None,
+            },
+            finishes: addon.rollout == Some(RolloutStep::Finish),
             pki: addon.prerequisites.iter().any(|(id, _)| !id.is_namespace()),
             reason,
             objects: objects(addon),
@@ -284,6 +324,12 @@ fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
             .iter()
             .map(|hook| ObjectChange::new(&hook.id, ChangeKind::Skip, hook.to_string())),
     );
+    objects.extend(
+        addon
+            .left_alone
+            .iter()
+            .map(|(id, why)| ObjectChange::new(id, ChangeKind::Keep, (*why).to_owned())),
+    );
     for drifted in addon.drift.iter().filter(|drifted| !drifted.corrected) {
         let diff = drifted
             .preview
@@ -322,7 +368,12 @@ fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
 
 impl Changes {
     pub fn new(plan: &Plan) -> Self {
-        let mut addons: Vec<AddonChanges> = plan.addons.iter().map(AddonChanges::new).collect();
+        let mut addons: Vec<AddonChanges> = plan
+            .addons
+            .iter()
+            .filter(|addon| addon.action != Action::Hold(Hold::NotSelected))
+            .map(AddonChanges::new)
+            .collect();
         addons.sort_by(|a, b| a.key.cmp(&b.key));
 
         Self {
@@ -389,7 +440,10 @@ impl Changes {
                 if let Some(guard) = skipped.get(&object.id) {
                     (object.change, object.reason) = (ChangeKind::Keep, guard.to_string());
                 }
-                object.done |= object.is_write() && (addon.done || written.contains(&object.id));
+                let is_put_off = addon.rollback_after.is_some()
+                    && matches!(object.change, ChangeKind::Prune | ChangeKind::Release);
+                object.done |= object.is_write()
+                    && ((addon.done && !is_put_off) || written.contains(&object.id));
             }
         }
         self.errors = [outcome.errors.as_slice(), &outcome.failed_corrections].concat();

@@ -25,6 +25,9 @@ impl AddonChanges {
     fn render_diff(&self, style: Style) -> Option<String> {
         let is_bare = self.objects.is_empty() && self.nodes.is_empty();
         let what = match self.action {
+            ActionKind::Rollback => "roll back",
+            ActionKind::Upgrade if self.finishes => "finish the upgrade, which is Ready",
+            ActionKind::None | ActionKind::Hold if self.held.is_some() => "rolled back",
             ActionKind::Install | ActionKind::Upgrade if is_bare => "only its record would change",
             ActionKind::Install => "install",
             ActionKind::Upgrade => "upgrade",
@@ -37,6 +40,7 @@ impl AddonChanges {
         };
         let mut text =
             style.paint(Colour::Bold, &format!("addon {:?}: {what}", self.key.name)) + "\n";
+        text += &lines(self.rollback_notes().map(|note| format!("  {note}")));
         text.extend(self.objects.iter().map(|object| object.render(style)));
         text.extend(self.nodes.iter().map(|node| {
             format!(
@@ -83,19 +87,8 @@ impl ObjectChange {
                 .map(|note| format!("    {}\n", printable(note))),
         );
         // A first install's objects in full would run to megabytes.
-        for line in self
-            .diff
-            .iter()
-            .filter(|_| self.change != ChangeKind::Create || style.wide)
-            .flat_map(|diff| diff.lines())
-        {
-            let line = match line.chars().next() {
-                Some('+') => style.paint(Colour::Green, line),
-                Some('-') => style.paint(Colour::Red, line),
-                Some('@') => style.paint(Colour::Cyan, line),
-                _ => printable(line).into_owned(),
-            };
-            text.extend([&line, "\n"]);
+        if self.change != ChangeKind::Create || style.wide {
+            text += &style.diff(self.diff.as_deref().unwrap_or_default());
         }
         text
     }

@@ -4,6 +4,7 @@ pub mod addons;
 pub mod changes;
 mod diff;
 pub mod format;
+pub mod history;
 pub mod objects;
 pub mod plan;
 pub mod snapshot;

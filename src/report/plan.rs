@@ -14,7 +14,7 @@ pub fn orphan_note(name: &str) -> String {
 
 impl AddonChanges {
     fn is_in_table(&self) -> bool {
-        self.pki || (self.due && self.action != ActionKind::Hold)
+        self.pki || (self.due && self.action != ActionKind::Hold && !self.finishes)
     }
 
     fn notes(&self) -> Vec<String> {
@@ -24,11 +24,27 @@ impl AddonChanges {
             ActionKind::Wait => notes.push(format!("Hold {name:?}: {}", self.reason)),
             ActionKind::Hold if self.due => notes.push(format!("Hold {name:?}: {}", self.reason)),
             ActionKind::Remove => notes.push(format!("Remove {name:?}")),
+            ActionKind::Upgrade if self.finishes => {
+                notes.push(format!("Finish the upgrade of {name:?}, which is Ready"))
+            }
             _ => {}
         }
+        let verb = match self.action {
+            ActionKind::Rollback => "Roll back",
+            _ if self.held.is_some() => "Hold",
+            _ => "Protect",
+        };
+        notes.extend(
+            self.rollback_notes()
+                .map(|note| format!("{verb} {name:?}: {note}")),
+        );
         let is_changing = matches!(
             self.action,
-            ActionKind::Install | ActionKind::Upgrade | ActionKind::Remove | ActionKind::Wait
+            ActionKind::Install
+                | ActionKind::Upgrade
+                | ActionKind::Rollback
+                | ActionKind::Remove
+                | ActionKind::Wait
         );
         for object @ ObjectChange {
             id, change, reason, ..
@@ -76,6 +92,7 @@ impl AddonChanges {
 
     fn has_work(&self) -> bool {
         self.is_in_table()
+            || self.finishes
             || self.action == ActionKind::Remove
             || self.objects.iter().any(ObjectChange::is_write)
     }
@@ -117,6 +134,15 @@ impl Changes {
             "OBJECTS",
         ];
         let mut table = Table::new(&header[..if style.wide { 7 } else { 4 }]);
+        let shows_versions = !style.wide
+            && style.width.is_some()
+            && self
+                .addons
+                .iter()
+                .any(|addon| addon.is_in_table() && !addon.versions.is_empty());
+        if shows_versions {
+            table = Table::new(&[&header[..4], &["VERSION"]].concat());
+        }
         let rows: Vec<&AddonChanges> = self
             .addons
             .iter()
@@ -135,8 +161,12 @@ impl Changes {
                 &style.hash(&addon.current),
                 &style.hash(&addon.update),
                 pki,
-                &addon.key.namespace,
-                &addon.version,
+                if shows_versions {
+                    &addon.versions
+                } else {
+                    &addon.key.namespace
+                },
+                &addon.versions,
                 &sent.count().to_string(),
             ];
             table.row(cells.map(str::to_owned).into());
@@ -183,6 +213,13 @@ pub fn render_outcome(outcome: &Outcome) -> String {
         lines.sort();
         lines
     };
+    let rolled_back: Vec<_> = outcome
+        .rolled_back
+        .iter()
+        .map(|(key, _)| key.clone())
+        .collect();
+    let mut updated = outcome.updated.clone();
+    updated.retain(|key| !rolled_back.contains(key) && !outcome.finished.contains(key));
     let skipped = outcome
         .skipped
         .iter()
@@ -220,7 +257,9 @@ pub fn render_outcome(outcome: &Outcome) -> String {
             .chain(taken_over)
             .chain(deleted)
             .chain(released)
-            .chain(named("Updated", &outcome.updated))
+            .chain(named("Updated", &updated))
+            .chain(named("Finished the upgrade of", &outcome.finished))
+            .chain(named("Rolled back", &rolled_back))
             .chain(named("Removed", &outcome.removed)),
     )
 }

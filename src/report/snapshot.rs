@@ -5,12 +5,19 @@ use std::collections::HashSet;
 use crate::addon::channel::DriftMode;
 use crate::addon::installed::Installed;
 use crate::addon::record::AddonKey;
+use crate::addon::record::Revision;
+use crate::addon::rollback::{Rollback, Rollout};
 use crate::addon::state::Role;
 use crate::addon::state::storage::Stored;
+use crate::health::reason;
 use crate::health::{Cause, Health};
+use crate::k8s::names::is_built_in;
 use crate::k8s::object::ObjectId;
 use crate::plan::drift::Drift;
 use crate::plan::outcome::Outcome;
+use crate::plan::rollback::Verdict;
+
+const NOT_READ: &str = "NotRead";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StatusSnapshot {
@@ -31,6 +38,10 @@ pub struct AddonView {
     pub hash: String,
     pub channel: String,
     pub paused: bool,
+    /// The revision that runs, unless another is being applied.
+    pub revision: Option<Revision>,
+    pub rollback: Option<Rollback>,
+    pub rollout: Option<Rollout>,
     pub drift_mode: DriftMode,
     /// What its record and state say against it, whatever its objects do.
     pub note: Option<Cause>,
@@ -54,6 +65,67 @@ pub struct ObjectStatus {
 }
 
 impl StatusSnapshot {
+    /// What the addon's health means for a rollback.
+    pub fn verdict(&self, key: &AddonKey) -> Verdict {
+        let is_known = self.settled && !self.is_state_unreadable;
+        let Some(addon) = self
+            .addons
+            .iter()
+            .find(|addon| is_known && addon.key == *key && addon.note.is_none())
+        else {
+            return Verdict::Unknown;
+        };
+        let has_reason = |object: &ObjectView, reasons: &[&str]| {
+            object
+                .health
+                .cause()
+                .is_some_and(|cause| reasons.contains(&cause.reason.as_str()))
+        };
+        if addon
+            .objects
+            .iter()
+            .any(|object| has_reason(object, &[NOT_READ]))
+        {
+            return Verdict::Unknown;
+        }
+        let mut unready: Vec<&ObjectView> = addon
+            .objects
+            .iter()
+            .filter(|object| !object.health.is_ready())
+            .collect();
+        unready.sort_by_key(|object| std::cmp::Reverse(object.health.severity()));
+        let counts = |object: &&&ObjectView| {
+            let is_advisory = object.health.cause().is_some_and(|cause| cause.advisory);
+            !is_advisory
+                && (is_built_in(&object.id.group)
+                    || object.health.fails_probe()
+                    || has_reason(object, &[reason::CONDITION_UNKNOWN, reason::RULE_NOT_READY]))
+        };
+        match (unready.iter().find(counts), unready.first()) {
+            (Some(failing), _) => Verdict::Failing(failing.cause()),
+            (None, Some(doubtful)) => Verdict::Doubtful(doubtful.cause()),
+            _ if addon
+                .objects
+                .iter()
+                .any(|object| has_reason(object, &[reason::AWAITING_NODE_ROLL])) =>
+            {
+                Verdict::AwaitsNodeRoll
+            }
+            _ => Verdict::Ready,
+        }
+    }
+
+    /// Whether a revision that this pass left waiting has become Ready.
+    pub fn finishes_any(&self, pass: &Outcome) -> bool {
+        pass.rollouts.iter().any(|(key, rollout)| {
+            let runs_it = |addon: &AddonView| {
+                addon.key == *key && addon.revision.as_ref() == Some(&rollout.revision)
+            };
+            self.addons.iter().any(runs_it)
+                && matches!(self.verdict(key), Verdict::Ready | Verdict::AwaitsNodeRoll)
+        })
+    }
+
     /// Whether an addon that this pass held for its dependencies could now be applied.
     pub fn releases_any(&self, pass: &Outcome) -> bool {
         // An old revision that is Ready counts for nothing while the new one waits or fails.
@@ -111,7 +183,7 @@ impl AddonView {
                 }),
                 None => objects.push(ObjectView {
                     id,
-                    health: Health::Progressing(Cause::new("NotRead", "it has not been read yet")),
+                    health: Health::Progressing(Cause::new(NOT_READ, "it has not been read yet")),
                     drift: None,
                 }),
             }
@@ -126,6 +198,9 @@ impl AddonView {
                 .unwrap_or_default(),
             channel: installed.channel().to_owned(),
             paused: installed.paused,
+            revision: installed.running().filter(|_| note.is_none()).cloned(),
+            rollback: installed.rollback.clone(),
+            rollout: installed.rollout.clone(),
             drift_mode,
             note,
             objects,
@@ -173,6 +248,21 @@ impl AddonView {
             .iter()
             .filter(|object| !self.paused && object.health.fails_probe());
         failing.map(ObjectView::cause).collect()
+    }
+
+    /// That it is held by a rollback, or may yet be rolled back.
+    pub fn rollback_note(&self) -> Option<String> {
+        let waiting = |rollout: &Rollout| match rollout.deadline {
+            Some(deadline) => format!(
+                "it goes back to revision {} unless it is Ready by {deadline:.0}; its prune and node marks wait until it is",
+                rollout.fallback
+            ),
+            None => "its prune and node marks wait until it is Ready".to_owned(),
+        };
+        self.rollout
+            .as_ref()
+            .map(waiting)
+            .or_else(|| Some(self.rollback.as_ref()?.describe(&self.key)))
     }
 
     pub fn drifted(&self) -> impl Iterator<Item = (&ObjectId, &Drift)> {

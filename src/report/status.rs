@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::addons::NO_ADDONS;
+use super::history::Held;
 use super::objects::ObjectRow;
 use super::style::{Colour, Style, lines};
 use super::table::Table;
@@ -31,6 +32,10 @@ struct AddonRow {
     hash: String,
     channel: String,
     paused: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    held: Option<Held>,
+    #[serde(rename = "rollbackDeadline", skip_serializing_if = "Option::is_none")]
+    rollback_deadline: Option<jiff::Timestamp>,
     objects: Vec<DriftRow>,
     leftovers: Vec<ObjectId>,
 }
@@ -67,6 +72,8 @@ impl StatusReport {
                 hash: addon.hash.clone(),
                 channel: addon.channel.clone(),
                 paused: addon.paused,
+                held: addon.rollback.as_ref().map(|it| Held::new(&addon.key, it)),
+                rollback_deadline: addon.rollout.as_ref().and_then(|it| it.deadline),
                 objects: addon.objects.iter().map(object).collect(),
                 leftovers: addon.leftovers.clone(),
             }
@@ -101,6 +108,7 @@ pub fn render(addons: &[AddonView], style: Style) -> String {
             .count();
         let notes = [
             (addon.paused, "paused"),
+            (addon.rollback.is_some(), "held"),
             (addon.drifted().next().is_some(), "drift"),
             (!addon.leftovers.is_empty(), "leftovers"),
         ];
@@ -135,7 +143,8 @@ pub fn render(addons: &[AddonView], style: Style) -> String {
 }
 
 fn details(addon: &AddonView, style: Style) -> String {
-    let mut details = addon.causes();
+    let mut details = Vec::from_iter(addon.rollback_note());
+    details.extend(addon.causes());
     details.extend(
         addon
             .drifted()

@@ -29,6 +29,17 @@ impl Style {
         }
     }
 
+    /// A unified diff, in its usual colours.
+    pub fn diff(self, diff: &str) -> String {
+        let paint = |line: &str| match line.chars().next() {
+            Some('+') => self.paint(Colour::Green, line),
+            Some('-') => self.paint(Colour::Red, line),
+            Some('@') => self.paint(Colour::Cyan, line),
+            _ => printable(line).into_owned(),
+        };
+        diff.lines().map(|line| paint(line) + "\n").collect()
+    }
+
     /// Scripts get the whole hash, and people enough of it.
     pub fn hash(self, hash: &str) -> String {
         let is_digest = hash.len() == 64 && hash.is_ascii();

@@ -191,7 +191,14 @@ impl Backend {
             "--kube-api-burst=400",
         ];
         self.spawn("kube-scheduler", &common);
-        self.spawn("kube-controller-manager", &common);
+        self.spawn(
+            "kube-controller-manager",
+            &[
+                &common[..],
+                &["--service-account-private-key-file=accounts.key"],
+            ]
+            .concat(),
+        );
     }
 
     /// Does nothing if it runs already.

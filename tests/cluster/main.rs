@@ -17,6 +17,7 @@ mod pruning;
 mod readiness;
 mod released;
 mod removal;
+mod rollback;
 mod stale_state;
 mod switching;
 mod upgrades;

@@ -82,7 +82,14 @@ fn each_takes_over_what_the_other_installed() {
             other.writes(&scenario, &first, &[]).stdout,
             "No update required\n"
         );
-        assert_eq!(scenario.cluster.writes(mark), []);
+        // This release saves the revision that it finds.
+        assert!(
+            scenario
+                .cluster
+                .writes(mark)
+                .iter()
+                .all(|write| write.resource == "secrets")
+        );
         let diff = other.command(&scenario, &["diff", "channel", &scenario.channel()]);
         assert_eq!(diff.run().succeeds().stdout, "");
 
@@ -246,4 +253,50 @@ fn what_the_first_release_found_and_applied_stays_ours() {
         .run()
         .succeeds();
     Release::Current.writes(&scenario, &revision(&scenario, "2"), &UPGRADE);
+}
+
+#[test]
+fn the_first_release_leaves_a_rollback_and_a_rollout_alone() {
+    let scenario = Scenario::new();
+    let (name, [first, second, third]) = (
+        scenario.name("addon"),
+        ["1", "2", "3"].map(|value| revision(&scenario, value)),
+    );
+    Release::First.applying(&scenario, &first).run().succeeds();
+    Release::Current.writes(&scenario, &first, &[]);
+    Release::First.writes(&scenario, &second, &UPGRADE);
+    Release::Current
+        .command(&scenario, &["rollback", "addon", &name, "--yes"])
+        .run()
+        .succeeds();
+    for release in [Release::First, Release::Current] {
+        release.writes(&scenario, &second, &[]);
+    }
+    assert_eq!(scenario.live(), "a=1 b=1 old=1");
+
+    let status = json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1});
+    scenario
+        .api()
+        .patch_status("Deployment", &scenario.ns, "app", &status);
+    let runner = Release::Current
+        .applying(&scenario, &third)
+        .args(["--rollback-on-failure", "--interval=1h"])
+        .serve();
+    runner.wait_for_log("UpgradeFinished");
+    Release::First
+        .writes(&scenario, &third, &[])
+        .never_says("paused");
+
+    let stuck = by_inventory(scenario.addon(
+        "addon",
+        &[scenario.workload("Deployment", "new", "new", json!({}))],
+    ));
+    runner.terminate().succeeds();
+    let runner = Release::Current
+        .applying(&scenario, &stuck)
+        .args(["--rollback-on-failure", "--interval=1h"])
+        .serve();
+    runner.wait_for_probe("/readyz", 200, "ok");
+    Release::First.writes(&scenario, &stuck, &[]);
+    assert_eq!(scenario.live(), "a=3 b=3");
 }

@@ -2,19 +2,23 @@
 
 use testkit::{Addon, ControlPlane, Scenario, by_inventory};
 
+fn upstream(file: &str) -> Addon {
+    let path = format!(
+        "{}/../shared/data/upstream/{file}.yaml",
+        env!("CARGO_MANIFEST_DIR")
+    );
+    by_inventory(Addon::new(
+        "addon",
+        std::fs::read(path).expect("the shared data"),
+    ))
+}
+
 fn installs_upgrades_goes_back_and_is_removed(namespace: &str, files: &[&str]) {
     let scenario = Scenario::on(ControlPlane::fresh());
     scenario.cluster.start_controllers();
     let back = files.first().filter(|_| files.len() > 1);
     for file in files.iter().chain(back) {
-        let path = format!(
-            "{}/../shared/data/upstream/{file}.yaml",
-            env!("CARGO_MANIFEST_DIR")
-        );
-        let addon = by_inventory(Addon::new(
-            "addon",
-            std::fs::read(path).expect("the shared data"),
-        ));
+        let addon = upstream(file);
         // A chart's Jobs name its version, and a Job's template is immutable.
         let addon = [addon.with("namespace", namespace).with("recreate", true)];
         scenario.diff(&addon).exits(1);
@@ -66,4 +70,59 @@ addons! {
     gatekeeper: "kube-system" ["gatekeeper-3.21.0", "gatekeeper-3.22.2"],
     ingress_nginx: "ingress-nginx" ["ingress-nginx-4.12.1", "ingress-nginx-4.13.3"],
     longhorn: "longhorn-system" ["longhorn-1.5.4"],
+}
+
+#[test]
+fn cert_manager_is_rolled_back_with_its_source_gone_and_a_certificate_intact() {
+    let scenario = Scenario::on(ControlPlane::fresh());
+    let api = scenario.api();
+    let image = || {
+        api.get("Deployment", "cert-manager", "cert-manager")
+            .unwrap()["spec"]["template"]["spec"]["containers"][0]["image"]
+            .to_string()
+    };
+    for version in ["1.18.2", "1.19.5"] {
+        let addon = upstream(&format!("cert-manager-{version}"))
+            .with("namespace", "cert-manager")
+            .with("version", version);
+        scenario.apply(&[addon]).succeeds();
+        assert!(image().contains(version));
+    }
+    // Nothing serves the webhook here.
+    for kind in [
+        "ValidatingWebhookConfiguration",
+        "MutatingWebhookConfiguration",
+    ] {
+        api.delete(kind, "", "cert-manager-webhook");
+    }
+    let spec = serde_json::json!({"spec": {"secretName": "tls", "dnsNames": ["example.com"], "issuerRef": {"name": "ca"}}});
+    let certificate = scenario.object("cert-manager.io/v1", "Certificate", "users", spec);
+    let path = format!("{}?fieldManager=user", api.path_of(&certificate));
+    let before = testkit::wait_for_value("admission to forget the webhook", || {
+        let (code, object) = api.send(
+            reqwest::Method::PATCH,
+            &path,
+            Some(("application/apply-patch+yaml", &certificate)),
+        );
+        (code < 300).then_some(object)
+    });
+    std::fs::remove_dir_all(scenario.files.path().join("addon")).unwrap();
+    std::fs::remove_file(scenario.channel()).unwrap();
+
+    let rollback = scenario
+        .cluster
+        .channels(&["rollback", "addon", "addon", "--yes", "-owide"])
+        .run();
+    println!(
+        "{}",
+        rollback
+            .succeeds()
+            .prints("1.19.5 → 1.18.2")
+            .prints("leaves a CRD as it is")
+    );
+    assert!(image().contains("1.18.2"));
+    assert_eq!(
+        scenario.get("Certificate.cert-manager.io", "users"),
+        Some(before)
+    );
 }

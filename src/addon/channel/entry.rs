@@ -4,6 +4,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 use super::Diagnostic;
 use super::fields::{Diagnostics, Fields, quoted};
@@ -11,6 +12,7 @@ use super::prune::{self, Prune};
 use crate::addon::hash;
 use crate::addon::range::Range;
 use crate::health::rule::Rule;
+use crate::k8s::duration::positive_duration;
 use crate::k8s::names;
 use crate::k8s::text::sha256_hex;
 use crate::yaml::Node;
@@ -55,6 +57,11 @@ pub struct Entry {
     pub take_ownership: bool,
     /// Addons that must be Ready before this one is applied.
     pub depends_on: Vec<String>,
+    /// Rolls an upgrade back if it fails, or is not Ready in time. Overrides `--rollback-on-failure`.
+    pub rollback: Option<AutomaticRollback>,
+    /// `range` as it was written.
+    #[schemars(skip)]
+    pub range_text: String,
     #[schemars(skip)]
     pub line: usize,
     /// With any, this addon fails and the others go on. Its name may then be any text.
@@ -62,15 +69,23 @@ pub struct Entry {
     pub errors: Vec<Diagnostic>,
     /// What stands for the addon on versions outside `range`, if the range could not be read.
     #[schemars(skip)]
-    pub(super) unreadable: Option<Box<Entry>>,
+    pub(crate) unreadable: Option<Box<Entry>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum RollingUpdate {
     ControlPlane,
     Workers,
     All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct AutomaticRollback {
+    /// How long a new revision has to become Ready, such as `90s`. Defaults to `10m`.
+    #[schemars(with = "Option<String>")]
+    pub after: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -104,6 +119,7 @@ impl Entry {
         let settings = |entry: &Self| Self {
             manifest_hash: String::new(),
             line: 0,
+            range_text: String::new(),
             errors: Vec::new(),
             unreadable: None,
             ..entry.clone()
@@ -159,6 +175,12 @@ pub(super) fn read(node: &Node, channel_name: &str, warnings: &mut Vec<Diagnosti
         recreate: fields.flag("recreate"),
         take_ownership: fields.flag("takeOwnership"),
         depends_on: fields.texts("dependsOn"),
+        rollback: rollback(&mut fields),
+        range_text: node
+            .field("kubernetesVersion")
+            .and_then(|pair| pair.value.text().filter(|_| !pair.value.is_null()))
+            .unwrap_or_default()
+            .to_owned(),
         line: node.line(),
         ..Entry::default()
     };
@@ -238,6 +260,17 @@ fn range(fields: &mut Fields) -> (Range, Option<Diagnostic>) {
         }
         Err(error) => (Range::default(), Some(unreadable(&error.to_string()))),
     }
+}
+
+pub(super) fn rollback(entry: &mut Fields) -> Option<AutomaticRollback> {
+    let mut fields = Fields::new(entry.get("rollback")?, "`rollback`", entry.diagnostics);
+    let text = fields.text("after");
+    let after = positive_duration(if text.is_empty() { "10m" } else { &text });
+    if let Err(error) = &after {
+        fields.error("after", format!("`after` is {}: {error}", quoted(&text)));
+    }
+    fields.refuse_unknown_keys();
+    after.ok().map(|after| AutomaticRollback { after })
 }
 
 fn health_rule(node: &Node, diagnostics: &mut Diagnostics) -> Rule {

@@ -1,5 +1,6 @@
 //! An entry's `prune`. A slip here deletes objects, so whatever is in doubt is an error.
 
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
@@ -20,8 +21,9 @@ pub struct Prune {
 }
 
 /// Objects of one kind. At least one of the selectors must be given.
-#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema)]
-#[schemars(default, rename_all = "camelCase", deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
 pub struct PruneKind {
     /// The API group, without a version. Empty for the core group.
     pub group: String,

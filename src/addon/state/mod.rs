@@ -24,6 +24,9 @@ pub struct State {
     pub completed: Option<Revision>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt: Option<Attempt>,
+    /// The version of `completed`, while `settings` are the attempt's.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub completed_version: String,
     /// Why the attempt has not ended.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub failure: String,
@@ -93,7 +96,8 @@ pub struct InventoryEntry {
     /// It was there before, and kOps had not written it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub found: bool,
-    /// A leftover that is kept only until the addon that now declares it has it in its inventory.
+    /// A leftover whose prune is due: a rollback has dropped it, or it is kept only until the addon that
+    /// now declares it has it in its inventory.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub moving: bool,
     /// An apply may have been sent whose result is not stored.

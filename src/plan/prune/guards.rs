@@ -1,6 +1,7 @@
 //! The guards that need nothing but one object's metadata.
 
 use super::{Guard, KEEP_ANNOTATION, PruneDecision};
+use crate::addon::history::HISTORY_LABEL;
 use crate::addon::state::InventoryEntry;
 use crate::addon::state::storage::STATE_LABEL;
 use crate::k8s::metadata::{KEEP_MARKS, Metadata};
@@ -91,10 +92,9 @@ fn not_ours(candidate: &PruneCandidate) -> Option<Guard> {
 }
 
 fn holds_state(candidate: &PruneCandidate) -> Option<Guard> {
-    candidate
-        .live
-        .labels
-        .contains_key(STATE_LABEL)
+    [STATE_LABEL, HISTORY_LABEL]
+        .iter()
+        .any(|label| candidate.live.labels.contains_key(*label))
         .then_some(Guard::State)
 }
 

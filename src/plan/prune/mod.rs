@@ -59,6 +59,10 @@ pub enum Guard {
     NotAskedFor,
     /// Another guard kept it when its addon was last applied.
     UntilNextRevision,
+    /// The revision that dropped it may yet be rolled back.
+    UntilReady,
+    /// A rollback deletes no CRD and no Secret.
+    Rollback,
     /// The addon's record or state was corrupt.
     CorruptState,
     /// Not now: the addon fails, so that a later pass comes back to it.
@@ -84,7 +88,7 @@ impl fmt::Display for Guard {
         match self {
             Self::Declared(addon) => write!(f, "addon {:?} declares it", addon.name),
             Self::NotOurs => f.write_str("someone else made the object that now has this name"),
-            Self::State => f.write_str("it holds an addon's state"),
+            Self::State => f.write_str("it holds an addon's state or history"),
             Self::KeepMark(mark) => write!(f, "it is annotated {mark}"),
             Self::Found => {
                 f.write_str("it was there before the addon; --take-ownership makes it the addon's")
@@ -106,6 +110,10 @@ impl fmt::Display for Guard {
             Self::UntilNextRevision => {
                 f.write_str("left over; it is pruned when the addon next changes")
             }
+            Self::UntilReady => {
+                f.write_str("left over; nothing is pruned until the new revision is Ready")
+            }
+            Self::Rollback => f.write_str("a rollback deletes no CRD and no Secret"),
             Self::CorruptState => {
                 f.write_str("the addon's record or state was corrupt, so nothing is deleted")
             }

@@ -16,13 +16,7 @@ struct Tally {
 
 /// Kills a run at its write number `at`, which the server never sees. Of the writes that were sent
 /// beside that one, chance decides which it does. `None` if the run ended first.
-fn kill_at(
-    scenario: &Resettable,
-    proxy: &Proxy,
-    to: Revision,
-    at: usize,
-    mut rng: fastrand::Rng,
-) -> Option<String> {
+fn kill_at(run: testkit::Run, proxy: &Proxy, at: usize, mut rng: fastrand::Rng) -> Option<String> {
     let tally = Arc::new(Mutex::new(Tally::default()));
     let shared = tally.clone();
     proxy.on_request(move |request| {
@@ -42,10 +36,7 @@ fn kill_at(
         let shared = shared.clone();
         Action::After(Box::new(move || shared.lock().unwrap().unanswered -= 1))
     });
-    let mut run = scenario
-        .apply(to)
-        .env("KUBECONFIG", proxy.kubeconfig())
-        .spawn();
+    let mut run = run.env("KUBECONFIG", proxy.kubeconfig()).spawn();
     // No write may still be on its way when the next run starts.
     wait_for("the fatal write", || {
         let tally = tally.lock().unwrap();
@@ -71,7 +62,7 @@ fn survives_every_kill(scenario: &Resettable, from: Revision, to: Revision, leas
         for (next, expected) in [(to, &after), (from, &before)] {
             scenario.reset_to(from);
             let lasting = ["same", "changed"].map(|name| scenario.uid(name));
-            let Some(write) = kill_at(scenario, &proxy, to, at, rng.fork()) else {
+            let Some(write) = kill_at(scenario.apply(to), &proxy, at, rng.fork()) else {
                 return assert!(at >= least_writes, "only {at} writes");
             };
             let context =
@@ -109,4 +100,36 @@ fn a_kill_at_any_write_of_an_install_or_a_removal_leaves_no_trace() {
 #[test]
 fn a_kill_at_any_write_of_an_upgrade_leaves_no_trace() {
     survives_every_kill(&Resettable::new(), Revision::One, Revision::Two, 14);
+}
+
+#[test]
+fn a_kill_at_any_write_of_a_rollback_leaves_it_done_or_not_begun() {
+    let (scenario, mut rng) = (Resettable::new(), fastrand::Rng::with_seed(seed()));
+    let (cluster, proxy) = (&scenario.0.cluster, scenario.0.cluster.proxy());
+    let roll_back = || cluster.channels(&["rollback", "addon", "subject", "--yes"]);
+    let upgrade = || {
+        scenario.reset_to(Revision::One);
+        scenario.apply(Revision::Two).run().succeeds();
+        scenario.snapshot()
+    };
+    let before = upgrade();
+    roll_back().run().succeeds();
+    let after = scenario.snapshot();
+    for at in 0.. {
+        upgrade();
+        let Some(write) = kill_at(roll_back(), &proxy, at, rng.fork()) else {
+            return assert!(at >= 12, "only {at} writes");
+        };
+        scenario.settle();
+        let is_held = cluster
+            .channels(&["status", "subject", "-ojson"])
+            .run()
+            .json()["addons"][0]["held"]
+            .is_object();
+        scenario.apply(Revision::Two).run().succeeds();
+        let context = format!("killed at write {at} ({write})");
+        scenario
+            .snapshot()
+            .assert_same_objects(if is_held { &after } else { &before }, &context);
+    }
 }

@@ -96,8 +96,12 @@ impl Resettable {
                 api.send(Method::DELETE, &api.path_of(&object), None);
             }
         }
-        let notes =
-            json!({"addons.k8s.io/subject": null, "attempt.channels.addons.k8s.io/subject": null});
+        let notes = json!({"addons.k8s.io/subject": null, "attempt.channels.addons.k8s.io/subject": null, "rollback.channels.addons.k8s.io/subject": null, "paused.channels.addons.k8s.io/subject": null});
+        api.send(
+            Method::DELETE,
+            "/api/v1/namespaces/kube-system/secrets",
+            None,
+        );
         api.patch(
             "Namespace",
             "",

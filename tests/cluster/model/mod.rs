@@ -39,6 +39,7 @@ struct Coverage {
     clean_diffs: usize,
     failures: usize,
     releases: usize,
+    rollbacks: usize,
 }
 
 fn items(list: &Value) -> &[Value] {
@@ -124,6 +125,60 @@ impl Model {
         self.note(format!("{verb} {name}"));
     }
 
+    /// A rollback deletes only what it previews, touches no Secret, and restores the revision's own objects.
+    fn roll_back_or_retry(&mut self, coverage: &mut Coverage) {
+        let short = self.rng.choice(&self.channel.0).unwrap().name.clone();
+        let (scenario, name) = (&self.scenario, self.scenario.name(&short));
+        let run = |verb, flags: &[&str]| {
+            scenario
+                .cluster
+                .channels(&[verb, "addon", &name])
+                .args(flags)
+                .run()
+        };
+        if self.rng.bool() && run("retry", &[]).code == Some(0) {
+            return self.note(format!("retry {short}"));
+        }
+        let (before, preview) = (self.live(), run("rollback", &["-ojson"]).json());
+        let done = run("rollback", &["--yes", "-ojson"]);
+        let (after, report) = (self.live(), done.json());
+        let context = format!("\n{}\n{preview}\n{done}", self.log);
+        self.check_what_others_wrote(&after, &context);
+        for (number, object) in &before {
+            let is_secret = object["type"] == "Opaque";
+            assert!(
+                !is_secret || after.get(number) == Some(object),
+                "o{number} is a Secret{context}"
+            );
+            assert!(
+                after.contains_key(number) || reported(&preview, "prune").contains(number),
+                "o{number} has gone{context}"
+            );
+        }
+        if done.code == Some(0) {
+            let hash = &report["addons"][0]["held"]["hash"];
+            let entries = self.earlier.iter().flat_map(|channel| &channel.0);
+            let target = entries
+                .into_iter()
+                .find(|entry| entry.addon(scenario).hash() == *hash)
+                .unwrap();
+            let written = &reported(&report, "update") | &reported(&report, "create");
+            for (number, value) in target
+                .objects
+                .iter()
+                .filter(|(number, _)| written.contains(number))
+            {
+                assert_eq!(
+                    content(&after[number]),
+                    content(&object(scenario, *number, *value)),
+                    "o{number}{context}"
+                );
+            }
+            coverage.rollbacks += 1;
+        }
+        self.note(format!("rollback {short}: {:?}", done.code));
+    }
+
     /// kOps applies an addon of this or an earlier channel. It may stop part-way, with no record.
     fn run_kops(&mut self) {
         let channel = self
@@ -203,6 +258,9 @@ impl Model {
     fn step(&mut self, coverage: &mut Coverage) {
         self.change_the_channel();
         self.pause_or_resume();
+        if self.rng.u8(..4) == 0 {
+            self.roll_back_or_retry(coverage);
+        }
         if self.with_kops && self.rng.u8(..3) == 0 {
             self.run_kops();
         }
@@ -273,7 +331,18 @@ impl Model {
             );
             coverage.clean_diffs += 1;
         }
-        let is_held = |addon: &Value| addon["action"] == "hold" || addon["action"] == "wait";
+        for addon in items(&report["addons"])
+            .iter()
+            .filter(|it| it["held"].is_object() && it["done"] == true)
+        {
+            assert_eq!(
+                addon["action"], "rollback",
+                "a rejected revision was applied{context}"
+            );
+        }
+        let is_held = |addon: &Value| {
+            addon["held"].is_object() || addon["action"] == "hold" || addon["action"] == "wait"
+        };
         if apply.code == Some(0) && !items(&report["addons"]).iter().any(is_held) {
             let drifted = reported(&report, "drift");
             assert!(
@@ -349,6 +418,7 @@ fn random_histories_keep_every_promise() {
         clean_diffs,
         failures,
         releases,
+        rollbacks,
     } = coverage;
     assert!(
         deletes
@@ -356,6 +426,7 @@ fn random_histories_keep_every_promise() {
             .min(clean_diffs)
             .min(failures)
             .min(releases)
+            .min(rollbacks)
             > 0,
         "a check was never reached"
     );

@@ -2,7 +2,7 @@
 
 mod dependencies;
 mod drift;
-mod fixtures;
+pub mod fixtures;
 mod idle;
 mod probes;
 mod runners;

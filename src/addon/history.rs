@@ -1,0 +1,366 @@
+//! The revisions that an addon has had, kept in Secrets. `docs/state.md` describes the format.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::channel::{Entry, PruneKind, RollingUpdate};
+use super::installed::Installed;
+use super::range::Range;
+use super::record::{AddonKey, Revision};
+use super::state::storage::{STATE_NAMESPACE, head_name};
+use crate::health::Rule;
+use crate::k8s::metadata::Metadata;
+use crate::k8s::object::{Object, ObjectId, parse_json};
+use crate::k8s::text::sha256_hex;
+
+/// Its value tells addons apart.
+pub const HISTORY_LABEL: &str = "channels.addons.k8s.io/history";
+const SECRET_TYPE: &str = "channels.addons.k8s.io/revision.v1";
+const ENTRY_ANNOTATION: &str = "channels.addons.k8s.io/revision";
+pub const DATA_KEY: &str = "revision.json.gz";
+/// A Secret holds 1 MiB.
+const PART_BYTES: usize = 900 * 1024;
+/// Several times the largest manifest, which can grow as JSON.
+const MAX_BYTES: u64 = 256 << 20;
+
+/// What is known of a saved revision without reading its objects.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct HistoryEntry {
+    pub addon: AddonKey,
+    pub number: u64,
+    pub time: String,
+    pub version: String,
+    pub revision: Revision,
+    pub channel: String,
+    pub kubernetes_version: String,
+    /// The Secrets that hold the rest of the data, in order.
+    pub parts: Vec<String>,
+    #[serde(skip)]
+    pub marks: Vec<Mark>,
+}
+
+/// What became of a revision. Each has an annotation of its own, so that runners which hold no
+/// Lease overwrite no other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    SeenReady,
+    Failed,
+    RolledBack,
+}
+
+impl Mark {
+    pub fn annotation(self) -> &'static str {
+        match self {
+            Self::SeenReady => "channels.addons.k8s.io/seen-ready",
+            Self::Failed => "channels.addons.k8s.io/failed",
+            Self::RolledBack => "channels.addons.k8s.io/rolled-back",
+        }
+    }
+}
+
+/// A revision's objects, and the settings that a rollback needs when it has no channel.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Saved {
+    pub needs_rolling_update: Option<RollingUpdate>,
+    pub recreate: bool,
+    pub prune_kinds: Vec<PruneKind>,
+    pub health: Vec<Rule>,
+    objects: Vec<Box<RawValue>>,
+}
+
+impl Saved {
+    /// Of a Secret only the name is kept.
+    pub fn new<'a>(entry: &Entry, objects: impl Iterator<Item = &'a Object>) -> Self {
+        let raw = |object: &Object| match &object.id {
+            id if id.is_secret() => serde_json::value::to_raw_value(
+                &json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": id.name, "namespace": id.namespace}}),
+            ),
+            _ => parse_json(object.json()),
+        };
+        Self {
+            needs_rolling_update: entry.needs_rolling_update,
+            recreate: entry.recreate,
+            prune_kinds: entry.prune.kinds.clone(),
+            health: entry.health.clone(),
+            objects: objects.filter_map(|object| raw(object).ok()).collect(),
+        }
+    }
+
+    /// Each has its place in the list for a line.
+    pub fn objects(&self) -> Vec<Object> {
+        let values = self
+            .objects
+            .iter()
+            .map(|raw| parse_json::<Value>(raw.get().as_bytes()).unwrap_or_default());
+        values
+            .zip(1..)
+            .map(|(value, line)| Object::new(&value, line))
+            .collect()
+    }
+
+    pub fn compress(&self) -> std::io::Result<Vec<u8>> {
+        let mut writer = std::io::BufWriter::new(GzEncoder::new(Vec::new(), Compression::new(2)));
+        serde_json::to_writer(&mut writer, self)?;
+        writer.into_inner()?.finish()
+    }
+
+    pub fn decompress(compressed: &[u8]) -> std::io::Result<Self> {
+        let mut json = Vec::new();
+        GzDecoder::new(compressed)
+            .take(MAX_BYTES)
+            .read_to_end(&mut json)?;
+        Ok(parse_json(&json)?)
+    }
+}
+
+pub fn label_value(addon: &AddonKey) -> String {
+    sha256_hex(head_name(addon).as_bytes())[..20].to_owned()
+}
+
+pub fn secret_id(name: &str) -> ObjectId {
+    ObjectId::new("", "Secret", STATE_NAMESPACE, name)
+}
+
+impl HistoryEntry {
+    pub fn secret_name(&self) -> String {
+        format!("{}.v{}", head_name(&self.addon), self.number)
+    }
+
+    pub fn is(&self, mark: Mark) -> bool {
+        self.marks.contains(&mark)
+    }
+
+    pub fn status(&self) -> &'static str {
+        [
+            (Mark::RolledBack, "rolled back"),
+            (Mark::Failed, "failed"),
+            (Mark::SeenReady, "Ready"),
+        ]
+        .into_iter()
+        .find_map(|(mark, status)| self.is(mark).then_some(status))
+        .unwrap_or("never seen Ready")
+    }
+
+    pub fn fits(&self, server: &semver::Version) -> bool {
+        Range::parse(&self.kubernetes_version).is_ok_and(|range| range.matches(server))
+    }
+
+    /// The Secrets to create, in order. The last makes the revision exist. Parts are named after
+    /// their content, so two runners that save at once cannot mix theirs.
+    pub fn encode(&mut self, compressed: &[u8]) -> Vec<Object> {
+        let (name, label) = (self.secret_name(), label_value(&self.addon));
+        let secret = |name: &str, annotations: Value, data: &[u8]| {
+            let metadata = json!({"name": name, "namespace": STATE_NAMESPACE, "labels": {HISTORY_LABEL: label}, "annotations": annotations});
+            Object::new(
+                &json!({"apiVersion": "v1", "kind": "Secret", "type": SECRET_TYPE, "immutable": true, "metadata": metadata, "data": {DATA_KEY: BASE64_STANDARD.encode(data)}}),
+                0,
+            )
+        };
+        let mut chunks = compressed.chunks(PART_BYTES);
+        let first = chunks.next().unwrap_or_default();
+        let mut secrets: Vec<Object> = chunks
+            .map(|chunk| {
+                secret(
+                    &format!("{name}.{}", &sha256_hex(chunk)[..16]),
+                    json!({}),
+                    chunk,
+                )
+            })
+            .collect();
+        self.parts = secrets.iter().map(|part| part.id.name.clone()).collect();
+        let mut annotations = json!({ENTRY_ANNOTATION: json!(self).to_string()});
+        for mark in &self.marks {
+            annotations[mark.annotation()] = json!("true");
+        }
+        secrets.push(secret(&name, annotations, first));
+        secrets
+    }
+
+    fn decode(secret: &Metadata) -> Option<Self> {
+        let mut entry: Self =
+            serde_json::from_str(secret.annotations.get(ENTRY_ANNOTATION)?).ok()?;
+        entry.marks = vec![Mark::SeenReady, Mark::Failed, Mark::RolledBack];
+        entry
+            .marks
+            .retain(|mark| secret.annotations.contains_key(mark.annotation()));
+        (entry.secret_name() == secret.name).then_some(entry)
+    }
+}
+
+/// One addon's history.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    /// Oldest first.
+    pub entries: Vec<HistoryEntry>,
+    /// The UID of each Secret by its name, with any that an interrupted write left behind.
+    pub secrets: BTreeMap<String, String>,
+}
+
+/// Every addon's, by the value of its label.
+#[derive(Default)]
+pub struct Histories(BTreeMap<String, History>);
+
+impl Histories {
+    pub fn add(&mut self, secret: Metadata) {
+        let label = secret
+            .labels
+            .get(HISTORY_LABEL)
+            .cloned()
+            .unwrap_or_default();
+        let history = self.0.entry(label).or_default();
+        history.entries.extend(HistoryEntry::decode(&secret));
+        history.entries.sort_by_key(|entry| entry.number);
+        history.secrets.insert(secret.name, secret.uid);
+    }
+
+    pub fn of(&self, addon: &AddonKey) -> History {
+        let mut history = self.0.get(&label_value(addon)).cloned().unwrap_or_default();
+        // A copy that someone made keeps the label.
+        let prefix = format!("{}.v", head_name(addon));
+        history.secrets.retain(|name, _| name.starts_with(&prefix));
+        history
+    }
+}
+
+impl History {
+    pub fn numbered(&self, number: u64) -> Option<&HistoryEntry> {
+        self.entries.iter().find(|entry| entry.number == number)
+    }
+
+    pub fn last_of(&self, revision: &Revision) -> Option<&HistoryEntry> {
+        self.entries
+            .iter()
+            .rfind(|entry| entry.revision == *revision)
+    }
+
+    /// The revision that was last applied whole.
+    pub fn running(&self, installed: &Installed) -> Option<&HistoryEntry> {
+        let running = installed.running()?;
+        let held = installed
+            .rollback
+            .as_ref()
+            .and_then(|rollback| self.numbered(rollback.number));
+        held.filter(|entry| entry.revision == *running)
+            .or_else(|| self.last_of(running))
+    }
+
+    /// It passes over a Secret whose annotation cannot be read, since that has taken the name.
+    pub fn next_number(&self) -> u64 {
+        let taken = self
+            .secrets
+            .keys()
+            .filter_map(|name| name.rsplit_once(".v")?.1.parse().ok());
+        let numbers = self.entries.iter().map(|entry| entry.number).chain(taken);
+        numbers.max().unwrap_or(0).saturating_add(1)
+    }
+
+    /// Where a rollback goes from revision number `from`: to the last earlier one that was seen
+    /// Ready, or else to the one before. It never goes to one of `rejected`.
+    pub fn rollback_target(&self, from: u64, rejected: &[&Revision]) -> Option<&HistoryEntry> {
+        let earlier = || {
+            self.entries
+                .iter()
+                .rev()
+                .filter(|entry| entry.number < from && !rejected.contains(&&entry.revision))
+        };
+        let is_good =
+            |entry: &&HistoryEntry| entry.is(Mark::SeenReady) && !entry.is(Mark::RolledBack);
+        earlier().find(is_good).or_else(|| earlier().next())
+    }
+
+    /// The Secrets to delete so that `limit` revisions stay, each head before its parts. Those that
+    /// are `needed` and the last that was seen Ready stay whatever the limit, unless that is 0.
+    pub fn to_evict(&self, limit: usize, needed: &[u64]) -> Vec<(&String, &String)> {
+        let ready = self
+            .entries
+            .iter()
+            .rfind(|entry| entry.is(Mark::SeenReady) && !entry.is(Mark::RolledBack));
+        let (mut kept, others): (Vec<_>, Vec<_>) = self.entries.iter().rev().partition(|entry| {
+            limit > 0 && (needed.contains(&entry.number) || Some(*entry) == ready)
+        });
+        kept.extend(others.into_iter().take(limit.saturating_sub(kept.len())));
+        let is_kept = |name: &String| {
+            kept.iter()
+                .any(|entry| entry.secret_name() == *name || entry.parts.contains(name))
+        };
+        self.secrets
+            .iter()
+            .filter(|(name, _)| !is_kept(name))
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One revision for each letter: seen `R`eady, `n`ot, or Ready and rolled `b`ack.
+    fn history(letters: &str) -> History {
+        let mut history = History::default();
+        for (letter, number) in letters.chars().zip(1..) {
+            let marks = match letter {
+                'R' => vec![Mark::SeenReady],
+                'b' => vec![Mark::SeenReady, Mark::RolledBack],
+                _ => Vec::new(),
+            };
+            let entry = HistoryEntry {
+                number,
+                marks,
+                ..HistoryEntry::default()
+            };
+            history
+                .secrets
+                .insert(entry.secret_name(), number.to_string());
+            history.entries.push(entry);
+        }
+        history
+    }
+
+    #[test]
+    fn a_rollback_goes_to_the_last_revision_that_worked() {
+        for (letters, from, target) in [
+            ("RRn", 3, Some(2)),
+            ("Rnn", 3, Some(1)),
+            ("nnn", 3, Some(2)),
+            ("Rbn", 3, Some(1)),
+            ("RRR", 2, Some(1)),
+            ("R", 1, None),
+        ] {
+            let found = history(letters)
+                .rollback_target(from, &[])
+                .map(|entry| entry.number);
+            assert_eq!(found, target, "{letters}");
+        }
+    }
+
+    #[test]
+    fn eviction_spares_the_last_ready_revision_and_those_in_use() {
+        for (letters, limit, needed, evicted) in [
+            ("RRRR", 2, 4, "12"),
+            ("Rnnn", 2, 4, "23"),
+            ("Rnnn", 1, 4, "23"),
+            ("nnnn", 3, 1, "2"),
+            ("Rbnn", 2, 4, "23"),
+            ("Rn", 0, 2, "12"),
+            ("Rn", 5, 2, ""),
+        ] {
+            let history = history(letters);
+            let found: String = history
+                .to_evict(limit, &[needed])
+                .iter()
+                .map(|(_, uid)| uid.as_str())
+                .collect();
+            assert_eq!(found, evicted, "{letters} {limit}");
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! History, rollbacks by hand and automatic, and what else an incident needs.
+
+mod automatic;
+mod by_hand;
+mod history;
+mod incident;
+
+use serde_json::{Value, json};
+use testkit::{Addon, Outcome, Run, Scenario, by_inventory};
+
+/// The addon `a` at version `N.0.0`, with the ConfigMaps `same`, `changed` and `onlyN`.
+fn maps(scenario: &Scenario, number: u8, more: &[Value]) -> Addon {
+    let value = number.to_string();
+    let objects = [
+        scenario.map("same", "0"),
+        scenario.map("changed", &value),
+        scenario.map(&format!("only{number}"), &value),
+    ];
+    by_inventory(scenario.addon("a", &[&objects, more].concat()))
+        .with("version", format!("{number}.0.0"))
+}
+
+/// The same with a Deployment, whose controller the test plays.
+fn app(scenario: &Scenario, number: u8) -> Addon {
+    let image = json!({"image": format!("example.com/app:{number}")});
+    maps(
+        scenario,
+        number,
+        &[scenario.workload("Deployment", "app", "app", image)],
+    )
+}
+
+fn make_ready(scenario: &Scenario) {
+    let status = json!({"observedGeneration": scenario.at("Deployment", "app", "/metadata/generation"), "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1});
+    scenario
+        .api()
+        .patch_status("Deployment", &scenario.ns, "app", &status);
+}
+
+fn command(scenario: &Scenario, verb: &str, flags: &[&str]) -> Run {
+    scenario
+        .cluster
+        .channels(&[verb, "addon", &scenario.name("a")])
+        .args(flags)
+}
+
+fn roll_back(scenario: &Scenario) -> Outcome {
+    command(scenario, "rollback", &["--yes"]).run()
+}
+
+/// As `1 Ready, 2* failed`, with a star for the current revision.
+fn statuses(scenario: &Scenario) -> String {
+    let report = command(scenario, "history", &["-ojson"])
+        .run()
+        .succeeds()
+        .json();
+    let row = |it: &Value| {
+        format!(
+            "{}{} {}",
+            it["revision"],
+            if it["current"] == true { "*" } else { "" },
+            it["status"].as_str().unwrap()
+        )
+    };
+    Vec::from_iter(report["revisions"].as_array().unwrap().iter().map(row)).join(", ")
+}
+
+fn history_secrets(scenario: &Scenario) -> Vec<Value> {
+    let mut secrets =
+        scenario
+            .api()
+            .list_labelled("Secret", "kube-system", "channels.addons.k8s.io/history");
+    secrets.retain(|secret| {
+        secret["metadata"]["name"]
+            .to_string()
+            .contains(&scenario.ns)
+    });
+    secrets
+}
+
+fn metric(scenario: &Scenario, name: &str, labels: &str) -> String {
+    format!(
+        r#"channels_addon_{name}{{addon="{}",addon_namespace="{}"{labels}}}"#,
+        scenario.name("a"),
+        scenario.ns
+    )
+}
+
+fn events(scenario: &Scenario, reason: &str) -> Vec<String> {
+    crate::readiness::fixtures::events(&scenario.cluster, &scenario.name("a"), reason)
+}
