@@ -52,6 +52,15 @@ groups:
           summary: "Addon {{ $labels.addon }} has been paused for a day"
           description: "It gets no upgrade until `channels resume addon {{ $labels.addon }}`."
 
+      - alert: ChannelsAddonLeftRolledBack
+        expr: max without (instance, pod) (channels_addon_held) == 1
+        for: 24h
+        labels:
+          severity: info
+        annotations:
+          summary: "Addon {{ $labels.addon }} has been held by a rollback for a day"
+          description: "Publish a fixed revision, or run `channels retry addon {{ $labels.addon }}`."
+
       - alert: ChannelsHealthStale
         expr: channels_watch_errors > 0
         for: 10m

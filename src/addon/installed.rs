@@ -147,6 +147,8 @@ pub struct NewerFormat(u64);
 pub struct Installation {
     pub addons: BTreeMap<AddonKey, Installed>,
     pub namespaces: BTreeSet<String>,
+    /// The UID of the Namespace `kube-system`.
+    pub cluster: String,
     /// Each with whether it still counts.
     pub pending: Vec<(PendingAnnotation, bool)>,
 }
@@ -220,6 +222,9 @@ impl Installation {
                 _ if value == PAUSED_FOR_ROLLBACK => addon.paused_for_rollback = true,
                 _ => addon.paused = value != "false",
             }
+        }
+        if namespace.name == storage::STATE_NAMESPACE {
+            self.cluster = namespace.uid;
         }
         self.namespaces.insert(namespace.name);
     }

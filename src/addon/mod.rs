@@ -8,6 +8,7 @@ pub mod hash;
 pub mod history;
 pub mod installed;
 pub mod manifest;
+pub mod overrides;
 pub mod pending;
 pub mod pki;
 pub mod range;

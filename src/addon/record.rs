@@ -57,6 +57,23 @@ pub struct Revision {
     /// The digest of the manifest, where the channel declares no hash.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub content: String,
+    /// The digest of what values and overrides have made of the manifest.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub overrides: String,
+}
+
+impl Revision {
+    /// Whether the two come from one manifest, whatever their overrides.
+    pub fn is_published_as(&self, other: &Self) -> bool {
+        (&self.id, &self.manifest_hash, &self.content)
+            == (&other.id, &other.manifest_hash, &other.content)
+    }
+
+    /// Whether the two have the same objects, whichever of their fields are ignored.
+    pub fn has_the_objects_of(&self, other: &Self) -> bool {
+        self.is_published_as(other)
+            && self.overrides.split('.').next() == other.overrides.split('.').next()
+    }
 }
 
 /// kOps's record. Its fields stand in the order in which kOps writes them.
@@ -137,6 +154,7 @@ impl Attempt {
                            id,
                            manifest_hash,
                            content,
+                           ..
                        }: &Revision| {
             format!(
                 "Revision {{ id: {id:?}, manifest_hash: {manifest_hash:?}, content: {content:?} }}"
@@ -203,6 +221,7 @@ mod tests {
             id: id.to_owned(),
             manifest_hash: hash.to_owned(),
             content: "ours".to_owned(),
+            overrides: String::new(),
         }
     }
 

@@ -1,14 +1,13 @@
 //! The checks of `lint` that look at entries side by side, on every Kubernetes version.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::rc::Rc;
 
 use semver::Version;
 
 use super::coverage;
 use super::findings::{Findings, Severity};
 use crate::addon::channel::{self, Diagnostic, Entry, PruneKind};
-use crate::addon::manifest::{MAX_OBJECTS, ParsedManifest};
+use crate::addon::manifest::MAX_OBJECTS;
 use crate::k8s::object::{Object, ObjectId};
 
 pub struct LintedChannel {
@@ -20,7 +19,7 @@ pub struct LintedChannel {
 
 pub struct LintedManifest {
     pub file: String,
-    pub parsed: Rc<ParsedManifest>,
+    pub objects: Vec<Object>,
 }
 
 impl LintedChannel {
@@ -48,7 +47,6 @@ impl<'a> Addon<'a> {
         let manifest = self.channel.manifests.get(&self.entry.manifest).into_iter();
         manifest.flat_map(|manifest| {
             manifest
-                .parsed
                 .objects
                 .iter()
                 .map(|object| (&*manifest.file, object))

@@ -10,7 +10,8 @@ use super::findings::{Findings, Severity};
 use super::{FETCHES_AT_ONCE, removed_apis};
 use crate::addon::channel::{Diagnostic, Entry, choose};
 use crate::addon::hash::is_hash;
-use crate::reconcile::load::{HashPolicy, LoadError, LoadedManifest, Loader, manifest_location};
+use crate::addon::overrides::Origin;
+use crate::reconcile::load::{HashPolicy, LoadError, LoadedAddon, Loader, manifest_location};
 use crate::source::Location;
 
 const REMEDY: &str = "`channels pin channel` sets it";
@@ -18,13 +19,47 @@ const REMEDY: &str = "`channels pin channel` sets it";
 /// Judges the channels as one pass would take them, on every Kubernetes version or on `only` one.
 pub async fn lint(loader: &Loader, locations: &[Location], only: Option<&Version>) -> Findings {
     let (mut channels, mut findings, mut all_loaded) = (Vec::new(), Findings::default(), true);
+    let mut files = Vec::new();
     for at in locations {
-        let (mut loaded, file) = (loader.channel(at).await, at.shown());
+        files.push(loader.channel(at).await);
+    }
+    let overrides: Vec<_> = files
+        .iter()
+        .zip(locations)
+        .map(|(it, at)| {
+            (
+                Origin {
+                    url: it.url.clone(),
+                    file: at.shown(),
+                },
+                it.overrides.clone(),
+            )
+        })
+        .collect();
+    for (origin, overrides) in &overrides {
+        findings.add(
+            Severity::Warning,
+            &origin.file,
+            overrides.unused(files.iter().flat_map(|it| &it.entries)),
+        );
+    }
+    for (at, mut loaded) in locations.iter().zip(files) {
+        let file = at.shown();
         if let Some(version) = only {
             loaded.entries = choose(&loaded.entries, version)
                 .into_iter()
                 .cloned()
                 .collect();
+        }
+        for entry in &mut loaded.entries {
+            for (origin, overrides) in &overrides {
+                let problems = overrides.attach(origin, entry);
+                findings.add(
+                    Severity::Error,
+                    &origin.file,
+                    problems.into_iter().map(|it| it.of_addon(&entry.name)),
+                );
+            }
         }
         all_loaded &= loaded.errors.is_empty();
         findings.add(Severity::Error, &file, loaded.errors);
@@ -67,7 +102,7 @@ async fn lint_entry(
         }
     };
     let (file, declared) = (at.shown(), entry.manifest_hash.as_str());
-    let mut loaded = loader.manifest(&at, HashPolicy::Check(declared)).await;
+    let mut loaded = loader.addon(&at, entry, HashPolicy::Check(declared)).await;
     if let Err(LoadError::HashMismatch(actual)) = &loaded {
         report(
             Severity::Error,
@@ -76,7 +111,7 @@ async fn lint_entry(
             ),
         );
         // Whatever else is wrong with it is reported in the same run.
-        loaded = loader.manifest(&at, HashPolicy::Pin).await;
+        loaded = loader.addon(&at, entry, HashPolicy::Pin).await;
     } else if !is_hash(declared) && !matches!(loaded, Err(LoadError::Source(_))) {
         let why = match declared {
             "" => "there is no `manifestHash`, so a manifest that is cut short can go unnoticed",
@@ -85,7 +120,17 @@ async fn lint_entry(
         report(Severity::Warning, format!("{why}; {REMEDY}"));
     }
     match loaded {
-        Ok(LoadedManifest { parsed, .. }) => {
+        Ok(LoadedAddon {
+            parsed, objects, ..
+        }) => {
+            if let Some(id) = parsed.substituted.first() {
+                report(
+                    Severity::Warning,
+                    format!(
+                        "{id} uses `values`; kOps and the first release of channels would apply `${{name}}` as it stands"
+                    ),
+                );
+            }
             let hooks = parsed.skipped.iter().map(|hook| {
                 (
                     hook.line,
@@ -94,7 +139,7 @@ async fn lint_entry(
             });
             let at = |(line, message)| Diagnostic::at(line, message).of_addon(&entry.name);
             findings.add(Severity::Warning, &file, hooks.map(at));
-            let removed = parsed.objects.iter().filter_map(|object| {
+            let removed = objects.iter().filter_map(|object| {
                 Some((object.line, removed_apis::check(object, entry, only)?))
             });
             findings.add(
@@ -102,7 +147,16 @@ async fn lint_entry(
                 &file,
                 removed.map(at),
             );
-            return (Some(LintedManifest { file, parsed }), findings);
+            return (Some(LintedManifest { file, objects }), findings);
+        }
+        Err(LoadError::Overrides(problems)) => {
+            for (file, problem) in problems {
+                findings.add(
+                    Severity::Error,
+                    file.as_ref().unwrap_or(&channel_file),
+                    [problem.of_addon(&entry.name)],
+                );
+            }
         }
         Err(LoadError::Invalid(diagnostics)) => findings.add(
             Severity::Error,

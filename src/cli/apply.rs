@@ -99,6 +99,7 @@ impl ApplyArgs {
     pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
         let reconciler = Reconciler {
             node: self.node(),
+            refuses_other_clusters: !self.is_loop(),
             ..self.planning.reconciler(context)?
         };
         if let Some(interval) = self.interval.filter(|_| self.is_loop()) {

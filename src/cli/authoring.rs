@@ -15,6 +15,7 @@ use semver::Version;
 use super::exit::{CommandError, Finished};
 use crate::addon::channel::{self, DEFAULT_NAMESPACE, Diagnostic, Entry};
 use crate::addon::manifest::ParsedManifest;
+use crate::addon::overrides::values::{Values, with_stand_ins};
 use crate::addon::range::loose_version;
 use crate::authoring::{self, NewEntry};
 use crate::k8s::object::Object;
@@ -44,9 +45,9 @@ pub struct LintArgs {
 
 #[derive(Debug, thiserror::Error)]
 #[error("expected a Kubernetes version, such as 1.35 or v1.35.2")]
-struct VersionError;
+pub struct VersionError;
 
-fn kubernetes_version(text: &str) -> Result<Version, VersionError> {
+pub fn kubernetes_version(text: &str) -> Result<Version, VersionError> {
     let version = loose_version(text).filter(|version| version.major == 1 && text.contains('.'));
     version
         .map(|it| Version::new(it.major, it.minor, it.patch))
@@ -99,7 +100,9 @@ impl PinArgs {
             |entry: &Entry, message: String| Diagnostic::at(entry.line, message).located(&file);
         let load = async |entry: &Entry| match manifest_location(&location, entry) {
             _ if entry.manifest.trim().is_empty() => Err(failure(&file, &entry.errors)),
-            Ok(at) => load_to_pin(&loader, &at, |error| at_entry(entry, error)).await,
+            Ok(at) => {
+                load_to_pin(&loader, &at, &entry.values, |error| at_entry(entry, error)).await
+            }
             Err(error) => Err(CommandError(at_entry(entry, error.to_string()))),
         };
         let mut manifests = stream::iter(&entries)
@@ -173,8 +176,13 @@ impl AddArgs {
         let (location, path) = local(&self.to)?;
         let file = location.shown();
         let source = Location::parse(&self.manifest)?;
-        let (manifest_hash, parsed) =
-            load_to_pin(&Loader::new(sources, None), &source, |error| error).await?;
+        let (manifest_hash, parsed) = load_to_pin(
+            &Loader::new(sources, None),
+            &source,
+            &Values::new(),
+            |error| error,
+        )
+        .await?;
         let objects = &parsed.objects;
         if objects.is_empty() {
             return Err(CommandError(format!("{} has no objects", source.shown())));
@@ -245,9 +253,13 @@ pub fn schema() -> String {
 async fn load_to_pin(
     loader: &Loader,
     at: &Location,
+    values: &Values,
     locate: impl Fn(String) -> String,
 ) -> Result<(String, Rc<ParsedManifest>), CommandError> {
-    match loader.manifest(at, HashPolicy::Pin).await {
+    match loader
+        .manifest(at, HashPolicy::Pin, &with_stand_ins(values))
+        .await
+    {
         Ok(loaded) => Ok((loaded.digest, loaded.parsed)),
         Err(LoadError::Invalid(diagnostics)) => Err(failure(&at.shown(), &diagnostics)),
         Err(error) => Err(CommandError(locate(error.to_string()))),

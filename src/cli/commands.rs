@@ -10,6 +10,7 @@ use super::authoring::{self, AddArgs, LintArgs, PinArgs};
 use super::diff::DiffArgs;
 use super::exit::{CommandError, Finished};
 use super::flags::{Environment, Global};
+use super::get::ChannelArgs;
 use super::migrate::MigrateArgs;
 use super::rollback::{HistoryArgs, RetryArgs, RollbackArgs};
 use super::status::StatusArgs;
@@ -42,7 +43,7 @@ macro_rules! noun {
 
 noun!(Apply, Channel, ApplyArgs);
 noun!(Diff, Channel, DiffArgs);
-noun!(Get, Addons or "addon", GetArgs);
+
 noun!(Delete, Addon or "addons", DeleteArgs);
 noun!(History, Addon or "addons", HistoryArgs);
 noun!(Rollback, Addon or "addons", RollbackArgs);
@@ -52,6 +53,24 @@ noun!(Validate, Cluster, ValidateArgs);
 noun!(Lint, Channel, LintArgs);
 noun!(Pin, Channel, PinArgs);
 noun!(Add, Addon, AddArgs);
+
+#[derive(Subcommand)]
+pub enum Get {
+    #[command(alias = "addon")]
+    Addons(GetArgs),
+    /// Print the objects that channels and overrides come to, with Secrets masked
+    #[command(
+        alias = "manifest",
+        after_help = "Example:\n  channels get manifests channel.yaml overrides.yaml --only coredns"
+    )]
+    Manifests(ChannelArgs),
+    /// List the addons' images, before and after `spec.images`
+    #[command(
+        alias = "image",
+        after_help = "Example:\n  channels get images channel.yaml overrides.yaml"
+    )]
+    Images(ChannelArgs),
+}
 
 #[derive(Subcommand)]
 pub enum Pause {
@@ -88,7 +107,7 @@ pub enum Command {
     )]
     Diff(Diff),
     Status(StatusArgs),
-    /// List the installed addons
+    /// List the installed addons, or the manifests or images of channels
     #[command(subcommand, after_help = "Example:\n  channels get addons")]
     Get(Get),
     /// Remove addons and their objects
@@ -195,6 +214,8 @@ impl Command {
             Self::Diff(Diff::Channel(args)) => return args.run(context).await,
             Self::Status(args) => return args.run(context).await,
             Self::Get(Get::Addons(args)) => return args.run(context).await,
+            Self::Get(Get::Manifests(args)) => return args.manifests(&context.sources).await,
+            Self::Get(Get::Images(args)) => return args.images(&context.sources).await,
             Self::Delete(Delete::Addon(args)) => return args.run(context).await,
             Self::Pause(Pause::Addon(args)) => return args.run(context, true).await,
             Self::Resume(Resume::Addon(args)) => return args.run(context, false).await,

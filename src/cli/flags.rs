@@ -145,6 +145,8 @@ impl Deletion {
             skip_hash_check: false,
             node: None,
             running: Default::default(),
+            effects: Default::default(),
+            refuses_other_clusters: false,
         }
     }
 }
@@ -172,6 +174,9 @@ pub struct Planning {
     /// Refuse an addon that uses a deprecated API, or whose CRD would drop a field that objects have
     #[arg(long)]
     strict: bool,
+    /// Apply addons without the overrides that they had from files which are not given now
+    #[arg(long)]
+    forget_overrides: bool,
     /// Act on this addon alone, without waiting for its dependencies; may be repeated
     #[arg(long, value_name = "NAME")]
     only: Vec<String>,
@@ -192,11 +197,13 @@ impl Planning {
             reconciler.channels.push(at);
         }
         reconciler.skip_hash_check = self.skip_hash_check;
+        reconciler.refuses_other_clusters = true;
         reconciler.policy = Policy {
             drift: self.drift,
             remove_orphans: self.remove_orphans,
             allow_downgrade: self.allow_downgrade,
             strict: self.strict,
+            forget_overrides: self.forget_overrides,
             only: self.only.clone(),
             rollback_after: self.rollback_on_failure,
             history: self.history,

@@ -7,6 +7,7 @@ mod commands;
 mod diff;
 mod exit;
 mod flags;
+mod get;
 mod klog;
 mod logging;
 mod migrate;

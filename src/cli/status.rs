@@ -78,11 +78,11 @@ impl StatusArgs {
     }
 
     fn show(&self, snapshot: &StatusSnapshot) -> Finished {
-        let report = StatusReport::new(&snapshot.addons);
+        let report = StatusReport::new(snapshot);
         Finished {
             stdout: self
                 .output
-                .render(&report, |style| status::render(&snapshot.addons, style)),
+                .render(&report, |style| status::render(snapshot, style)),
             code: if report.ready { 0 } else { NOT_READY },
         }
     }

@@ -136,7 +136,8 @@ impl EventRecorder {
         } in backoffs
         {
             let message = format!(
-                "something keeps changing {object} back; backing off for {pause:?}. Take the field out of the manifest, or set `drift: report`"
+                "something keeps changing {object} back; backing off for {pause:?}. Take the field out of the manifest, `ignore` it, or set {}",
+                crate::addon::overrides::advice(&addon.name, "drift: report")
             );
             all.push(event(&addon, true, "DriftFight", message));
         }

@@ -11,4 +11,5 @@ pub mod node_roles;
 pub mod object;
 pub mod schema;
 pub mod selector;
+pub mod strategic_merge;
 pub mod text;

@@ -55,6 +55,7 @@ pub struct Supervisor {
     state_is_stale: Rc<Cell<bool>>,
     addons: BTreeMap<AddonKey, Installed>,
     state_error: Option<String>,
+    cluster_uid: String,
     watched: BTreeMap<Collection, Watched>,
     pods: HashMap<ObjectId, PodWatch>,
     /// What was last taken from the watchers.
@@ -78,6 +79,7 @@ impl Supervisor {
             state_is_stale: Rc::new(Cell::new(true)),
             addons: BTreeMap::new(),
             state_error: None,
+            cluster_uid: String::new(),
             watched: BTreeMap::new(),
             pods: HashMap::new(),
             statuses: HashMap::new(),
@@ -149,7 +151,7 @@ impl Supervisor {
         let Ok(installation) = installation else {
             return;
         };
-        self.addons = installation.addons;
+        (self.addons, self.cluster_uid) = (installation.addons, installation.cluster);
         if let Some(scope) = &*self.scope.borrow() {
             self.addons.retain(|key, _| scope.contains(key));
         }
@@ -239,6 +241,7 @@ impl Supervisor {
                     .values()
                     .all(|pods| pods.states.borrow().is_some()),
             is_state_unreadable: self.state_error.is_some(),
+            cluster: self.cluster_uid.clone(),
             present_pki: self
                 .addons
                 .keys()

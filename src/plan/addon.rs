@@ -75,8 +75,9 @@ impl Planner<'_> {
         }
         addon.waits_for = desired.waits_for.clone();
         let state = addon.state_mut();
-        state.settings = Settings::of(&desired.entry);
+        state.settings = Settings::of(&desired.entry, &desired.effect);
         (state.addon, state.channel) = (desired.key.clone(), desired.channel.clone());
+        addon.entry.health = addon.state.settings.health.clone();
         self.plan_pki(desired, &mut addon, plan);
         match status {
             SyncStatus::OutOfSync => {
@@ -84,6 +85,16 @@ impl Planner<'_> {
                 addon.skipped = desired.skipped.clone();
                 self.plan_nodes(desired, &mut addon);
                 let is_blocked = self.plan_applies(desired, &mut addon, plan);
+                // The first release drops the digest of the overrides from a state, which changes no object.
+                if addon.applies.is_empty()
+                    && installed.rollout.is_none()
+                    && installed.unfinished().is_none()
+                    && installed
+                        .running()
+                        .is_some_and(|it| it.is_published_as(&addon.revision))
+                {
+                    addon.nodes.clear();
+                }
                 self.plan_claims(&mut addon);
                 self.plan_prunes(desired, &mut addon, plan);
                 if addon.is_waiting() {

@@ -127,11 +127,12 @@ impl Planner<'_> {
             change: live.map_or(Change::Create, |_| Change::Update),
             live: live.cloned(),
             entry: InventoryEntry {
-                digest: Some(diff::digest(object)),
+                digest: Some(desired.digest()),
                 found: origin.is_found,
                 ..new_entry(desired, role)
             },
             managers: origin.managers,
+            ignored: desired.ignored.clone(),
             known_to_differ: true,
             diff: None,
             unchecked: None,
@@ -157,7 +158,7 @@ impl Planner<'_> {
         (is_known && is_ours && self.comparison(entry)? == Comparison::Same).then(|| {
             InventoryEntry {
                 uid: Some(live.uid.clone()),
-                digest: Some(diff::digest(&desired.object)),
+                digest: Some(desired.digest()),
                 last_apply: Some(LastApply::of(live)),
                 ..entry.clone()
             }
@@ -373,7 +374,15 @@ Err(error) => {
             };
             if let Some(drift) = self.drift(entry, live) {
                 let mut preview = apply_op(addon);
-                let correction = preview.take_if(|_| mode == DriftMode::Correct);
+                let was_applied_again = drift == Drift::overwritten()
+                    || entry
+                        .last_apply
+                        .as_ref()
+                        .zip(live)
+                        .is_some_and(|(last, live)| last.is_superseded(live));
+                // That was kOps or the first release, which know of no overrides.
+                let lost_overrides = was_applied_again && desired.effect.changes(id);
+                let correction = preview.take_if(|_| mode == DriftMode::Correct || lost_overrides);
                 addon.drift.push(Drifted {
                     id: id.clone(),
                     drift,
@@ -416,9 +425,9 @@ fn leave_alone(
     let before = addon.state.entry(&entry.object);
     let is_ours = before.map_or(live.may_be_ours(), |it| it.is(live, addon.was_restored));
     let why = match desired.sending {
-        Sending::ToCreate(why) => Some(why).filter(|_| {
-            before.and_then(|it| it.digest.clone()) != Some(diff::digest(&desired.object))
-        }),
+        Sending::ToCreate(why) => {
+            Some(why).filter(|_| before.and_then(|it| it.digest.clone()) != Some(desired.digest()))
+        }
         Sending::Always | Sending::Never => Some(
             "a rollback leaves Secrets as they are, since the history holds none of their values",
         ),

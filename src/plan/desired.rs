@@ -10,6 +10,7 @@ use crate::addon::error::Error;
 use crate::addon::history::History;
 use crate::addon::installed::{Installation, Installed};
 use crate::addon::manifest::SkippedHook;
+use crate::addon::overrides::Effect;
 use crate::addon::record::{AddonKey, Revision};
 use crate::addon::rollback::Rollback;
 use crate::addon::state::InventoryEntry;
@@ -54,6 +55,8 @@ pub struct DesiredAddon {
     pub errors: Vec<Error>,
     /// kOps's record has no hash to tell, and the cluster turned out to differ from the manifest.
     pub differs_from_cluster: bool,
+    pub effect: Effect,
+    pub has_bad_overrides: bool,
     /// Read only when it is needed.
     pub history: Option<History>,
     /// The channel's entry for the recorded revision, if that is not the chosen one.
@@ -74,6 +77,8 @@ pub enum Hold {
     NewerServer(String),
     /// It failed earlier in this pass, or its adoption did.
     NextPass,
+    /// It was applied with overrides from this file, which is not given or cannot be loaded.
+    OverridesMissing(String),
     /// `--only` names others.
     NotSelected,
 }
@@ -95,7 +100,32 @@ impl DesiredAddon {
             id: self.entry.id.clone(),
             manifest_hash: self.entry.manifest_hash.clone(),
             content: self.content.clone(),
+            overrides: self.effect.digest.clone(),
         }
+    }
+
+    /// Takes the overrides to be what they were, when that cannot be worked out.
+    pub fn assume_stored_effect(&mut self) {
+        let (installed, published) = (&self.installed, self.revision());
+        let settings = installed
+            .state()
+            .map(|state| state.settings.clone())
+            .unwrap_or_default();
+        let known = [
+            installed.rollback.as_ref().map(|it| &it.rejected),
+            installed.unfinished().map(|it| &it.revision),
+            installed.running(),
+        ];
+        let same = known
+            .into_iter()
+            .flatten()
+            .find(|revision| revision.is_published_as(&published));
+        self.effect = Effect {
+            digest: same.map(|it| it.overrides.clone()).unwrap_or_default(),
+            changed: Vec::new(),
+            in_force: settings.overrides,
+            health: settings.health,
+        };
     }
 
     pub fn sync_status(&self) -> SyncStatus {
@@ -115,7 +145,9 @@ impl DesiredAddon {
             return SyncStatus::OutOfSync;
         }
         match installed.trusted_state() {
-            None if self.rollback.is_some() => SyncStatus::OutOfSync,
+            None if self.rollback.is_some() || !revision.overrides.is_empty() => {
+                SyncStatus::OutOfSync
+            }
             None => SyncStatus::NotAdopted,
             Some(state) if state.completed.as_ref() == Some(&revision) => SyncStatus::Synced,
             Some(_) => SyncStatus::OutOfSync,
@@ -199,9 +231,11 @@ impl DesiredAddon {
             .and_then(|state| state.completed.as_ref());
         match &self.installed.record {
             Some(record) if !record.satisfies(&revision) => true,
-            // With no hash, only our own digest can tell.
+            // Only our own digests can tell of a change to overrides, or to a manifest with no hash.
             Some(record) => completed.is_some_and(|completed| {
-                record.names(completed) && !completed.content.is_empty() && *completed != revision
+                record.names(completed)
+                    && completed.content.is_empty() == revision.content.is_empty()
+                    && !completed.has_the_objects_of(&revision)
             }),
             None => {
                 self.installed.record_is_corrupt

@@ -71,6 +71,25 @@ pub fn baseline(reply: &Metadata, declared: &Value) -> Fingerprint {
     tracked(reply.our_entry().into_iter(), declared)
 }
 
+/// The same, less each field that is ignored or has an ignored part.
+pub fn baseline_ignoring(reply: &Metadata, declared: &Value, ignored: &[String]) -> Fingerprint {
+    let Some(ours) = reply.our_entry().filter(|_| !ignored.is_empty()) else {
+        return baseline(reply, declared);
+    };
+    let (set, blanked) = (
+        ours.fields(),
+        crate::addon::overrides::ignore::blanked(declared, ignored),
+    );
+    let fields = members(&set, declared)
+        .into_iter()
+        .zip(members(&set, &blanked));
+    let kept: Vec<String> = fields
+        .filter(|(field, other)| is_tracked(field) && field.value == other.value)
+        .map(|(field, _)| field.path)
+        .collect();
+    Fingerprint::of(kept.iter().map(String::as_str))
+}
+
 /// The same for an object that kOps applied. Declared fields that kubectl has taken since count as
 /// well, so that an edit from before the switch shows.
 pub fn adopted_baseline(live: &Metadata, declared: &Value) -> Fingerprint {

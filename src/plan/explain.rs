@@ -10,12 +10,20 @@ use crate::k8s::object::Object;
 use crate::plan::ownership::leftovers;
 use crate::plan::prune::may_recreate;
 
-pub fn refusal(error: &ApiError, object: &Object, live: Option<&Metadata>) -> String {
+pub fn refusal(
+    addon: &AddonKey,
+    error: &ApiError,
+    object: &Object,
+    live: Option<&Metadata>,
+) -> String {
     let causes = error.causes();
     let advice = match error.rejection() {
         Rejection::Immutable => {
             let way_out = if may_recreate(&object.id) {
-                "set `recreate: true` on the addon's entry to have it deleted and made again"
+                &format!(
+                    "to have it deleted and made again, set {}",
+                    crate::addon::overrides::advice(&addon.name, "recreate: true")
+                )
             } else {
                 "`recreate` never deletes this kind, as data would go with it; undo the change or replace the object by hand"
             };
@@ -48,6 +56,12 @@ pub fn refusal(error: &ApiError, object: &Object, live: Option<&Metadata>) -> St
         _ => return error.to_string(),
     };
     format!("{}. {advice}", error.to_string().trim_end_matches('.'))
+}
+
+pub fn overrides_missing(file: &str) -> String {
+    format!(
+        "it was applied with overrides from {file}, which is not given or cannot be loaded, so it is left alone; give that file too, or pass --forget-overrides to do without it"
+    )
 }
 
 pub fn orphan_stays(orphan: &AddonKey, replacement: &AddonKey) -> String {

@@ -6,7 +6,7 @@ use super::desired::{DesiredAddon, DesiredState, SyncStatus};
 use super::owners::Owners;
 use super::resolve::DesiredObject;
 use super::resolve::Sending;
-use super::{Policy, diff, drift};
+use super::{Policy, drift};
 use crate::addon::channel::DriftMode;
 use crate::addon::pki::pki_ids;
 use crate::addon::record::AddonKey;
@@ -120,7 +120,9 @@ pub fn lookups(
             _ if !is_synced || entry.moving || owners.changes_hands(addon, entry) => true,
             (Role::Shared, _) => false,
             (Role::Leftover, _) => watched.is_none() || addon.starts_pruning(),
-            (Role::Owned, Some(watched)) => watched.to_correct.contains(&entry.object),
+            (Role::Owned, Some(watched)) => {
+                watched.to_correct.contains(&entry.object) || addon.effect.changes(&entry.object)
+            }
             (Role::Owned, None) => addon.drift_mode(policy) != DriftMode::Ignore,
         };
         lookups.extend(
@@ -166,7 +168,10 @@ pub fn manifests_to_load(
             DriftMode::Ignore => false,
             _ => {
                 live.is_unproven(entry)
-                    || ((shows_drift || mode == DriftMode::Correct) && has_drifted(entry))
+                    || ((shows_drift
+                        || mode == DriftMode::Correct
+                        || addon.effect.changes(&entry.object))
+                        && has_drifted(entry))
             }
         })
     };
@@ -194,27 +199,21 @@ pub fn objects_to_compare<'a>(
             addon.sync_status(),
             addon.drift_mode(policy) != DriftMode::Ignore,
         );
-        found.extend(addon.objects().iter().filter(
-            |DesiredObject {
-                 object, sending, ..
-             }| {
-                let id = &object.id;
-                *sending == Sending::Always
-                    && live.get(id).is_some()
-                    && owners.role(addon, id) == Role::Owned
-                    && match (status, addon.applied(id)) {
-                        (SyncStatus::NotAdopted, _) => checks_drift,
-                        (SyncStatus::Synced, Some(entry)) => {
-                            checks_drift && live.is_unproven(entry)
-                        }
-                        (SyncStatus::OutOfSync, Some(entry)) => {
-                            (id.is_secret() || live.is_unproven(entry))
-                                && entry.digest == Some(diff::digest(object))
-                        }
-                        (_, None) => false,
+        found.extend(addon.objects().iter().filter(|desired| {
+            let id = &desired.object.id;
+            desired.sending == Sending::Always
+                && live.get(id).is_some()
+                && owners.role(addon, id) == Role::Owned
+                && match (status, addon.applied(id)) {
+                    (SyncStatus::NotAdopted, _) => checks_drift,
+                    (SyncStatus::Synced, Some(entry)) => checks_drift && live.is_unproven(entry),
+                    (SyncStatus::OutOfSync, Some(entry)) => {
+                        (id.is_secret() || live.is_unproven(entry))
+                            && entry.digest == Some(desired.digest())
                     }
-            },
-        ));
+                    (_, None) => false,
+                }
+        }));
     }
     found
 }

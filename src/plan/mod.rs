@@ -66,6 +66,7 @@ pub struct Policy {
     pub history: usize,
     /// The only addons to act on, as the operator typed them. Empty for all.
     pub only: Vec<String>,
+    pub forget_overrides: bool,
 }
 
 #[derive(Default)]
@@ -163,6 +164,8 @@ pub struct ApplyOp {
     pub served: bool,
     pub live: Option<Metadata>,
     pub handover: Option<Box<Handover>>,
+    /// The paths whose live values are sent in the place of the declared ones.
+    pub ignored: Vec<String>,
     pub change: Change,
     /// What the inventory will hold, less what the reply gives.
     pub entry: InventoryEntry,

@@ -3,14 +3,19 @@
 use std::collections::HashMap;
 
 use super::desired::{DesiredAddon, DesiredState};
+use crate::addon::channel::Entry;
 use crate::addon::error::Error;
+use crate::addon::overrides::ignore;
 use crate::k8s::discovery::{ApiResource, Discovery, GroupUnavailable};
 use crate::k8s::object::{Object, ObjectId};
+use crate::k8s::text::sha256_hex;
 
 pub struct DesiredObject {
     pub object: Object,
     pub mapping: Mapping,
     pub sending: Sending,
+    /// The paths that keep their live value.
+    pub ignored: Vec<String>,
 }
 
 /// When an object may be sent.
@@ -40,6 +45,7 @@ impl DesiredObject {
             object,
             mapping: Mapping::NotServed(None),
             sending: Sending::Always,
+            ignored: Vec::new(),
         }
     }
 
@@ -55,6 +61,26 @@ impl DesiredObject {
         Self {
             sending,
             ..Self::unresolved(object)
+        }
+    }
+
+    pub fn ignoring(mut self, entry: &Entry) -> Self {
+        self.ignored = ignore::paths(entry, &self.object);
+        if self.sending == Sending::Always
+            && self.ignored.iter().any(|path| path == ignore::WHOLE_OBJECT)
+        {
+            self.sending = Sending::ToCreate("it is ignored once it exists");
+        }
+        self
+    }
+
+    /// It changes with what is ignored too, since the fields that are watched for drift do.
+    pub fn digest(&self) -> String {
+        let digest = super::diff::digest(&self.object);
+        match self.ignored.is_empty() {
+            true => digest,
+            false => sha256_hex(format!("{digest} {}", self.ignored.join(" ")).as_bytes())[..32]
+                .to_owned(),
         }
     }
 

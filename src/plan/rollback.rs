@@ -10,6 +10,7 @@ use super::{AddonPlan, Policy};
 use crate::addon::channel::Entry;
 use crate::addon::history::{HistoryEntry, Mark};
 use crate::addon::installed::Installed;
+use crate::addon::overrides;
 use crate::addon::record::{AnnotationPatch, Record, Revision};
 use crate::addon::rollback::{Rollback, Rollout, label};
 use crate::k8s::object::text_at;
@@ -72,6 +73,7 @@ impl Entry {
             drift: settings.drift,
             needs_pki: settings.needs_pki,
             depends_on: settings.depends_on,
+            ignore: settings.ignore,
             ..Self::default()
         };
         entry.prune.inventory = settings.prune_inventory;
@@ -90,7 +92,8 @@ impl DesiredAddon {
             .state()
             .map(|state| state.settings.health.clone())
             .unwrap_or_default();
-        (self.rollback, self.rollout) = (Some(rollback), None);
+        (self.rollback, self.rollout, self.objects) = (Some(rollback), None, None);
+        self.skipped.clear();
     }
 
     /// The saved revision that runs.
@@ -237,7 +240,7 @@ impl DesiredAddon {
             }
             Verdict::Doubtful(why) if is_overdue => {
                 rollout.deadline = None;
-                Some(format!("it is not Ready by its deadline, and is not rolled back for so loose a sign: {why}. Its prune and node marks go on waiting; a `health` rule says what counts"))
+                Some(format!("it is not Ready by its deadline, and is not rolled back for so loose a sign: {why}. Its prune and node marks go on waiting; say what counts with {}", overrides::advice(&self.key.name, "health: […]")))
             }
             _ => is_overdue.then(|| "its deadline has passed, and it is not rolled back while its objects or its history cannot be read".to_owned()),
         };

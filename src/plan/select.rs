@@ -10,6 +10,7 @@ use super::rollback::RolloutStep;
 use crate::addon::channel::{self, Diagnostic, Entry};
 use crate::addon::error::Error;
 use crate::addon::installed::{Installation, Installed};
+use crate::addon::overrides::{Origin, Overrides};
 use crate::addon::record::AddonKey;
 use crate::k8s::discovery::Discovery;
 
@@ -20,6 +21,8 @@ pub struct LoadedChannel {
     /// The same, as messages name it.
     pub file: String,
     pub entries: Vec<Entry>,
+    pub overrides: Overrides,
+    pub is_blank: bool,
     /// It is one addon's manifest and no channel.
     pub is_manifest: bool,
     /// If there are any, there are no entries. One with no line is about fetching the file.
@@ -28,6 +31,13 @@ pub struct LoadedChannel {
 }
 
 impl LoadedChannel {
+    pub fn origin(&self) -> Origin {
+        Origin {
+            url: self.url.clone(),
+            file: self.file.clone(),
+        }
+    }
+
     fn describe(&self, diagnostic: &Diagnostic) -> String {
         match (&diagnostic.addon, diagnostic.line) {
             (Some(addon), _) => format!("addon {addon:?}: {}", diagnostic.located(&self.file)),
@@ -129,6 +139,16 @@ pub fn select(
     for (position, addon) in addons.iter_mut().enumerate() {
         addon.position = position;
     }
+    attach_overrides(&mut addons, &channels, policy);
+    for channel in channels
+        .iter()
+        .filter(|_| channels.iter().all(|it| it.errors.is_empty()))
+    {
+        let unused = channel
+            .overrides
+            .unused(channels.iter().flat_map(|it| &it.entries));
+        warnings.extend(unused.iter().map(|it| channel.describe(it)));
+    }
     let unloaded = installation
         .addons
         .iter()
@@ -154,6 +174,51 @@ pub fn select(
         addons,
         scope,
         warnings,
+    }
+}
+
+/// What is wrong with an override fails its addon alone, and never the channel that lists that.
+fn attach_overrides(addons: &mut [DesiredAddon], channels: &[LoadedChannel], policy: &Policy) {
+    let is_given = |url: &str| {
+        channels
+            .iter()
+            .any(|it| it.url == url && it.errors.is_empty() && !it.is_blank)
+    };
+    for addon in addons.iter_mut() {
+        for channel in channels
+            .iter()
+            .filter(|channel| channel.overrides.is_present)
+        {
+            let problems = channel
+                .overrides
+                .attach(&channel.origin(), &mut addon.entry);
+            addon.errors.extend(
+                problems
+                    .iter()
+                    .map(|it| Error::of_addon(&addon.key, it.located(&channel.file))),
+            );
+        }
+        let mut in_force = addon
+            .installed
+            .state()
+            .into_iter()
+            .flat_map(|state| &state.settings.overrides);
+        if let Some(missing) = in_force
+            .find(|it| !is_given(&it.file))
+            .filter(|_| !policy.forget_overrides && addon.hold.is_none())
+        {
+            addon.hold = Some(Hold::OverridesMissing(missing.file.clone()));
+        }
+    }
+    let entries: Vec<&Entry> = addons.iter().map(|addon| &addon.entry).collect();
+    for (index, problem) in
+        channel::dependency_problems(&entries, channels.iter().all(|it| it.errors.is_empty()))
+    {
+        let addon = &mut addons[index];
+        addon.errors.push(Error::of_addon(
+            &addon.key,
+            format!("with its overrides, {}", problem.message),
+        ));
     }
 }
 
@@ -192,7 +257,9 @@ fn newer_choice(
 /// Addons recorded from one of these channels that none of them lists, for any Kubernetes version.
 fn orphans(channels: &[LoadedChannel], installation: &Installation) -> Vec<AddonKey> {
     // A channel that is missing or blank may be the one that lists them.
-    if channels.iter().any(|channel| channel.entries.is_empty()) {
+    if channels.iter().any(|channel| {
+        channel.entries.is_empty() && !(channel.overrides.is_present && channel.errors.is_empty())
+    }) {
         return Vec::new();
     }
     let listed: HashSet<AddonKey> = channels
@@ -217,6 +284,21 @@ impl DesiredState {
         self.addons
             .iter()
             .filter(move |other| other.key.name == name)
+    }
+
+    /// An addon whose overrides are missing is left alone, which is a failure if it is due.
+    pub fn report_missing_overrides(&mut self) {
+        for addon in &mut self.addons {
+            if let Some(Hold::OverridesMissing(file)) = &addon.hold {
+                let error = Error::of_addon(&addon.key, super::explain::overrides_missing(file));
+                match addon.sync_status() {
+                    SyncStatus::OutOfSync => addon.errors.push(error),
+                    SyncStatus::NotAdopted | SyncStatus::Synced => {
+                        self.warnings.push(error.to_string())
+                    }
+                }
+            }
+        }
     }
 
     /// Leaves alone the addons that `--only` does not name. Their objects are still protected.

@@ -27,6 +27,7 @@ const POLICY: Policy = Policy {
     rollback_after: None,
     history: 0,
     only: Vec::new(),
+    forget_overrides: false,
 };
 
 /// The objects that each addon in the channel declares.

@@ -312,7 +312,7 @@ impl<'a> Applier<'a> {
         }
         check_reply(addon, &metadata, whole.as_ref())?;
         Ok(InventoryEntry {
-            fields: drift::baseline(&metadata, &op.object.value()),
+            fields: drift::baseline_ignoring(&metadata, &op.object.value(), &op.ignored),
             last_apply: Some(LastApply::of(&metadata)),
             uid: Some(metadata.uid),
             ..op.entry.clone()

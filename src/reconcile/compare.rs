@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 
 use super::{Depth, Pass};
+use crate::addon::overrides::ignore::with_live_values;
 use crate::cluster::lists::{Query, collections};
 use crate::k8s::api_error::ApiError;
 use crate::k8s::discovery::ApiResource;
@@ -29,15 +30,20 @@ impl Pass<'_> {
         let rest = objects
             .iter()
             .filter(|desired| !compared.contains_key(&desired.object.id));
-        let rest = rest.filter_map(|desired| Some((desired.resource()?, &desired.object)));
-        let results = self.cluster.each(rest, async |(resource, object)| {
-            let _memory = self.cluster.reserve(object).await;
-            let result = match self.cluster.get(resource, &object.id).await {
-                Ok(Some(live)) => Ok(self.compare(resource, object, live).await),
-                gone => gone.map(|_| Comparison::Inconclusive),
-            };
-            (object.id.clone(), result)
-        });
+        let rest = rest
+            .filter_map(|desired| Some((desired.resource()?, &desired.object, &desired.ignored)));
+        let results = self
+            .cluster
+            .each(rest, async |(resource, object, ignored)| {
+                let _memory = self.cluster.reserve(object).await;
+                let result = match self.cluster.get(resource, &object.id).await {
+                    Ok(Some(live)) => Ok(self
+                        .compare(resource, &with_live_values(object, ignored, &live), live)
+                        .await),
+                    gone => gone.map(|_| Comparison::Inconclusive),
+                };
+                (object.id.clone(), result)
+            });
         let results = results.await;
         compared.extend(results);
         compared
@@ -117,6 +123,14 @@ impl Pass<'_> {
         let (metadata, declared) = (Metadata::of(&live), object.value());
         let is_edited =
             drift::adopted_baseline(&metadata, &declared) != drift::baseline(&metadata, &declared);
-        Ok(!is_edited && self.compare(resource, object, live).await.may_differ())
+        Ok(!is_edited
+            && self
+                .compare(
+                    resource,
+                    &with_live_values(object, &desired.ignored, &live),
+                    live,
+                )
+                .await
+                .may_differ())
     }
 }

@@ -36,9 +36,9 @@ pub enum RecreateError {
 }
 
 impl ConflictError {
-    pub fn describe(&self, op: &ApplyOp) -> String {
+    pub fn describe(&self, addon: &crate::addon::record::AddonKey, op: &ApplyOp) -> String {
         match self {
-            Self::Refused(error) => explain::refusal(error, &op.object, op.live.as_ref()),
+            Self::Refused(error) => explain::refusal(addon, error, &op.object, op.live.as_ref()),
             Self::NotRecreated(fields, why) => {
                 format!("{fields}, and `recreate` does not replace the object: {why}")
             }

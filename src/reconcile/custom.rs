@@ -1,7 +1,9 @@
-//! Applying a custom resource, for which the server's first refusal may not be the last word.
+//! Sending an object whose content depends on the server: for its ignored fields, or because the
+//! first refusal of a custom resource may not be the last word.
 
 use serde_json::Value;
 
+use crate::addon::overrides::ignore::with_live_values;
 use crate::cluster::Cluster;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
@@ -22,11 +24,18 @@ pub async fn send<T>(
             && error.rejection() == Rejection::Invalid
             && !error.causes().is_empty()
     };
-    let mut error = match send(&op.object).await {
+    // Read at the last moment, so that as little as possible can have changed.
+    let live = match op.live.is_some() && !op.ignored.is_empty() {
+        true => cluster.get::<Value>(&op.resource, &op.object.id).await?,
+        false => None,
+    };
+    let merged = live.map(|live| with_live_values(&op.object, &op.ignored, &live));
+    let object = merged.as_ref().unwrap_or(&op.object);
+    let mut error = match send(object).await {
         Err(error) if is_invalid(&error) => error,
         result => return result,
     };
-    let mut value = op.object.value();
+    let mut value = object.value();
     while schema::remove_nulls(&mut value, "", &|path| {
         error.causes().iter().any(|cause| cause.field == path)
     }) {

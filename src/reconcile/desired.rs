@@ -45,12 +45,10 @@ impl Pass<'_> {
             histories
         );
         let server = reading("the cluster's version", server)?;
-        let mut desired = select(
-            channels,
-            server,
-            installation.map_err(Error::reading_records)?,
-            policy,
-        );
+        let installation = installation.map_err(Error::reading_records)?;
+        let mut channels = channels;
+        self.check_cluster(&mut channels, &installation)?;
+        let mut desired = select(channels, server, installation, policy);
         desired.discovery = discovery.unwrap_or_default();
         for addon in desired
             .addons
@@ -61,11 +59,13 @@ impl Pass<'_> {
         }
         desired.keep_only(&policy.only)?;
         self.digest_unhashed(&mut desired).await;
+        self.find_effects(&mut desired).await;
         if let Some(request) = &self.rollback {
             self.add_rollback(&mut desired, request).await?;
         }
         self.follow_rollbacks(&mut desired, histories, before_lease)
             .await;
+        desired.report_missing_overrides();
         // The manifests of addons that are held or have failed only say what must not be pruned.
         let may_prune = desired.addons.iter().any(DesiredAddon::may_prune)
             || (policy.remove_orphans && !desired.orphans.is_empty());
@@ -96,6 +96,7 @@ impl Pass<'_> {
         }
         self.resolve(&mut desired).await?;
         self.check_unhashed_adoptions(&mut desired).await;
+        self.check_overridden_secrets(&mut desired).await;
         Ok(desired)
     }
 
@@ -173,19 +174,20 @@ impl Pass<'_> {
             true => HashPolicy::Skip(&addon.entry.manifest_hash),
             false => HashPolicy::Check(&addon.entry.manifest_hash),
         };
-        let loaded = self.loader.manifest(&at, policy).await;
-        let parsed = loaded
-            .map_err(|error| self.load_errors(addon, &at, &error))?
-            .parsed;
-        addon.skipped = parsed.skipped.clone();
+        let loaded = self.loader.addon(&at, &addon.entry, policy).await;
+        let loaded = loaded.map_err(|error| {
+            addon.has_bad_overrides = matches!(error, LoadError::Overrides(_));
+            self.load_errors(addon, &at, &error)
+        })?;
+        addon.skipped = loaded.parsed.skipped.clone();
         addon.objects = Some(
-            parsed
+            loaded
                 .objects
-                .iter()
-                .cloned()
-                .map(DesiredObject::unresolved)
+                .into_iter()
+                .map(|object| DesiredObject::unresolved(object).ignoring(&addon.entry))
                 .collect(),
         );
+        addon.effect = loaded.effect;
         addon.manifest_file = at.to_string();
         Ok(())
     }
@@ -212,7 +214,10 @@ impl Pass<'_> {
             }
             Vec::new()
         };
-        let needed = desired.addons.iter_mut().filter(|addon| is_needed(addon));
+        let needed = desired
+            .addons
+            .iter_mut()
+            .filter(|addon| addon.objects.is_none() && is_needed(addon));
         for error in self.cluster.each(needed, load).await.concat() {
             if !desired.warnings.contains(&error.to_string()) {
                 desired.warnings.push(format!(

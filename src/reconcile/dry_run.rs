@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::{Depth, conflicts, custom};
+use crate::addon::overrides::ignore;
 use crate::cluster::Cluster;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::object::{Object, ObjectId};
@@ -201,9 +202,16 @@ async fn judge(
                 )
             })
         }
-        _ => return DryRun::Rejected(explain::refusal(error, &op.object, op.live.as_ref())),
+        _ => {
+            return DryRun::Rejected(explain::refusal(
+                &addon.key,
+                error,
+                &op.object,
+                op.live.as_ref(),
+            ));
+        }
     };
-    result.unwrap_or_else(|error| DryRun::Rejected(error.describe(op)))
+    result.unwrap_or_else(|error| DryRun::Rejected(error.describe(&addon.key, op)))
 }
 
 async fn diff(
@@ -218,7 +226,11 @@ async fn diff(
     };
     Ok(match (live, result) {
         (Some(live), Some(result)) => MaskedDiff::new(id, live, result),
-        (Some(live), None) => MaskedDiff::estimated(id, &live, op.object.value()),
+        (Some(live), None) => MaskedDiff::estimated(
+            id,
+            &live,
+            ignore::with_live_values(&op.object, &op.ignored, &live).value(),
+        ),
         (None, _) => MaskedDiff::new(id, Value::Null, op.object.value()),
     })
 }

@@ -276,10 +276,14 @@ impl Pass<'_> {
     async fn load_recorded(&self, addon: &DesiredAddon) -> Option<DesiredAddon> {
         let mut recorded = DesiredAddon {
             key: addon.key.clone(),
-            entry: addon
-                .recorded_entry
-                .clone()
-                .filter(|_| !self.reconciler.skip_hash_check)?,
+            entry: addon.recorded_entry.clone().filter(|it| {
+                !self.reconciler.skip_hash_check
+                    && !it.is_customised()
+                    && addon
+                        .installed
+                        .running()
+                        .is_none_or(|running| running.overrides.is_empty())
+            })?,
             source: addon.source,
             channel: addon.installed.channel().to_owned(),
             ..DesiredAddon::default()

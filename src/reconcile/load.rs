@@ -11,6 +11,9 @@ use tokio::sync::Mutex;
 use crate::addon::channel::{self, Diagnostic, Entry, Parsed};
 use crate::addon::hash::{self, HashCheck};
 use crate::addon::manifest::{self, ParsedManifest};
+use crate::addon::overrides::values::Values;
+use crate::addon::overrides::{self, Effect};
+use crate::k8s::object::Object;
 use crate::plan::select::LoadedChannel;
 use crate::runtime::blocking;
 use crate::runtime::liveness::Liveness;
@@ -23,9 +26,9 @@ pub struct Loader {
     /// Files that no hash pins. What is applied must be the very bytes whose digest is stored.
     unpinned: RefCell<HashMap<Location, Bytes>>,
     /// Manifests that matched a hash, by where they are and that hash.
-    verified: RefCell<HashMap<(Location, String), LoadedManifest>>,
-    /// By digest.
-    parsed: RefCell<HashMap<String, Rc<ParsedManifest>>>,
+    verified: RefCell<HashMap<(Location, String, Values), LoadedManifest>>,
+    /// By digest and values.
+    parsed: RefCell<HashMap<(String, Values), Rc<ParsedManifest>>>,
     objects: Cell<usize>,
     /// One manifest is parsed at a time, which bounds the memory that parsing takes.
     parser: Mutex<()>,
@@ -35,6 +38,13 @@ pub struct Loader {
 pub struct LoadedManifest {
     pub digest: String,
     pub hash: HashCheck,
+    pub parsed: Rc<ParsedManifest>,
+}
+
+pub struct LoadedAddon {
+    pub objects: Vec<Object>,
+    pub effect: Effect,
+    /// Before any patch.
     pub parsed: Rc<ParsedManifest>,
 }
 
@@ -57,6 +67,9 @@ pub enum LoadError {
     HashMismatch(String),
     #[error("cannot be parsed")]
     Invalid(Vec<Diagnostic>),
+    /// Each with its file, unless that is the entry's channel.
+    #[error("cannot be overridden")]
+    Overrides(Vec<(Option<String>, Diagnostic)>),
     /// A download that came back empty looks just like an addon that wants nothing any more.
     #[error(
         "has no objects, and no matching manifestHash says that this is meant; if it is, pin its hash"
@@ -78,6 +91,10 @@ impl LoadError {
                 "{file} {self}, but {channel}:{line} declares manifestHash {manifest_hash}; it was changed or cut short. If the change is meant, `channels pin channel` updates the hash"
             )],
             Self::Invalid(diagnostics) => diagnostics.iter().map(|it| it.located(file)).collect(),
+            Self::Overrides(problems) => problems
+                .iter()
+                .map(|(file, it)| it.located(file.as_deref().unwrap_or(channel)))
+                .collect(),
             Self::Empty => vec![format!("{file} {self}")],
         }
     }
@@ -135,18 +152,19 @@ impl Loader {
         &self,
         bytes: Bytes,
         digest: &str,
+        values: &Values,
     ) -> Result<Rc<ParsedManifest>, Vec<Diagnostic>> {
         let _parser = self.parser.lock().await;
-        if let Some(parsed) = self.parsed.borrow().get(digest) {
+        let (key, values) = ((digest.to_owned(), values.clone()), values.clone());
+        if let Some(parsed) = self.parsed.borrow().get(&key) {
             return Ok(parsed.clone());
         }
-        let parsed = blocking::run(Duration::MAX, move || manifest::parse(&bytes)).await;
+        let parsed =
+            blocking::run(Duration::MAX, move || manifest::parse_with(&bytes, &values)).await;
         let unparsed = |error| vec![Diagnostic::at(1, format!("cannot run the parser: {error}"))];
         let parsed = Rc::new(parsed.map_err(unparsed)??);
         self.objects.update(|count| count + parsed.objects.len());
-        self.parsed
-            .borrow_mut()
-            .insert(digest.to_owned(), parsed.clone());
+        self.parsed.borrow_mut().insert(key, parsed.clone());
         Ok(parsed)
     }
 
@@ -163,12 +181,14 @@ impl Loader {
                 .map_err(|error| vec![Diagnostic::new(error.to_string())])?;
             match channel::parse(&bytes)? {
                 Parsed::Channel(channel) => {
-                    (loaded.entries, loaded.warnings) = (channel.entries, channel.warnings)
+                    (loaded.entries, loaded.warnings) = (channel.entries, channel.warnings);
+                    (loaded.overrides, loaded.is_blank) = (channel.overrides, channel.is_blank);
                 }
                 // It may as well be a sign-in page in a channel's place, so it is parsed at once.
                 Parsed::Manifest => {
                     let entry = Entry::for_manifest(&loaded.url, &bytes);
-                    self.parse(bytes, &entry.manifest_hash).await?;
+                    self.parse(bytes, &entry.manifest_hash, &Values::new())
+                        .await?;
                     (loaded.entries, loaded.is_manifest) = (vec![entry], true);
                 }
             }
@@ -176,6 +196,43 @@ impl Loader {
         };
         loaded.errors = read.await.err().unwrap_or_default();
         loaded
+    }
+
+    /// The objects that are applied for an entry: fetch, check the hash, parse, put in values, patch.
+    pub async fn addon(
+        &self,
+        at: &Location,
+        entry: &Entry,
+        policy: HashPolicy<'_>,
+    ) -> Result<LoadedAddon, LoadError> {
+        let missing = entry.values.iter().filter(|(_, value)| value.is_null());
+        let problem = |(name, _)| {
+            (
+                None,
+                Diagnostic::at(
+                    entry.line,
+                    format!(
+                        "the value `{name}` is required; give it in an overrides file, as in `overrides: [{{addon: {}, values: {{{name}: …}}}}]`",
+                        entry.name
+                    ),
+                ),
+            )
+        };
+        let missing: Vec<_> = missing.map(problem).collect();
+        if !missing.is_empty() {
+            return Err(LoadError::Overrides(missing));
+        }
+        let parsed = self.manifest(at, policy, &entry.values).await?.parsed;
+        let (objects, effect) = match entry.is_customised() {
+            true => overrides::apply(entry, &parsed, crate::plan::diff::digest)
+                .map_err(LoadError::Overrides)?,
+            false => (parsed.objects.clone(), Effect::default()),
+        };
+        Ok(LoadedAddon {
+            objects,
+            effect,
+            parsed,
+        })
     }
 
     /// Checks a manifest's hash, and does not parse it.
@@ -190,12 +247,13 @@ impl Loader {
         &self,
         at: &Location,
         policy: HashPolicy<'_>,
+        values: &Values,
     ) -> Result<LoadedManifest, LoadError> {
         let declared = match policy {
             HashPolicy::Check(declared) | HashPolicy::Skip(declared) => declared,
             HashPolicy::Pin => "",
         };
-        let key = (at.clone(), declared.to_owned());
+        let key = (at.clone(), declared.to_owned(), values.clone());
         if let Some(loaded) = self.verified.borrow().get(&key) {
             return Ok(loaded.clone());
         }
@@ -205,7 +263,7 @@ impl Loader {
             return Err(LoadError::HashMismatch(digest));
         }
         let parsed = self
-            .parse(bytes, &digest)
+            .parse(bytes, &digest, values)
             .await
             .map_err(LoadError::Invalid)?;
         let loaded = LoadedManifest {

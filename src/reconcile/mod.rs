@@ -14,6 +14,7 @@ mod history;
 pub mod load;
 pub mod migrate;
 mod observe;
+mod overrides;
 mod progress;
 mod prune;
 mod remove;
@@ -48,6 +49,10 @@ pub struct Reconciler {
     /// This node, and the labels that it is to have.
     pub node: Option<(String, BTreeMap<String, String>)>,
     pub running: RefCell<history::Running>,
+    pub effects: RefCell<overrides::Effects>,
+    /// Whether a file that is for another cluster stops the whole pass. The loop goes on, since a
+    /// rebuilt cluster has a new UID and must still come up.
+    pub refuses_other_clusters: bool,
 }
 
 /// How much a plan asks of the API server.
@@ -163,6 +168,9 @@ impl Pass<'_> {
             return self.plan_and_carry_out(&writer, show, outcome).await;
         }
         self.loader.refresh();
+        if self.reconciler.node.is_some() && self.reconciler.refuses_other_clusters {
+            self.check_cluster_first().await?;
+        }
         let (labelled, desired) =
             futures::join!(self.reconciler.label_node(), self.desired_state(true));
         outcome.errors.extend(labelled.err());

@@ -128,7 +128,9 @@ impl AddonProgress {
         let error = |(index, error): (&usize, &ApplyError)| {
             let op = &addon.applies[*index];
             match error {
-                ApplyError::Conflict(conflict) => addon.error_at(&op.object, conflict.describe(op)),
+                ApplyError::Conflict(conflict) => {
+                    addon.error_at(&op.object, conflict.describe(&addon.key, op))
+                }
                 other => addon.error_at(&op.object, other),
             }
         };

@@ -85,7 +85,7 @@ impl Pass<'_> {
             saved
                 .objects()
                 .into_iter()
-                .map(DesiredObject::saved)
+                .map(|it| DesiredObject::saved(it).ignoring(&addon.entry))
                 .collect(),
         );
         addon.manifest_file = format!("revision {number}");
@@ -149,6 +149,7 @@ impl Pass<'_> {
             }
             let _ = request.chosen.set((rollback, addon.entry.clone()));
         }
+        addon.assume_stored_effect();
         if let Some((rollback, entry)) = request.chosen.get().cloned() {
             addon.entry = entry;
             addon.hold_at(rollback);

@@ -7,12 +7,14 @@ use serde::Serialize;
 use super::format::yaml;
 use super::history::Held;
 use crate::addon::error::Error;
+use crate::addon::overrides::{InForce, advice};
 use crate::addon::record::AddonKey;
 use crate::k8s::object::ObjectId;
 use crate::plan::desired::Hold;
 use crate::plan::diff::MaskedDiff;
 use crate::plan::order::Stage;
 use crate::plan::outcome::Outcome;
+use crate::plan::prune::Guard;
 use crate::plan::prune::{PruneDecision, is_system_namespace};
 use crate::plan::rollback::RolloutStep;
 use crate::plan::{Action, AddonPlan, ApplyOp, Change, Plan, prerequisite_purpose};
@@ -49,6 +51,8 @@ pub struct AddonChanges {
         skip_serializing_if = "Option::is_none"
     )]
     pub rollback_after: Option<u64>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub overrides: BTreeSet<InForce>,
     /// It only does what its upgrade put off.
     #[serde(skip)]
     pub finishes: bool,
@@ -213,6 +217,7 @@ fn held_because(hold: &Hold) -> String {
         Hold::NewerServer(version) => format!(
             "Kubernetes {version} chose another entry; after a real downgrade, pass --allow-downgrade"
         ),
+        Hold::OverridesMissing(file) => crate::plan::explain::overrides_missing(file),
         Hold::NotSelected => "--only does not name it".to_owned(),
         Hold::NextPass => "it is left to the next pass".to_owned(),
     }
@@ -274,6 +279,7 @@ impl AddonChanges {
                 Some(RolloutStep::Apply(rollout)) => Some(rollout.seconds),
                 _ => None,
             },
+            overrides: addon.state.settings.overrides.clone(),
             finishes: addon.rollout == Some(RolloutStep::Finish),
             pki: addon.prerequisites.iter().any(|(id, _)| !id.is_namespace()),
             reason,
@@ -350,7 +356,13 @@ fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
             PruneDecision::Keep(guard) => objects.push(ObjectChange::new(
                 &op.id,
                 ChangeKind::Keep,
-                guard.to_string(),
+                match guard {
+                    Guard::NotAskedFor => format!(
+                        "left over; to delete it, set {}",
+                        advice(&addon.key.name, "prune: {inventory: true}")
+                    ),
+                    guard => guard.to_string(),
+                },
             )),
             PruneDecision::Release { .. } => objects.push(ObjectChange {
                 diff: unified(op.diff.as_ref()),

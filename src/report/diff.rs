@@ -34,13 +34,14 @@ impl AddonChanges {
             ActionKind::Remove => "remove",
             ActionKind::Wait => &format!("later, as {}", self.reason),
             ActionKind::Hold if self.due => &format!("not checked, as {}", self.reason),
-            _ if is_bare => return None,
+            _ if is_bare && self.overrides.is_empty() => return None,
             ActionKind::Fail => "fails",
             ActionKind::Adopt | ActionKind::None | ActionKind::Hold => "current",
         };
         let mut text =
             style.paint(Colour::Bold, &format!("addon {:?}: {what}", self.key.name)) + "\n";
         text += &lines(self.rollback_notes().map(|note| format!("  {note}")));
+        text += &lines(super::overrides::describe(&self.overrides).map(|line| format!("  {line}")));
         text.extend(self.objects.iter().map(|object| object.render(style)));
         text.extend(self.nodes.iter().map(|node| {
             format!(

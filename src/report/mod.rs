@@ -6,6 +6,7 @@ mod diff;
 pub mod format;
 pub mod history;
 pub mod objects;
+pub mod overrides;
 pub mod plan;
 pub mod snapshot;
 pub mod status;

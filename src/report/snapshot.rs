@@ -1,9 +1,11 @@
 //! How the installed addons are doing, from their state and the last read of their objects.
 
+use std::collections::BTreeSet;
 use std::collections::HashSet;
 
 use crate::addon::channel::DriftMode;
 use crate::addon::installed::Installed;
+use crate::addon::overrides::InForce;
 use crate::addon::record::AddonKey;
 use crate::addon::record::Revision;
 use crate::addon::rollback::{Rollback, Rollout};
@@ -29,6 +31,8 @@ pub struct StatusSnapshot {
     /// The records or the state cannot be read, so even the list of addons may be out of date.
     pub is_state_unreadable: bool,
     pub present_pki: HashSet<ObjectId>,
+    /// The UID of the Namespace `kube-system`.
+    pub cluster: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +46,7 @@ pub struct AddonView {
     pub revision: Option<Revision>,
     pub rollback: Option<Rollback>,
     pub rollout: Option<Rollout>,
+    pub overrides: BTreeSet<InForce>,
     pub drift_mode: DriftMode,
     /// What its record and state say against it, whatever its objects do.
     pub note: Option<Cause>,
@@ -191,6 +196,7 @@ impl AddonView {
         Self {
             key: key.clone(),
             version: settings.version,
+            overrides: settings.overrides,
             hash: installed
                 .record
                 .as_ref()

@@ -1,12 +1,15 @@
 //! How the addons are doing, as `status` reports it.
 
 use serde::Serialize;
+use std::collections::BTreeSet;
 
 use super::addons::NO_ADDONS;
 use super::history::Held;
 use super::objects::ObjectRow;
+use super::snapshot::StatusSnapshot;
 use super::style::{Colour, Style, lines};
 use super::table::Table;
+use crate::addon::overrides::InForce;
 use crate::health::Health;
 use crate::k8s::object::ObjectId;
 use crate::plan::drift::Drift;
@@ -18,6 +21,7 @@ const SHOWN: usize = 10;
 #[derive(Serialize)]
 pub struct StatusReport {
     pub ready: bool,
+    cluster: String,
     addons: Vec<AddonRow>,
 }
 
@@ -38,6 +42,8 @@ struct AddonRow {
     rollback_deadline: Option<jiff::Timestamp>,
     objects: Vec<DriftRow>,
     leftovers: Vec<ObjectId>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    overrides: BTreeSet<InForce>,
 }
 
 #[derive(Serialize)]
@@ -49,7 +55,8 @@ struct DriftRow {
 }
 
 impl StatusReport {
-    pub fn new(addons: &[AddonView]) -> Self {
+    pub fn new(snapshot: &StatusSnapshot) -> Self {
+        let addons = &snapshot.addons;
         let row = |addon: &AddonView| {
             let health = addon.health();
             let object = |object: &crate::report::snapshot::ObjectView| DriftRow {
@@ -76,16 +83,25 @@ impl StatusReport {
                 rollback_deadline: addon.rollout.as_ref().and_then(|it| it.deadline),
                 objects: addon.objects.iter().map(object).collect(),
                 leftovers: addon.leftovers.clone(),
+                overrides: addon.overrides.clone(),
             }
         };
         Self {
             ready: addons.iter().all(|addon| addon.health().is_ready()),
+            cluster: snapshot.cluster.clone(),
             addons: addons.iter().map(row).collect(),
         }
     }
 }
 
-pub fn render(addons: &[AddonView], style: Style) -> String {
+pub fn render(snapshot: &StatusSnapshot, style: Style) -> String {
+    let cluster = style
+        .wide
+        .then(|| [String::new(), format!("Cluster UID: {}", snapshot.cluster)]);
+    render_addons(&snapshot.addons, style) + &lines(cluster.into_iter().flatten())
+}
+
+fn render_addons(addons: &[AddonView], style: Style) -> String {
     if addons.is_empty() {
         return NO_ADDONS.to_owned();
     }
@@ -109,6 +125,7 @@ pub fn render(addons: &[AddonView], style: Style) -> String {
         let notes = [
             (addon.paused, "paused"),
             (addon.rollback.is_some(), "held"),
+            (!addon.overrides.is_empty(), "overrides"),
             (addon.drifted().next().is_some(), "drift"),
             (!addon.leftovers.is_empty(), "leftovers"),
         ];
@@ -163,6 +180,7 @@ fn details(addon: &AddonView, style: Style) -> String {
             .iter()
             .map(|id| format!("{id}: left over; the manifest no longer has it")),
     );
+    details.extend(super::overrides::describe(&addon.overrides));
     if details.is_empty() {
         return String::new();
     }

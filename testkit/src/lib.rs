@@ -37,6 +37,7 @@ mod scenario;
 mod server;
 mod sole_addon;
 mod stores;
+mod terminal;
 mod tools;
 mod wait;
 
@@ -57,6 +58,7 @@ pub use runner::{Outcome, Run, Running, binary, channels};
 pub use scenario::{Scenario, by_inventory, labelled, merged, widgets_crd, words};
 pub use server::{Action, Reply, Request, Server};
 pub use stores::{Azurite, GcsEmulator, Minio, TemporaryKey};
+pub use terminal::on_terminal;
 pub use tools::{Toolbox, conda_package, kubernetes_tool};
 pub use wait::{wait_for, wait_for_value};
 

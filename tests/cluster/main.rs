@@ -12,6 +12,7 @@ mod manual;
 mod model;
 mod one_plan;
 mod order;
+mod overrides;
 mod ownership;
 mod pruning;
 mod readiness;

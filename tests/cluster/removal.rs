@@ -64,6 +64,7 @@ fn an_addon_is_removed_in_a_safe_order() {
             "configmaps",
             "customresourcedefinitions",
             "namespaces",
+            "secrets",
             "configmaps"
         ]
     );

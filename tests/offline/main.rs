@@ -3,6 +3,7 @@
 mod authoring;
 mod layers;
 mod limits;
+mod overrides;
 mod sources;
 mod status;
 mod stores;

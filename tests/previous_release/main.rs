@@ -300,3 +300,24 @@ fn the_first_release_leaves_a_rollback_and_a_rollout_alone() {
     Release::First.writes(&scenario, &stuck, &[]);
     assert_eq!(scenario.live(), "a=3 b=3");
 }
+
+#[test]
+fn overrides_that_the_first_release_applied_without_are_put_back() {
+    let scenario = Scenario::new();
+    let patches = json!([{"target": {"name": "a"}, "patch": {"data": {"value": "mine"}}}]);
+    let spec = json!({"kind": "Addons", "spec": {"overrides": [{"addon": scenario.name("addon"), "patches": patches}]}});
+    let file = scenario.files.write("overrides.yaml", spec.to_string());
+    let apply = |release: Release, value| {
+        release
+            .applying(&scenario, &revision(&scenario, value))
+            .args([&file])
+            .run()
+    };
+    apply(Release::Current, "1").succeeds();
+    apply(Release::First, "1").exits(1);
+    assert_eq!(scenario.live(), "a=mine b=1 old=1");
+    apply(Release::First, "2").exits(1);
+    assert_eq!(scenario.value("a"), "2");
+    apply(Release::Current, "2").succeeds();
+    assert_eq!(scenario.live(), "a=mine b=2");
+}

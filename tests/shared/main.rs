@@ -5,6 +5,7 @@
 mod documents;
 mod health;
 
+mod overrides;
 mod pod;
 mod real_channels;
 mod upstream;

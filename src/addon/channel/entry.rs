@@ -10,6 +10,9 @@ use super::Diagnostic;
 use super::fields::{Diagnostics, Fields, quoted};
 use super::prune::{self, Prune};
 use crate::addon::hash;
+use crate::addon::overrides::Attached;
+use crate::addon::overrides::ignore::Ignore;
+use crate::addon::overrides::values::Values;
 use crate::addon::range::Range;
 use crate::health::rule::Rule;
 use crate::k8s::duration::positive_duration;
@@ -59,6 +62,13 @@ pub struct Entry {
     pub depends_on: Vec<String>,
     /// Rolls an upgrade back if it fails, or is not Ready in time. Overrides `--rollback-on-failure`.
     pub rollback: Option<AutomaticRollback>,
+    /// Names that are replaced where `${name}` stands in the manifest's strings, each with its default.
+    /// With `null`, an override has to give the value.
+    pub values: Values,
+    /// Fields that keep their live value once the object exists.
+    pub ignore: Vec<Ignore>,
+    #[schemars(skip)]
+    pub overrides: Attached,
     /// `range` as it was written.
     #[schemars(skip)]
     pub range_text: String,
@@ -164,14 +174,9 @@ pub(super) fn read(node: &Node, channel_name: &str, warnings: &mut Vec<Diagnosti
             .iter()
             .map(|node| health_rule(node, fields.diagnostics))
             .collect(),
-        drift: fields.one_of(
-            "drift",
-            &[
-                ("report", DriftMode::Report),
-                ("correct", DriftMode::Correct),
-                ("ignore", DriftMode::Ignore),
-            ],
-        ),
+        drift: drift(&mut fields),
+        values: super::overrides::values(&mut fields),
+        ignore: super::overrides::ignore(&mut fields),
         recreate: fields.flag("recreate"),
         take_ownership: fields.flag("takeOwnership"),
         depends_on: fields.texts("dependsOn"),
@@ -273,7 +278,18 @@ pub(super) fn rollback(entry: &mut Fields) -> Option<AutomaticRollback> {
     after.ok().map(|after| AutomaticRollback { after })
 }
 
-fn health_rule(node: &Node, diagnostics: &mut Diagnostics) -> Rule {
+pub(super) fn drift(fields: &mut Fields) -> Option<DriftMode> {
+    fields.one_of(
+        "drift",
+        &[
+            ("report", DriftMode::Report),
+            ("correct", DriftMode::Correct),
+            ("ignore", DriftMode::Ignore),
+        ],
+    )
+}
+
+pub(super) fn health_rule(node: &Node, diagnostics: &mut Diagnostics) -> Rule {
     let mut fields = Fields::new(node, "a health rule", diagnostics);
     let given = |text: String| (!text.is_empty()).then_some(text);
     let rule = Rule {

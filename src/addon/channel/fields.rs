@@ -56,7 +56,9 @@ impl<'a, 'f> Fields<'a, 'f> {
 
     /// The value of `key`, even if it is null.
     pub fn written(&mut self, key: &'static str) -> Option<&'a Node<'a>> {
-        self.asked.push(key);
+        if !self.asked.contains(&key) {
+            self.asked.push(key);
+        }
         Some(&self.node.field(key)?.value)
     }
 

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use super::fields::{Diagnostics, Fields, quoted};
 use super::{Diagnostic, Entry, entry};
+use crate::addon::overrides::Overrides;
 use crate::k8s::selector::LabelSelector;
 use crate::yaml::{self, Content, Node};
 
@@ -22,6 +23,9 @@ pub enum Parsed {
 #[derive(Clone, Debug, Default)]
 pub struct ChannelFile {
     pub entries: Vec<Entry>,
+    pub overrides: Overrides,
+    /// It has no bytes, as a file may that is being written.
+    pub is_blank: bool,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -46,8 +50,9 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, Vec<Diagnostic>> {
             "the file is empty, so it lists no addons",
         )];
         return Ok(Parsed::Channel(ChannelFile {
-            entries: Vec::new(),
             warnings,
+            is_blank: true,
+            ..ChannelFile::default()
         }));
     }
     let mut documents = yaml::trees(&text).map(|tree| tree.map_err(|error| vec![error.into()]));
@@ -75,21 +80,31 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, Vec<Diagnostic>> {
     let mut diagnostics = Diagnostics::default();
     find_duplicate_keys(&root, true, &mut diagnostics.errors);
     find_cut_selector(&root, &text, &mut diagnostics.errors);
-    let entries = read_entries(&root, &mut diagnostics);
+    let mut overrides = Overrides::default();
+    let entries = read_entries(&root, &mut overrides, &mut diagnostics);
     let Diagnostics {
         mut errors,
         mut warnings,
     } = diagnostics;
     if errors.is_empty() {
         warnings.sort_by_key(|warning| warning.line);
-        return Ok(Parsed::Channel(ChannelFile { entries, warnings }));
+        return Ok(Parsed::Channel(ChannelFile {
+            entries,
+            overrides,
+            is_blank: false,
+            warnings,
+        }));
     }
     errors.extend(entries.into_iter().flat_map(|entry| entry.errors));
     errors.sort_by_key(|error| error.line);
     Err(errors)
 }
 
-fn read_entries(root: &Node, diagnostics: &mut Diagnostics) -> Vec<Entry> {
+fn read_entries(
+    root: &Node,
+    overrides: &mut Overrides,
+    diagnostics: &mut Diagnostics,
+) -> Vec<Entry> {
     let mut top = Fields::new(root, "a channel", diagnostics);
     top.accept(&["kind", "apiVersion"]);
     let name = top
@@ -108,6 +123,7 @@ fn read_entries(root: &Node, diagnostics: &mut Diagnostics) -> Vec<Entry> {
 
     let mut fields = Fields::new(spec, "`spec`", diagnostics);
     let nodes = fields.list("addons");
+    *overrides = super::overrides::read(&mut fields);
     if nodes.len() > MAX_ENTRIES {
         fields.error(
             "addons",
@@ -119,10 +135,20 @@ fn read_entries(root: &Node, diagnostics: &mut Diagnostics) -> Vec<Entry> {
         Some(addons) if addons.value.is_blank() => {
             fields.error("addons", "nothing follows `addons`; was the file cut short? For no addons, write `addons: []`");
         }
-        _ if nodes.is_empty() => fields.warn("addons", "the channel lists no addons"),
+        _ if nodes.is_empty() && !overrides.is_present => {
+            fields.warn("addons", "the channel lists no addons")
+        }
         _ => {}
     }
-    if nodes.is_empty() {
+    // A misspelt `overrides` would undo them all.
+    let is_misspelt = |pair: &yaml::Pair| {
+        spec.field("overrides").is_none()
+            && super::nearest(pair.name(), ["overrides"].into_iter()).is_some()
+    };
+    if nodes.is_empty()
+        || overrides.is_present
+        || spec.pairs().unwrap_or_default().iter().any(is_misspelt)
+    {
         fields.refuse_unknown_keys();
     } else {
         fields.warn_of_unknown_keys();
@@ -162,7 +188,10 @@ fn find_duplicate_keys(node: &Node, any_case: bool, errors: &mut Vec<Diagnostic>
         .filter(|pair| !pair.merged)
     {
         let lowercase = pair.name().to_ascii_lowercase();
-        let holds_labels = matches!(&*lowercase, "selector" | "labels" | "annotations");
+        let holds_labels = matches!(
+            &*lowercase,
+            "selector" | "labels" | "annotations" | "patch" | "values" | "set"
+        );
         let key = if any_case {
             lowercase
         } else {

@@ -5,6 +5,7 @@ mod dependencies;
 mod entry;
 mod fields;
 mod file;
+mod overrides;
 mod prune;
 mod schema;
 #[cfg(test)]
@@ -13,7 +14,7 @@ mod tests;
 pub use super::diagnostic::Diagnostic;
 pub use choice::choose;
 pub use dependencies::dependency_problems;
-pub use entry::{DEFAULT_NAMESPACE, DriftMode, Entry, RollingUpdate};
+pub use entry::{AutomaticRollback, DEFAULT_NAMESPACE, DriftMode, Entry, RollingUpdate};
 pub use fields::nearest;
 pub use file::{ChannelFile, Parsed, parse, parse_channel};
 pub use prune::PruneKind;

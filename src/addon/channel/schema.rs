@@ -1,5 +1,6 @@
 //! The channel file's JSON Schema, for editors.
 
+use crate::addon::overrides::Overrides;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
@@ -8,10 +9,11 @@ use super::Entry;
 pub fn schema() -> Value {
     // Draft 7 is what editors support best.
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    let mut entry = settings
-        .into_generator()
-        .subschema_for::<Entry>()
-        .to_value();
+    let mut generator = settings.into_generator();
+    let mut entry = generator.subschema_for::<Entry>().to_value();
+    let mut spec = generator.subschema_for::<Overrides>().to_value()["properties"].take();
+    tidy(&mut spec);
+    spec["overrides"]["items"]["required"] = json!(["addon"]);
     tidy(&mut entry);
     entry["required"] = json!(["manifest"]);
     entry["properties"]["prune"]["properties"]["kinds"]["items"]["required"] = json!(["kind"]);
@@ -19,6 +21,7 @@ pub fn schema() -> Value {
         "description": "Accepted, as kOps writes it. It has no effect.",
         "type": ["object", "null"],
     });
+    spec["addons"] = json!({"type": "array", "items": entry});
     json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "Channel",
@@ -31,7 +34,7 @@ pub fn schema() -> Value {
             "spec": {
                 "type": "object",
                 "additionalProperties": false,
-                "properties": {"addons": {"type": "array", "items": entry}},
+                "properties": spec,
             },
         },
     })

@@ -24,7 +24,9 @@ fn channel_of(entries: &[&str]) -> ChannelFile {
 #[test]
 fn fields_are_read_in_any_case_and_as_written() {
     let digits = "0123456789".repeat(7);
-    let ChannelFile { entries, warnings } = channel(&format!(
+    let ChannelFile {
+        entries, warnings, ..
+    } = channel(&format!(
         "KIND: Addons\nMetadata: {{Name: main}}\nSpec:\n  Addons:\n  - &a\n    Manifest: m\n    ID: 1.10\n    manifesthash: {digits}\n    needspki: yes\n    selector: {{a: b, A: c}}\n  - <<: *a\n    name: b\n    id: ~\n"
     ));
     assert_eq!(warnings, []);
@@ -94,7 +96,9 @@ fn a_channel_that_is_empty_on_purpose_is_a_warning() {
         "kind: Addons\nspec: {}",
         "kind: Addons\nspec: {addons: []}",
     ] {
-        let ChannelFile { entries, warnings } = channel(text);
+        let ChannelFile {
+            entries, warnings, ..
+        } = channel(text);
         assert!(entries.is_empty() && warnings.len() == 1, "{text}");
     }
 }
@@ -162,7 +166,9 @@ fn a_bad_field_fails_only_its_addon() {
 
 #[test]
 fn any_other_unknown_key_is_a_warning() {
-    let ChannelFile { entries, warnings } = channel_of(&["manifestHsah: a"]);
+    let ChannelFile {
+        entries, warnings, ..
+    } = channel_of(&["manifestHsah: a"]);
     assert_eq!(entries[0].errors, []);
     assert_eq!(
         warnings[0].located("c.yaml"),
@@ -238,7 +244,9 @@ fn the_schema_has_exactly_the_keys_that_are_read() {
             "prune: {kinds: [{zzzzzz: 1}]}",
         ),
     ] {
-        let ChannelFile { entries, warnings } = channel_of(&[fields]);
+        let ChannelFile {
+            entries, warnings, ..
+        } = channel_of(&[fields]);
         let mut problems = warnings.iter().chain(&entries[0].errors);
         let listed = problems.find_map(|problem| problem.message.split_once("the keys here are "));
         let mut read = Vec::from_iter(listed.unwrap().1.split(", "));

@@ -7,11 +7,13 @@ mod secret;
 #[cfg(test)]
 mod tests;
 
+use super::overrides::values::{Substitution, Values};
 use std::collections::HashMap;
 
 use serde_json::Value;
 
 pub use self::hooks::SkippedHook;
+pub use self::secret::normalise as normalise_secret;
 use crate::addon::channel::Diagnostic;
 use crate::k8s::names;
 use crate::k8s::object::{Object, ObjectId, split_api_version, text_at};
@@ -36,17 +38,25 @@ pub struct ParsedManifest {
     /// In the order of the file, with Lists flattened.
     pub objects: Vec<Object>,
     pub skipped: Vec<SkippedHook>,
+    /// The objects in which a value was put.
+    pub substituted: Vec<ObjectId>,
 }
 
 pub fn parse(bytes: &[u8]) -> Result<ParsedManifest, Vec<Diagnostic>> {
+    parse_with(bytes, &Values::new())
+}
+
+pub fn parse_with(bytes: &[u8], values: &Values) -> Result<ParsedManifest, Vec<Diagnostic>> {
+    let mut values = Substitution::new(values);
     let text = yaml::decode(bytes).map_err(|error| vec![error.into()])?;
     let mut found = Found::default();
-    let outcome = yaml::trees(&text).try_for_each(|root| found.add(&root?, None));
+    let outcome = yaml::trees(&text).try_for_each(|root| found.add(&root?, None, &mut values));
     found.problems.extend(outcome.err());
     if found.problems.is_empty() {
         Ok(ParsedManifest {
             objects: found.objects,
             skipped: found.skipped,
+            substituted: found.substituted,
         })
     } else {
         Err(found.problems)
@@ -57,6 +67,7 @@ pub fn parse(bytes: &[u8]) -> Result<ParsedManifest, Vec<Diagnostic>> {
 struct Found {
     objects: Vec<Object>,
     skipped: Vec<SkippedHook>,
+    substituted: Vec<ObjectId>,
     positions: HashMap<ObjectId, usize>,
     /// Repeats count too.
     declared: usize,
@@ -65,18 +76,38 @@ struct Found {
 
 impl Found {
     /// Adds an object, or a List's. An error ends the reading.
-    fn add(&mut self, node: &Node, list: Option<&Node>) -> Result<(), Diagnostic> {
+    fn add(
+        &mut self,
+        node: &Node,
+        list: Option<&Node>,
+        values: &mut Substitution,
+    ) -> Result<(), Diagnostic> {
         let outcome = match check_is_one_object(node).and_then(|()| list_items(node)) {
-            Ok(Some(items)) => return items.iter().try_for_each(|item| self.add(item, Some(node))),
-            Ok(None) => node.to_value().map_err(Diagnostic::from).and_then(|value| {
-                match SkippedHook::of(&value, node.line()) {
-                    Some(hook) => {
-                        self.skipped.push(hook);
-                        Ok(())
+            Ok(Some(items)) => {
+                return items
+                    .iter()
+                    .try_for_each(|item| self.add(item, Some(node), values));
+            }
+            Ok(None) => node
+                .to_value()
+                .map_err(Diagnostic::from)
+                .and_then(|mut value| {
+                    let is_substituted = values
+                        .apply(&mut value)
+                        .map_err(|why| Diagnostic::at(node.line(), why))?;
+                    match SkippedHook::of(&value, node.line()) {
+                        Some(hook) => {
+                            self.skipped.push(hook);
+                            Ok(())
+                        }
+                        None => {
+                            let object = read_object(value, node, list)?;
+                            self.substituted
+                                .extend(is_substituted.then(|| object.id.clone()));
+                            self.insert(object)
+                        }
                     }
-                    None => self.insert(read_object(value, node, list)?),
-                }
-            }),
+                }),
             Err(problem) => Err(problem),
         };
         self.problems.extend(outcome.err());
@@ -196,7 +227,7 @@ fn read_object(mut value: Value, node: &Node, list: Option<&Node>) -> Result<Obj
         });
     }
     if ObjectId::of(&value).is_secret() {
-        secret::normalise(&mut value, node)?;
+        secret::normalise(&mut value, |path| line_of(node, path))?;
     }
     Ok(Object::new(&value, node.line()))
 }

@@ -4,10 +4,8 @@ use base64::Engine;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use serde_json::{Map, Value};
 
-use super::line_of;
 use crate::addon::channel::Diagnostic;
 use crate::k8s::object::ObjectId;
-use crate::yaml::Node;
 
 /// As lenient as the server's.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -17,12 +15,12 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 
 /// Folds `stringData` into `data`, spelt as the server returns it. The server tracks no owner for
 /// what came through `stringData`, so a key dropped from it would stay live.
-pub fn normalise(secret: &mut Value, node: &Node) -> Result<(), Diagnostic> {
+pub fn normalise(secret: &mut Value, line_of: impl Fn(&[&str]) -> usize) -> Result<(), Diagnostic> {
     let id = ObjectId::of(secret);
     let mut data = Map::new();
     for field in ["data", "stringData"] {
         let problem = |key: &str, fault: &str| {
-            Diagnostic::at(line_of(node, &[field, key]), format!("{id}: {fault}"))
+            Diagnostic::at(line_of(&[field, key]), format!("{id}: {fault}"))
         };
         let values = match secret
             .as_object_mut()

@@ -4,7 +4,10 @@
 mod last_apply;
 pub mod storage;
 
+use super::overrides::ignore::Ignore;
+use super::overrides::{Effect, InForce};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 pub use self::last_apply::LastApply;
 use crate::addon::channel::{DriftMode, Entry};
@@ -57,13 +60,30 @@ pub struct Settings {
     pub prune_inventory: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ignore: Vec<Ignore>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub overrides: BTreeSet<InForce>,
 }
 
 impl Settings {
-    pub fn of(entry: &Entry) -> Self {
+    pub fn of(entry: &Entry, effect: &Effect) -> Self {
+        let has_own = |rule: &&Rule| {
+            entry
+                .health
+                .iter()
+                .any(|own| (&own.group, &own.kind) == (&rule.group, &rule.kind))
+        };
         Self {
             version: entry.version.clone(),
-            health: entry.health.clone(),
+            health: entry
+                .health
+                .iter()
+                .chain(effect.health.iter().filter(|rule| !has_own(rule)))
+                .cloned()
+                .collect(),
+            ignore: entry.ignore.clone(),
+            overrides: effect.in_force.clone(),
             drift: entry.drift,
             needs_pki: entry.needs_pki,
             prune_inventory: entry.prune.inventory,

@@ -48,15 +48,10 @@ fn versions_are_shown_wherever_kops_s_table_need_not_be_kept() {
         [&addon["currentVersion"], &addon["version"]],
         ["1.0.0", "2.0.0"]
     );
-    let on_terminal = format!(
-        "stty cols 120; {} apply channel {}",
-        testkit::binary().display(),
-        scenario.channel()
+    let shown = testkit::on_terminal(
+        120,
+        scenario.cluster.kubeconfig(),
+        &["apply", "channel", &scenario.channel()],
     );
-    Run::of("/usr/bin/script", &["-qec", &on_terminal, "/dev/null"])
-        .env("KUBECONFIG", scenario.cluster.kubeconfig())
-        .env("PATH", "/usr/bin:/bin")
-        .run()
-        .succeeds()
-        .prints("1.0.0 → 2.0.0");
+    assert!(shown.contains("1.0.0 → 2.0.0"), "{shown}");
 }

@@ -1,0 +1,165 @@
+//! Which objects an override is for, and patching them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::addon::manifest::normalise_secret;
+use crate::k8s::names::is_built_in;
+use crate::k8s::object::{Object, ObjectId};
+use crate::k8s::selector::LabelSelector;
+use crate::k8s::strategic_merge;
+
+/// The objects of the addon that meet all that is given.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
+pub struct Target {
+    /// The API group, without a version. Empty for the core group.
+    pub group: Option<String>,
+    /// Such as `Deployment`.
+    pub kind: String,
+    /// An object that names none counts as being in the addon's.
+    pub namespace: String,
+    /// The whole of `metadata.name`.
+    pub name: String,
+    /// As for `kubectl --selector`.
+    #[schemars(with = "String")]
+    pub label_selector: LabelSelector,
+    /// Lets the target match nothing.
+    pub optional: bool,
+}
+
+/// A change to some of an addon's objects.
+#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema)]
+#[schemars(default, deny_unknown_fields)]
+pub struct Patch {
+    pub target: Target,
+    /// A map is a strategic merge patch for a built-in kind, and a JSON merge patch for any other.
+    /// A list is a JSON patch.
+    pub patch: Value,
+    /// Drops the objects from the manifest.
+    pub exclude: bool,
+    /// Lets the target match nothing.
+    pub optional: bool,
+    #[schemars(skip)]
+    pub line: usize,
+}
+
+impl Target {
+    pub fn matches(&self, object: &Object, default_namespace: &str) -> bool {
+        let id = &object.id;
+        let namespace = if id.namespace.is_empty() {
+            default_namespace
+        } else {
+            &id.namespace
+        };
+        let labels = || {
+            serde_json::from_value::<BTreeMap<_, _>>(object.value()["metadata"]["labels"].take())
+                .unwrap_or_default()
+        };
+        self.group.as_ref().is_none_or(|group| *group == id.group)
+            && [
+                (&self.kind, &*id.kind),
+                (&self.namespace, namespace),
+                (&self.name, &id.name),
+            ]
+            .iter()
+            .all(|(wanted, actual)| wanted.is_empty() || wanted == actual)
+            && (self.label_selector.is_empty() || self.label_selector.matches(&labels()))
+    }
+
+    /// A target that no longer matches would let a change lapse unnoticed.
+    pub fn check_matches(
+        &self,
+        objects: &[Object],
+        default_namespace: &str,
+        optional: bool,
+    ) -> Result<(), String> {
+        if optional
+            || self.optional
+            || objects
+                .iter()
+                .any(|object| self.matches(object, default_namespace))
+        {
+            return Ok(());
+        }
+        let alike = objects
+            .iter()
+            .filter(|it| it.id.kind.eq_ignore_ascii_case(&self.kind) || it.id.name == self.name);
+        let alike: Vec<String> = alike.take(4).map(|it| it.id.to_string()).collect();
+        let hint = if alike.is_empty() {
+            String::new()
+        } else {
+            format!(" (it has {})", alike.join(", "))
+        };
+        Err(format!(
+            "the target {self} matches no object of the manifest{hint}; correct it, or say `optional: true`"
+        ))
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let labels = self.label_selector.to_string();
+        let parts = [
+            ("group", self.group.as_deref().unwrap_or_default()),
+            ("kind", &self.kind),
+            ("namespace", &self.namespace),
+            ("name", &self.name),
+            ("labelSelector", &labels),
+        ];
+        let given: Vec<String> = parts
+            .iter()
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(key, value)| format!("{key}: {value}"))
+            .collect();
+        write!(f, "{{{}}}", given.join(", "))
+    }
+}
+
+impl Patch {
+    /// Returns whether its target matched.
+    pub fn apply(
+        &self,
+        objects: &mut Vec<Object>,
+        default_namespace: &str,
+    ) -> Result<bool, String> {
+        self.target
+            .check_matches(objects, default_namespace, self.optional)?;
+        let is_target = |object: &Object| self.target.matches(object, default_namespace);
+        let has_matched = objects.iter().any(is_target);
+        objects.retain(|object| !(self.exclude && is_target(object)));
+        for object in objects.iter_mut().filter(|object| is_target(object)) {
+            *object = self
+                .patched(object)
+                .map_err(|why| format!("{}: {why}", object.id))?;
+        }
+        Ok(has_matched)
+    }
+
+    fn patched(&self, object: &Object) -> Result<Object, String> {
+        let mut value = object.value();
+        if self.patch.is_array() {
+            let operations = json_patch::Patch::deserialize(&self.patch)
+                .map_err(|_| "the list is not a JSON patch")?;
+            json_patch::patch(&mut value, &operations)
+                .map_err(|error| format!("the patch cannot be applied: {error}"))?;
+        } else if is_built_in(&object.id.group) {
+            strategic_merge::merge(&mut value, &self.patch).map_err(|error| error.to_string())?;
+        } else {
+            json_patch::merge(&mut value, &self.patch);
+        }
+        if ObjectId::of(&value) != object.id || value["apiVersion"] != object.value()["apiVersion"]
+        {
+            return Err("a patch cannot change an object's apiVersion, kind, namespace or name; exclude the object, and declare the other in an addon of your own".to_owned());
+        }
+        if object.id.is_secret() {
+            normalise_secret(&mut value, |_| self.line).map_err(|problem| problem.message)?;
+        }
+        Ok(Object::new(&value, object.line))
+    }
+}

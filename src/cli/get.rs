@@ -1,0 +1,157 @@
+//! `get manifests` and `get images`, which need no cluster.
+
+use clap::Args;
+use semver::Version;
+use serde_json::{Value, json};
+
+use super::authoring::kubernetes_version;
+use super::exit::{CommandError, Finished};
+use super::flags::Output;
+use crate::addon::channel::Entry;
+use crate::addon::error::Error;
+use crate::addon::installed::Installation;
+use crate::addon::overrides::images;
+use crate::k8s::object::Object;
+use crate::plan::Policy;
+use crate::plan::diff::MaskedDiff;
+use crate::plan::select::select;
+use crate::reconcile::load::{HashPolicy, Loader, manifest_location};
+use crate::report::format::yaml;
+use crate::report::overrides::{ImageRow, ImagesReport};
+use crate::source::{Location, Sources};
+
+#[derive(Args)]
+pub struct ChannelArgs {
+    /// The channels and overrides files, as one apply would take them
+    #[arg(required = true, value_name = "URL")]
+    urls: Vec<String>,
+    /// Only this addon; may be repeated
+    #[arg(long, value_name = "NAME")]
+    only: Vec<String>,
+    /// Choose the entries for this version, such as 1.35 [default: the newest]
+    #[arg(long, value_name = "VERSION", value_parser = kubernetes_version)]
+    kubernetes_version: Option<Version>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl ChannelArgs {
+    /// Each addon's name, what `prepare` makes of its entry, and its final objects.
+    async fn load<T>(
+        &self,
+        sources: &Sources,
+        prepare: impl Fn(&mut Entry) -> T,
+    ) -> Result<Vec<(String, T, Vec<Object>)>, CommandError> {
+        let (loader, mut channels) = (Loader::new(sources, None), Vec::new());
+        let locations = self
+            .urls
+            .iter()
+            .map(|url| Location::parse(url))
+            .collect::<Result<Vec<_>, _>>()?;
+        for at in &locations {
+            channels.push(loader.channel(at).await);
+        }
+        if self.kubernetes_version.is_none()
+            && channels
+                .iter()
+                .flat_map(|it| &it.entries)
+                .any(|entry| !entry.range_text.is_empty())
+        {
+            tracing::warn!(
+                "some entries are for certain Kubernetes versions, and those for the newest are taken; --kubernetes-version chooses another"
+            );
+        }
+        let version = self
+            .kubernetes_version
+            .clone()
+            .unwrap_or(Version::new(1, 999, 0));
+        let mut desired = select(
+            channels,
+            version,
+            Installation::default(),
+            &Policy::default(),
+        );
+        desired.keep_only(&self.only)?;
+        desired
+            .warnings
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
+        let (mut addons, mut errors) = (Vec::new(), desired.errors);
+        for mut addon in desired
+            .addons
+            .into_iter()
+            .filter(|addon| addon.hold.is_none())
+        {
+            if !addon.errors.is_empty() {
+                errors.append(&mut addon.errors);
+                continue;
+            }
+            let (channel, prepared, entry) = (
+                &locations[addon.source],
+                prepare(&mut addon.entry),
+                &addon.entry,
+            );
+            let at = manifest_location(channel, entry)?;
+            match loader
+                .addon(&at, entry, HashPolicy::Check(&entry.manifest_hash))
+                .await
+            {
+                Ok(loaded) => addons.push((addon.key.name, prepared, loaded.objects)),
+                Err(error) => errors.extend(
+                    error
+                        .messages(&at.to_string(), &channel.to_string(), entry)
+                        .iter()
+                        .map(|it| Error::of_addon(&addon.key, it)),
+                ),
+            }
+        }
+        // Part of a list would pass for the whole in a pipe.
+        if errors.is_empty() {
+            Ok(addons)
+        } else {
+            Err(CommandError(Error::summarised(&errors).join("\n")))
+        }
+    }
+
+    pub async fn manifests(self, sources: &Sources) -> Result<Finished, CommandError> {
+        let addons = self.load(sources, |_| ()).await?;
+        let masked = |object: &Object| match object.id.is_secret() {
+            true => MaskedDiff::new(&object.id, Value::Null, object.value())
+                .sides()
+                .1
+                .clone(),
+            false => object.value(),
+        };
+        let objects = || {
+            addons.iter().flat_map(|(name, (), objects)| {
+                objects.iter().map(move |object| (name, masked(object)))
+            })
+        };
+        let stdout = match self.output.is_text() {
+            true => objects().map(|(name, object)| format!("---\n# addon: {name}\n{}", yaml(&object))).collect(),
+            false => self.output.render(&json!({"apiVersion": "v1", "kind": "List", "items": objects().map(|it| it.1).collect::<Value>()}), |_| String::new()),
+        };
+        Ok(Finished { stdout, code: 0 })
+    }
+
+    pub async fn images(self, sources: &Sources) -> Result<Finished, CommandError> {
+        let mut report = ImagesReport::default();
+        for (addon, moved, objects) in self.load(sources, Entry::take_image_rules).await? {
+            for object in objects.iter().filter(|object| images::may_have(object)) {
+                images::visit(&mut object.value(), &mut |image, is_certain| {
+                    let after = moved(image).or_else(|| is_certain.then(|| image.to_owned()))?;
+                    report.images.insert(ImageRow {
+                        addon: addon.clone(),
+                        before: image.to_owned(),
+                        after,
+                    });
+                    None
+                });
+            }
+        }
+        Ok(Finished {
+            stdout: self.output.render(&report, |style| report.render(style)),
+            code: 0,
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! Strategic merge patches, as `kubectl patch` applies them to built-in kinds.
+
+use serde_json::{Map, Value};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum MergeError {
+    #[error("each item of `{0}` needs its `{1}`, by which it is matched")]
+    NoKey(String, &'static str),
+    #[error(
+        "`{0}` is not supported; the directives are `$patch: delete`, `$patch: replace`, `$retainKeys` and `$deleteFromPrimitiveList/NAME`"
+    )]
+    Directive(String),
+}
+
+/// The `patchMergeKey` of the list `field` of `parent` in an object of `kind`. It is empty for a
+/// list of scalars that is merged as a set. Other lists are replaced.
+pub fn merge_key(kind: &str, parent: &str, field: &str) -> Option<&'static str> {
+    Some(match (parent, field) {
+        ("containers" | "initContainers" | "ephemeralContainers", "ports") => "containerPort",
+        ("spec", "ports") if kind == "Service" => "port",
+        ("metadata", "ownerReferences") => "uid",
+        ("metadata", "finalizers") | ("spec", "podCIDRs") => "",
+        (
+            "spec",
+            "imagePullSecrets" | "resourceClaims" | "schedulingGates" | "volumes" | "drivers",
+        ) => "name",
+        ("spec", "variables") if kind == "ValidatingAdmissionPolicy" => "name",
+        (
+            _,
+            "containers" | "initContainers" | "ephemeralContainers" | "env" | "matchConditions",
+        )
+        | ("", "secrets" | "webhooks") => "name",
+        (_, "volumeMounts") => "mountPath",
+        (_, "volumeDevices") => "devicePath",
+        (_, "hostAliases") => "ip",
+        (_, "topologySpreadConstraints") => "topologyKey",
+        ("status", "conditions") => "type",
+        _ => return None,
+    })
+}
+
+pub fn merge(object: &mut Value, patch: &Value) -> Result<(), MergeError> {
+    let kind = object["kind"].as_str().unwrap_or_default().to_owned();
+    merge_value(object, patch, &kind, ["", ""])
+}
+
+fn directive(value: &Value) -> Option<&str> {
+    value
+        .get("$patch")
+        .map(|it| it.as_str().unwrap_or_default())
+}
+
+/// `names` are those of the field that holds `target`, and of the one that holds that.
+fn merge_value(
+    target: &mut Value,
+    patch: &Value,
+    kind: &str,
+    names: [&str; 2],
+) -> Result<(), MergeError> {
+    match patch {
+        Value::Object(fields) => {
+            let is_replaced = (kind, names) == ("PodDisruptionBudget", ["spec", "selector"]);
+            let mut merged = match (target.take(), directive(patch)) {
+                (Value::Object(merged), None) if !is_replaced => merged,
+                (_, None | Some("replace" | "delete")) => Map::new(),
+                (_, Some(other)) => return Err(MergeError::Directive(format!("$patch: {other}"))),
+            };
+            if directive(patch) != Some("delete") {
+                merge_fields(&mut merged, fields, kind, names[1])?;
+            }
+            *target = merged.into();
+        }
+        Value::Array(items) => match merge_key(kind, names[0], names[1]) {
+            Some(key) => {
+                *target = merge_list(
+                    target.as_array().map_or(&[], Vec::as_slice),
+                    items,
+                    key,
+                    kind,
+                    names,
+                )?
+                .into()
+            }
+            None => *target = patch.clone(),
+        },
+        scalar => *target = scalar.clone(),
+    }
+    Ok(())
+}
+
+fn merge_fields(
+    target: &mut Map<String, Value>,
+    patch: &Map<String, Value>,
+    kind: &str,
+    name: &str,
+) -> Result<(), MergeError> {
+    if let Some(Value::Array(kept)) = patch.get("$retainKeys") {
+        target.retain(|key, _| kept.iter().any(|it| it == key));
+    }
+    for (key, value) in patch {
+        if let Some(list) = key.strip_prefix("$deleteFromPrimitiveList/") {
+            if let (Some(Value::Array(items)), Value::Array(doomed)) = (target.get_mut(list), value)
+            {
+                items.retain(|item| !doomed.contains(item));
+            }
+        } else if key.starts_with('$') {
+            if !["$patch", "$retainKeys"].contains(&key.as_str()) {
+                return Err(MergeError::Directive(key.clone()));
+            }
+        } else if value.is_null() {
+            target.remove(key);
+        } else {
+            merge_value(
+                target.entry(key).or_insert(Value::Null),
+                value,
+                kind,
+                [name, key],
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn merge_list(
+    original: &[Value],
+    patch: &[Value],
+    key: &'static str,
+    kind: &str,
+    names: [&str; 2],
+) -> Result<Vec<Value>, MergeError> {
+    let identity = |item: &Value| {
+        if key.is_empty() {
+            item.clone()
+        } else {
+            item[key].clone()
+        }
+    };
+    let is_replaced = patch.iter().any(|item| directive(item) == Some("replace"));
+    // Each item with its place in the original.
+    let mut untouched: Vec<_> = original
+        .iter()
+        .cloned()
+        .enumerate()
+        .filter(|_| !is_replaced)
+        .collect();
+    let mut patched: Vec<(Option<usize>, Value)> = Vec::new();
+    for item in patch
+        .iter()
+        .filter(|item| directive(item) != Some("replace"))
+    {
+        let id = identity(item);
+        if id.is_null() {
+            return Err(MergeError::NoKey(names[1].to_owned(), key));
+        } else if directive(item) == Some("delete") {
+            untouched.retain(|(_, other)| identity(other) != id);
+            continue;
+        }
+        let index = patched
+            .iter()
+            .position(|(_, other)| identity(other) == id)
+            .unwrap_or_else(|| {
+                // Items can share a key, as a port does for TCP and UDP. The first is patched.
+                let before = patched.len();
+                patched.extend(
+                    untouched
+                        .extract_if(.., |(_, other)| identity(other) == id)
+                        .map(|(place, it)| (Some(place), it)),
+                );
+                patched.extend((patched.len() == before).then_some((None, Value::Null)));
+                before
+            });
+        merge_value(&mut patched[index].1, item, kind, names)?;
+    }
+    // The patch's order holds for its items. Another stays ahead of one only if it was ahead before.
+    let (mut merged, mut untouched) = (Vec::new(), untouched.into_iter().peekable());
+    for (place, item) in patched {
+        merged.extend(
+            std::iter::from_fn(|| untouched.next_if(|(other, _)| Some(*other) < place))
+                .map(|(_, it)| it),
+        );
+        merged.push(item);
+    }
+    merged.extend(untouched.map(|(_, it)| it));
+    Ok(merged)
+}
