@@ -7,30 +7,43 @@ spec:
     - name: flannel
       version: 0.28.9
       manifest: ../addons/flannel/0.28.9.yaml
-      manifestHash: 2af78294c5ca27fececd46fdabecd3f60502bc3b5d277eeaf725aa04a56a058c
+      manifestHash: 809acea2524312a367533af69de6e07634415654de4608811caa433a08e53f38
       prune:
         inventory: true
+      # A pod network that is already running keeps its addresses.
+      ignore:
+        - target: {kind: ConfigMap, name: kube-flannel-cfg}
+          fields: [".data['net-conf.json']"]
 
     # A cloud controller manager must not be newer than the API server, so the server chooses.
     - name: aws-cloud-controller-manager
       version: 1.33.0
       kubernetesVersion: "<1.34.0"
       manifest: ../addons/aws-cloud-controller-manager/1.33.0.yaml
-      manifestHash: 74d2da486af00aa390fd1b3ef8c95d0af712608ee0fff4d6d9ce30f753404757
+      manifestHash: 00c705811e0d630d9fecf404574c64da60f7e2f7a9418abf5c7efc145ae990ed
       prune:
         inventory: true
+      # Earlier manifests had other selectors.
+      recreate: true
 
     - name: aws-cloud-controller-manager
       version: 1.34.0
       kubernetesVersion: ">=1.34.0"
       manifest: ../addons/aws-cloud-controller-manager/1.34.0.yaml
-      manifestHash: 173fbcf89cfab420b77271cd3d51aac491faedfbc0bf73682a8051cf1ac46cab
+      manifestHash: 4524c21e241996f278ea88d664152df8abb5cb5269a3ec12c7c115f4fb4bec1e
       prune:
         inventory: true
+      # Earlier manifests had other selectors.
+      recreate: true
 
     - name: cert-manager
       version: 1.19.5
       manifest: ../addons/cert-manager/1.19.5.yaml
-      manifestHash: de5cdcf3b5859965d041f61894ff4412a46c494c2fecd6e4493b80ee88f68b82
+      manifestHash: b5ece086ae0ccc14c7b8fa4f307595c55da2649f226bfb8c13ec13bc2010dff1
       prune:
         inventory: true
+      # Earlier manifests had other selectors.
+      recreate: true
+      # These CRDs have no schema, and must never replace ones that do.
+      ignore:
+        - target: {kind: CustomResourceDefinition}

@@ -7,20 +7,31 @@ spec:
     - name: flannel
       version: 0.27.4
       manifest: ../addons/flannel/0.27.4.yaml
-      manifestHash: 78ba9244fa3f7f8d1b71f040505625f5c016a8f47f870741eca568be4bea1f12
+      manifestHash: bb2bde56e9b431b2e693907e066f4dca73ef65c6bf27154d2e845729113a24bb
       prune:
         inventory: true
+      # A pod network that is already running keeps its addresses.
+      ignore:
+        - target: {kind: ConfigMap, name: kube-flannel-cfg}
+          fields: [".data['net-conf.json']"]
 
     - name: aws-cloud-controller-manager
       version: 1.33.0
       manifest: ../addons/aws-cloud-controller-manager/1.33.0.yaml
-      manifestHash: 74d2da486af00aa390fd1b3ef8c95d0af712608ee0fff4d6d9ce30f753404757
+      manifestHash: 00c705811e0d630d9fecf404574c64da60f7e2f7a9418abf5c7efc145ae990ed
       prune:
         inventory: true
+      # Earlier manifests had other selectors.
+      recreate: true
 
     - name: cert-manager
       version: 1.18.2
       manifest: ../addons/cert-manager/1.18.2.yaml
-      manifestHash: 54fcec175f3a3412c7852c8a5fe18e3c6a90c8ce5089c21ceabf73866353f82c
+      manifestHash: 4ca92f3f0d2d3e8fc412a37a6b0b5f05dfc03db20a771ed2657363252960deda
       prune:
         inventory: true
+      # Earlier manifests had other selectors.
+      recreate: true
+      # These CRDs have no schema, and must never replace ones that do.
+      ignore:
+        - target: {kind: CustomResourceDefinition}

@@ -5,13 +5,13 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: aws-cloud-controller-manager
+  name: cloud-controller-manager
   namespace: kube-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: aws-cloud-controller-manager
+  name: system:cloud-controller-manager
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -39,14 +39,14 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: aws-cloud-controller-manager
+  name: system:cloud-controller-manager
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: aws-cloud-controller-manager
+  name: system:cloud-controller-manager
 subjects:
   - kind: ServiceAccount
-    name: aws-cloud-controller-manager
+    name: cloud-controller-manager
     namespace: kube-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -74,13 +74,13 @@ roleRef:
   name: aws-cloud-controller-manager
 subjects:
   - kind: ServiceAccount
-    name: aws-cloud-controller-manager
+    name: cloud-controller-manager
     namespace: kube-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: aws-cloud-controller-manager:authentication-reader
+  name: cloud-controller-manager:apiserver-authentication-reader
   namespace: kube-system
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -88,7 +88,7 @@ roleRef:
   name: extension-apiserver-authentication-reader
 subjects:
   - kind: ServiceAccount
-    name: aws-cloud-controller-manager
+    name: cloud-controller-manager
     namespace: kube-system
 ---
 apiVersion: apps/v1
@@ -99,13 +99,13 @@ metadata:
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: aws-cloud-controller-manager
+      k8s-app: aws-cloud-controller-manager
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: aws-cloud-controller-manager
+        k8s-app: aws-cloud-controller-manager
     spec:
-      serviceAccountName: aws-cloud-controller-manager
+      serviceAccountName: cloud-controller-manager
       priorityClassName: system-cluster-critical
       # It runs before there is a pod network, on nodes that only it can initialise.
       hostNetwork: true
@@ -114,7 +114,7 @@ spec:
       nodeSelector:
         node-role.kubernetes.io/control-plane: ""
       containers:
-        - name: cloud-controller-manager
+        - name: aws-cloud-controller-manager
           image: registry.k8s.io/provider-aws/cloud-controller-manager:v1.33.0
           args:
             - --cloud-provider=aws

@@ -333,8 +333,19 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: cert-manager-controller
+  name: cert-manager-tokenrequest
   namespace: cert-manager
+rules:
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: [cert-manager]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: cert-manager:leaderelection
+  namespace: kube-system
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -343,20 +354,30 @@ rules:
     resources: [leases]
     resourceNames: [cert-manager-controller]
     verbs: [get, update, patch]
-  - apiGroups: [""]
-    resources: [serviceaccounts/token]
-    resourceNames: [cert-manager]
-    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: cert-manager-controller
+  name: cert-manager-cert-manager-tokenrequest
   namespace: cert-manager
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: cert-manager-controller
+  name: cert-manager-tokenrequest
+subjects:
+  - kind: ServiceAccount
+    name: cert-manager
+    namespace: cert-manager
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: cert-manager:leaderelection
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: cert-manager:leaderelection
 subjects:
   - kind: ServiceAccount
     name: cert-manager
@@ -372,10 +393,14 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: cert-manager
+      app.kubernetes.io/instance: cert-manager
+      app.kubernetes.io/component: controller
   template:
     metadata:
       labels:
         app.kubernetes.io/name: cert-manager
+        app.kubernetes.io/instance: cert-manager
+        app.kubernetes.io/component: controller
     spec:
       serviceAccountName: cert-manager
       priorityClassName: system-cluster-critical
@@ -390,11 +415,11 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       containers:
-        - name: controller
+        - name: cert-manager-controller
           image: quay.io/jetstack/cert-manager-controller:v1.18.2
           args:
             - --cluster-resource-namespace=$(POD_NAMESPACE)
-            - --leader-election-namespace=$(POD_NAMESPACE)
+            - --leader-election-namespace=kube-system
             - --acme-http01-solver-image=quay.io/jetstack/cert-manager-acmesolver:v1.18.2
           env:
             - name: POD_NAMESPACE
@@ -402,14 +427,14 @@ spec:
                 fieldRef:
                   fieldPath: metadata.namespace
           ports:
-            - name: metrics
+            - name: http-metrics
               containerPort: 9402
-            - name: health
+            - name: http-healthz
               containerPort: 9403
           livenessProbe:
             httpGet:
               path: /livez
-              port: health
+              port: http-healthz
             initialDelaySeconds: 10
             timeoutSeconds: 15
             failureThreshold: 8
@@ -470,8 +495,8 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: cert-manager-cainjector
-  namespace: cert-manager
+  name: cert-manager-cainjector:leaderelection
+  namespace: kube-system
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -484,12 +509,12 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: cert-manager-cainjector
-  namespace: cert-manager
+  name: cert-manager-cainjector:leaderelection
+  namespace: kube-system
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: cert-manager-cainjector
+  name: cert-manager-cainjector:leaderelection
 subjects:
   - kind: ServiceAccount
     name: cert-manager-cainjector
@@ -504,11 +529,15 @@ spec:
   replicas: 1
   selector:
     matchLabels:
-      app.kubernetes.io/name: cert-manager-cainjector
+      app.kubernetes.io/name: cainjector
+      app.kubernetes.io/instance: cert-manager
+      app.kubernetes.io/component: cainjector
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: cert-manager-cainjector
+        app.kubernetes.io/name: cainjector
+        app.kubernetes.io/instance: cert-manager
+        app.kubernetes.io/component: cainjector
     spec:
       serviceAccountName: cert-manager-cainjector
       priorityClassName: system-cluster-critical
@@ -523,17 +552,17 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       containers:
-        - name: cainjector
+        - name: cert-manager-cainjector
           image: quay.io/jetstack/cert-manager-cainjector:v1.18.2
           args:
-            - --leader-election-namespace=$(POD_NAMESPACE)
+            - --leader-election-namespace=kube-system
           env:
             - name: POD_NAMESPACE
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
           ports:
-            - name: metrics
+            - name: http-metrics
               containerPort: 9402
           resources:
             requests:
@@ -555,7 +584,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: cert-manager-webhook
+  name: cert-manager-webhook:subjectaccessreviews
 rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
@@ -564,11 +593,11 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: cert-manager-webhook
+  name: cert-manager-webhook:subjectaccessreviews
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: cert-manager-webhook
+  name: cert-manager-webhook:subjectaccessreviews
 subjects:
   - kind: ServiceAccount
     name: cert-manager-webhook
@@ -577,7 +606,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: cert-manager-webhook
+  name: cert-manager-webhook:dynamic-serving
   namespace: cert-manager
 rules:
   - apiGroups: [""]
@@ -591,12 +620,12 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: cert-manager-webhook
+  name: cert-manager-webhook:dynamic-serving
   namespace: cert-manager
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: cert-manager-webhook
+  name: cert-manager-webhook:dynamic-serving
 subjects:
   - kind: ServiceAccount
     name: cert-manager-webhook
@@ -611,11 +640,15 @@ spec:
   replicas: 1
   selector:
     matchLabels:
-      app.kubernetes.io/name: cert-manager-webhook
+      app.kubernetes.io/name: webhook
+      app.kubernetes.io/instance: cert-manager
+      app.kubernetes.io/component: webhook
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: cert-manager-webhook
+        app.kubernetes.io/name: webhook
+        app.kubernetes.io/instance: cert-manager
+        app.kubernetes.io/component: webhook
     spec:
       serviceAccountName: cert-manager-webhook
       priorityClassName: system-cluster-critical
@@ -630,7 +663,7 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       containers:
-        - name: webhook
+        - name: cert-manager-webhook
           image: quay.io/jetstack/cert-manager-webhook:v1.18.2
           args:
             - --secure-port=10250
@@ -643,21 +676,21 @@ spec:
                 fieldRef:
                   fieldPath: metadata.namespace
           ports:
-            - name: metrics
+            - name: http-metrics
               containerPort: 9402
             - name: https
               containerPort: 10250
-            - name: health
+            - name: healthcheck
               containerPort: 6080
           livenessProbe:
             httpGet:
               path: /livez
-              port: health
+              port: healthcheck
             initialDelaySeconds: 60
           readinessProbe:
             httpGet:
               path: /healthz
-              port: health
+              port: healthcheck
             periodSeconds: 5
           resources:
             requests:
@@ -676,7 +709,9 @@ metadata:
   namespace: cert-manager
 spec:
   selector:
-    app.kubernetes.io/name: cert-manager-webhook
+    app.kubernetes.io/name: webhook
+    app.kubernetes.io/instance: cert-manager
+    app.kubernetes.io/component: webhook
   ports:
     - name: https
       port: 443

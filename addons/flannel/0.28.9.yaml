@@ -45,7 +45,7 @@ subjects:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: flannel
+  name: kube-flannel-cfg
   namespace: kube-flannel
 data:
   net-conf.json: |
@@ -63,16 +63,16 @@ data:
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: flannel
+  name: kube-flannel-ds
   namespace: kube-flannel
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: flannel
+      app: flannel
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: flannel
+        app: flannel
     spec:
       serviceAccountName: flannel
       priorityClassName: system-node-critical
@@ -83,24 +83,27 @@ spec:
       tolerations:
         - operator: Exists
       initContainers:
-        - name: install-plugin
+        - name: install-cni-plugin
           image: ghcr.io/flannel-io/flannel-cni-plugin:v1.9.1-flannel3
-          command: [cp, -f, /flannel, /opt/cni/bin/flannel]
+          command: [cp]
+          args: [-f, /flannel, /opt/cni/bin/flannel]
           volumeMounts:
-            - name: cni-plugins
+            - name: cni-plugin
               mountPath: /opt/cni/bin
-        - name: install-config
+        - name: install-cni
           image: ghcr.io/flannel-io/flannel:v0.28.9
-          command: [/opt/bin/install-conf, /etc/kube-flannel/cni-conf.json, /etc/cni/net.d/10-flannel.conflist]
+          command: [/opt/bin/install-conf]
+          args: [/etc/kube-flannel/cni-conf.json, /etc/cni/net.d/10-flannel.conflist]
           volumeMounts:
-            - name: config
-              mountPath: /etc/kube-flannel
-            - name: cni-config
+            - name: flannel-cfg
+              mountPath: /etc/kube-flannel/
+            - name: cni
               mountPath: /etc/cni/net.d
       containers:
-        - name: flannel
+        - name: kube-flannel
           image: ghcr.io/flannel-io/flannel:v0.28.9
-          command: [/opt/bin/flanneld, --kube-subnet-mgr, --ip-masq, --healthz-port=8081]
+          command: [/opt/bin/flanneld]
+          args: [--kube-subnet-mgr, --ip-masq, --healthz-port=8081]
           env:
             - name: POD_NAME
               valueFrom:
@@ -131,26 +134,26 @@ spec:
             capabilities:
               add: [NET_ADMIN, NET_RAW]
           volumeMounts:
-            - name: config
-              mountPath: /etc/kube-flannel
-            - name: state
+            - name: flannel-cfg
+              mountPath: /etc/kube-flannel/
+            - name: run
               mountPath: /run/flannel
-            - name: iptables-lock
+            - name: xtables-lock
               mountPath: /run/xtables.lock
       volumes:
-        - name: config
+        - name: flannel-cfg
           configMap:
-            name: flannel
-        - name: cni-plugins
+            name: kube-flannel-cfg
+        - name: cni-plugin
           hostPath:
             path: /opt/cni/bin
-        - name: cni-config
+        - name: cni
           hostPath:
             path: /etc/cni/net.d
-        - name: state
+        - name: run
           hostPath:
             path: /run/flannel
-        - name: iptables-lock
+        - name: xtables-lock
           hostPath:
             path: /run/xtables.lock
             type: FileOrCreate

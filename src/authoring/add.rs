@@ -1,5 +1,6 @@
 //! Adds an entry to the end of a channel.
 
+use serde_json::json;
 use std::path::Path;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -8,6 +9,7 @@ use serde_json::Value;
 use super::edit::{Edit, Source, scalar};
 use super::{entries, pin};
 use crate::addon::channel::{DEFAULT_NAMESPACE, Diagnostic, Entry};
+use crate::report::format::yaml as to_yaml;
 use crate::yaml::{self, Node, Pair};
 
 /// What is empty is left out.
@@ -18,6 +20,8 @@ pub struct NewEntry {
     pub version: String,
     pub manifest: String,
     pub manifest_hash: String,
+    /// The other keys, in order.
+    pub settings: Vec<(String, Value)>,
 }
 
 impl NewEntry {
@@ -35,10 +39,13 @@ impl NewEntry {
 
     /// On new lines, the first of which starts with `dash`.
     fn as_block(&self, dash: &str) -> String {
-        let lines: Vec<_> = self
+        let mut lines: Vec<_> = self
             .fields()
             .map(|(key, value)| format!("{key}: {}", scalar(value)))
             .collect();
+        for (key, value) in &self.settings {
+            lines.extend(to_yaml(&json!({key: value})).lines().map(str::to_owned));
+        }
         format!(
             "\n{dash}{}",
             lines.join(&format!("\n{}", " ".repeat(dash.len())))
@@ -49,6 +56,11 @@ impl NewEntry {
         let pairs: Vec<_> = self
             .fields()
             .map(|(key, value)| format!("\"{key}\": {}", Value::from(value)))
+            .chain(
+                self.settings
+                    .iter()
+                    .map(|(key, value)| format!("{}: {value}", json!(key))),
+            )
             .collect();
         format!("{{{}}}", pairs.join(", "))
     }
@@ -74,10 +86,111 @@ impl NewEntry {
         Ok(self)
     }
 
-    fn is_same_version(&self, entry: &Entry) -> bool {
+    pub fn set(&mut self, key: &str, value: Value) {
+        match self
+            .settings
+            .iter_mut()
+            .find(|(other, _)| other.eq_ignore_ascii_case(key))
+        {
+            Some((_, setting)) => *setting = value,
+            None => self.settings.push((key.to_owned(), value)),
+        }
+    }
+
+    /// The position of the entry that it updates, or else of the addon's last.
+    pub fn predecessor(&self, entries: &[Entry]) -> Option<usize> {
+        let is_same_addon = |entry: &Entry| {
+            entry.name == self.name
+                && (self.namespace.is_empty() || self.namespace == entry.namespace)
+        };
+        entries
+            .iter()
+            .rposition(|entry| self.is_same_version(entry))
+            .or_else(|| entries.iter().rposition(is_same_addon))
+    }
+
+    /// Copies all that the channel's entry at `position` says, but for what tells versions apart.
+    pub fn inherit(&mut self, channel: &[u8], position: usize) -> Result<(), Diagnostic> {
+        let text = yaml::decode(channel)?;
+        let root = Source(&text).root()?;
+        let pairs = entry_node(&root, position)
+            .and_then(Node::pairs)
+            .unwrap_or_default();
+        let is_one_of = |pair: &Pair, keys: &[&str]| {
+            keys.iter().any(|key| key.eq_ignore_ascii_case(pair.name()))
+        };
+        for pair in pairs.iter().filter(|pair| {
+            !is_one_of(
+                pair,
+                &[
+                    "name",
+                    "namespace",
+                    "version",
+                    "manifest",
+                    "manifestHash",
+                    "source",
+                ],
+            )
+        }) {
+            // `id: 1.10` keeps its zero.
+            let text = pair
+                .value
+                .text()
+                .filter(|_| is_one_of(pair, &["id", "kubernetesVersion"]) && !pair.value.is_null());
+            self.set(
+                pair.name(),
+                text.map_or_else(|| pair.value.to_value(), |text| Ok(text.into()))?,
+            );
+        }
+        Ok(())
+    }
+
+    pub fn is_same_version(&self, entry: &Entry) -> bool {
         let in_same_namespace = self.namespace.is_empty() || self.namespace == entry.namespace;
         entry.name == self.name && entry.version == self.version && in_same_namespace
     }
+}
+
+fn entry_node<'a>(root: &'a Node<'a>, position: usize) -> Option<&'a Node<'a>> {
+    root.field("spec")?
+        .value
+        .field("addons")?
+        .value
+        .items()?
+        .get(position)
+}
+
+/// The channel with another `source` for the entry at `position`, which has one.
+fn replace_source(channel: &[u8], position: usize, recipe: &Value) -> Option<Vec<u8>> {
+    let text = yaml::decode(channel).ok()?;
+    let (source, root) = (Source(&text), Source(&text).root().ok()?);
+    let pair = entry_node(&root, position)?.field("source")?;
+    let first = &pair.value.pairs()?.first()?;
+    let block = to_yaml(recipe)
+        .trim_end()
+        .replace('\n', &format!("\n{}", source.indent_of(&first.key)));
+    // A block's span runs on to the next key, past any comments.
+    fn end(source: &Source, node: &Node) -> usize {
+        let last = node
+            .pairs()
+            .and_then(<[_]>::last)
+            .filter(|it| !it.in_braces)
+            .map(|it| &it.value);
+        let last = last.or_else(|| {
+            node.items()?
+                .last()
+                .filter(|_| !source.0[node.span().start..].starts_with('['))
+        });
+        last.map_or_else(|| source.end_of(node), |last| end(source, last))
+    }
+    let edit = match first.in_braces {
+        true => source.set_value(pair, &recipe.to_string()),
+        false => Edit {
+            span: first.key.span().start..end(&source, &pair.value),
+            text: block,
+        },
+    };
+    Some(source.edited(channel, vec![edit]))
 }
 
 pub fn new_channel(name: &str) -> Vec<u8> {
@@ -101,7 +214,28 @@ pub fn add(channel: &[u8], new: &NewEntry) -> Result<Vec<u8>, Vec<Diagnostic>> {
             .map(|entry| entry.manifest_hash.clone())
             .collect();
         hashes[index].clone_from(&new.manifest_hash);
-        return pin(channel, &hashes);
+        let recipe = new
+            .settings
+            .iter()
+            .find(|(key, _)| key == "source")
+            .map(|(_, recipe)| recipe);
+        let Some(recipe) = recipe.filter(|recipe| json!(before[index].source) != **recipe) else {
+            return pin(channel, &hashes);
+        };
+        let is_right = |edited: &Vec<u8>| {
+            entries(edited).is_ok_and(|after| {
+                after.len() == before.len() && json!(after[index].source) == *recipe
+            })
+        };
+        let by_hand = || {
+            vec![Diagnostic::at(before[index].line, "cannot change this entry's `source`; give a new --version, or edit it and run `channels render channel`").of_addon(&new.name)]
+        };
+        return pin(
+            &replace_source(channel, index, recipe)
+                .filter(is_right)
+                .ok_or_else(by_hand)?,
+            &hashes,
+        );
     }
     if let Some((_, rival)) = rivals.next() {
         let message = "the channel has this addon and version already, with another manifest; give a new --version, or edit the entry and run `channels pin channel`";

@@ -41,3 +41,23 @@ pub fn is_for_no_version(entry: &Entry) -> bool {
         .iter()
         .any(|version| entry.range.matches(version))
 }
+
+/// The oldest Kubernetes version that a range starts at, or else the newest that it ends with.
+pub fn version_to_render_for(range: &crate::addon::range::Range) -> Option<Version> {
+    let edges: BTreeSet<Version> = range.edges().filter(|edge| edge.major == 1).collect();
+    let before = |edge: &Version| {
+        Version::new(
+            1,
+            edge.minor.saturating_sub(u64::from(edge.patch == 0)),
+            edge.patch.saturating_sub(1),
+        )
+    };
+    let first = edges.iter().find(|edge| range.matches(edge)).cloned();
+    first.or_else(|| {
+        edges
+            .iter()
+            .rev()
+            .map(before)
+            .find(|version| range.matches(version))
+    })
+}

@@ -8,10 +8,13 @@ mod findings;
 mod lint;
 mod pin;
 mod removed_apis;
+pub mod rendered;
 #[cfg(test)]
 mod tests;
+pub mod tools;
 
 pub use add::{NewEntry, add, new_channel, relative_url};
+pub use coverage::version_to_render_for;
 pub use lint::lint;
 pub use pin::pin;
 

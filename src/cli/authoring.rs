@@ -1,4 +1,4 @@
-//! `lint channel`, `pin channel`, `add addon` and `schema`, none of which needs a cluster.
+//! `lint channel`, `pin channel` and `schema`, and what the commands that edit a channel share.
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
@@ -6,20 +6,17 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use bytes::Bytes;
 use clap::Args;
-use clap::builder::NonEmptyStringValueParser;
 use futures::{StreamExt, stream};
 use semver::Version;
 
 use super::exit::{CommandError, Finished};
-use crate::addon::channel::{self, DEFAULT_NAMESPACE, Diagnostic, Entry};
+use crate::addon::channel::{self, Diagnostic, Entry};
 use crate::addon::manifest::ParsedManifest;
 use crate::addon::overrides::values::{Values, with_stand_ins};
 use crate::addon::range::loose_version;
-use crate::authoring::{self, NewEntry};
-use crate::k8s::object::Object;
-use crate::k8s::text::{counted, printable};
+use crate::authoring::{self};
+use crate::k8s::text::counted;
 use crate::reconcile::load::{HashPolicy, LoadError, Loader, manifest_location};
 use crate::report::format::Format;
 use crate::source::{Location, Sources};
@@ -147,110 +144,12 @@ impl PinArgs {
     }
 }
 
-/// Add a pinned entry to a channel file, which is created if need be
-#[derive(Args, Debug)]
-#[command(
-    disable_version_flag = true,
-    after_help = "Example:\n  helm template web ./chart > web.yaml\n  channels add addon web --to channel.yaml --manifest web.yaml --version 1.2.0"
-)]
-pub struct AddArgs {
-    /// The addon's name
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    name: String,
-    /// The channel's path
-    #[arg(long, value_name = "FILE")]
-    to: String,
-    /// The manifest. A path is written relative to the channel, and a URL as it is given
-    #[arg(long, value_name = "PATH|URL")]
-    manifest: String,
-    /// The addon's version. Of several entries for one addon, the highest is applied
-    #[arg(long)]
-    version: Option<String>,
-    /// Where the addon's record is kept, and where objects go that name no namespace [default: as in its earlier entries, or kube-system]
-    #[arg(short, long)]
-    namespace: Option<String>,
-}
-
-impl AddArgs {
-    pub async fn run(self, sources: &Sources) -> Result<Finished, CommandError> {
-        let (location, path) = local(&self.to)?;
-        let file = location.shown();
-        let source = Location::parse(&self.manifest)?;
-        let (manifest_hash, parsed) = load_to_pin(
-            &Loader::new(sources, None),
-            &source,
-            &Values::new(),
-            |error| error,
-        )
-        .await?;
-        let objects = &parsed.objects;
-        if objects.is_empty() {
-            return Err(CommandError(format!("{} has no objects", source.shown())));
-        }
-        let new = NewEntry {
-            name: self.name,
-            namespace: self.namespace.unwrap_or_default(),
-            version: self.version.unwrap_or_default(),
-            manifest: match (source.path(), path.parent()) {
-                (Some(manifest), Some(folder)) => authoring::relative_url(folder, manifest),
-                _ => self.manifest,
-            },
-            manifest_hash,
-        };
-
-        let mut content = if path.try_exists()? {
-            sources.fetch(&location).await?
-        } else {
-            Bytes::new()
-        };
-        if content.trim_ascii().is_empty() {
-            content =
-                authoring::new_channel(&path.file_stem().unwrap_or_default().to_string_lossy())
-                    .into();
-        }
-        let refused = |problems: Vec<Diagnostic>| failure(&file, &problems);
-        let before = authoring::entries(&content).map_err(refused)?;
-        let new = new.following(&before).map_err(refused)?;
-        let added = authoring::add(&content, &new).map_err(refused)?;
-        save(&path, &added)?;
-        if let Some(object) = objects
-            .iter()
-            .find(|object| lacks_namespace(object))
-            .filter(|_| new.namespace.is_empty())
-        {
-            tracing::warn!(
-                "{} names no namespace, and will go to {DEFAULT_NAMESPACE}; for another, set `namespace` on the entry, as --namespace does",
-                object.id
-            );
-        }
-
-        let after = authoring::entries(&added).unwrap_or_default();
-        let count = |entries: &[Entry]| {
-            entries
-                .iter()
-                .filter(|entry| entry.name == new.name)
-                .count()
-        };
-        let (name, objects) = (printable(&new.name), counted(objects.len(), "object"));
-        let stdout = match (count(&before), count(&after)) {
-            (0, _) => format!("Added \"{name}\" to {file} ({objects})\n"),
-            (before, after) if before == after => {
-                format!("Pinned \"{name}\" in {file} ({objects})\n")
-            }
-            _ => format!(
-                "Added another entry for \"{name}\" to {file} ({objects})\nSettings such as `prune` were not copied from the earlier ones\n"
-            ),
-        };
-        Ok(Finished { stdout, code: 0 })
-    }
-}
-
 pub fn schema() -> String {
     format!("{:#}\n", channel::schema())
 }
 
 /// A manifest's hash and its objects. Only one that parses is pinned.
-async fn load_to_pin(
+pub async fn load_to_pin(
     loader: &Loader,
     at: &Location,
     values: &Values,
@@ -266,18 +165,7 @@ async fn load_to_pin(
     }
 }
 
-/// Many charts leave it to `helm install`. Only a cluster knows every kind's scope, so this asks it
-/// of the commonest kinds.
-fn lacks_namespace(object: &Object) -> bool {
-    let id = &object.id;
-    id.namespace.is_empty()
-        && matches!(
-            id.group_kind(),
-            ("apps" | "batch", _) | ("", "ConfigMap" | "Secret" | "Service" | "ServiceAccount")
-        )
-}
-
-fn failure(file: &str, problems: &[Diagnostic]) -> CommandError {
+pub fn failure(file: &str, problems: &[Diagnostic]) -> CommandError {
     let lines: Vec<_> = problems
         .iter()
         .map(|problem| problem.located(file))
@@ -285,7 +173,7 @@ fn failure(file: &str, problems: &[Diagnostic]) -> CommandError {
     CommandError(lines.join("\n"))
 }
 
-fn local(argument: &str) -> Result<(Location, PathBuf), CommandError> {
+pub fn local(argument: &str) -> Result<(Location, PathBuf), CommandError> {
     let location = Location::parse(argument)?;
     match location.path().map(Path::to_owned) {
         Some(path) => Ok((location, path)),
@@ -295,7 +183,7 @@ fn local(argument: &str) -> Result<(Location, PathBuf), CommandError> {
     }
 }
 
-fn save(path: &Path, content: &[u8]) -> Result<(), CommandError> {
+pub fn save(path: &Path, content: &[u8]) -> Result<(), CommandError> {
     replace(path, content).map_err(|error| CommandError(format!("cannot write {path:?}: {error}")))
 }
 

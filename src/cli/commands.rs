@@ -4,14 +4,16 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use super::add::AddArgs;
 use super::addons::{DeleteArgs, GetArgs, PauseArgs};
 use super::apply::ApplyArgs;
-use super::authoring::{self, AddArgs, LintArgs, PinArgs};
+use super::authoring::{self, LintArgs, PinArgs};
 use super::diff::DiffArgs;
 use super::exit::{CommandError, Finished};
 use super::flags::{Environment, Global};
 use super::get::ChannelArgs;
 use super::migrate::MigrateArgs;
+use super::render::RenderArgs;
 use super::rollback::{HistoryArgs, RetryArgs, RollbackArgs};
 use super::status::StatusArgs;
 use super::validate::ValidateArgs;
@@ -52,6 +54,7 @@ noun!(Migrate, Crd or "crds", MigrateArgs);
 noun!(Validate, Cluster, ValidateArgs);
 noun!(Lint, Channel, LintArgs);
 noun!(Pin, Channel, PinArgs);
+noun!(Render, Channel, RenderArgs);
 noun!(Add, Addon, AddArgs);
 
 #[derive(Subcommand)]
@@ -170,6 +173,12 @@ pub enum Command {
         after_help = "Example:\n  channels pin channel channels/stable.yaml"
     )]
     Pin(Pin),
+    /// Render a channel's charts and kustomizations again
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels render channel channel.yaml"
+    )]
+    Render(Render),
     /// Add an addon to a channel file
     #[command(
         subcommand,
@@ -226,6 +235,7 @@ impl Command {
             Self::Validate(Validate::Cluster(args)) => return args.run(context).await,
             Self::Lint(Lint::Channel(args)) => return args.run(&context.sources).await,
             Self::Pin(Pin::Channel(args)) => return args.run(&context.sources).await,
+            Self::Render(Render::Channel(args)) => return args.run(&context.sources).await,
             Self::Add(Add::Addon(args)) => return args.run(&context.sources).await,
             Self::Schema => generated = authoring::schema().into_bytes(),
             Self::Completion { shell, .. } => {

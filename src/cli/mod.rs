@@ -1,5 +1,6 @@
 //! The command line.
 
+mod add;
 mod addons;
 mod apply;
 mod authoring;
@@ -12,6 +13,7 @@ mod klog;
 mod logging;
 mod migrate;
 mod printer;
+mod render;
 mod rollback;
 mod screen;
 mod signals;

@@ -168,7 +168,7 @@ fn is_object_or_list(document: &Value) -> bool {
         && !(document["apiVersion"] == "v1" && document["kind"] == "Status")
 }
 
-async fn standard_input() -> Result<Vec<u8>, CommandError> {
+pub async fn standard_input() -> Result<Vec<u8>, CommandError> {
     let read = || {
         let mut bytes = Vec::new();
         std::io::stdin()

@@ -82,7 +82,7 @@ pub async fn until_ready(
         }
         progress.clear();
         outcome = printer.run_again(&mut pass).await;
-        if !outcome.has_progressed() {
+        if !outcome.has_progressed() && outcome.hooks.is_empty() {
             tokio::time::sleep(PAUSE_AFTER_FRUITLESS_PASS).await;
         }
     }
@@ -173,8 +173,15 @@ impl Progress {
             DriftMode::Ignore,
         );
         let mut errors = Vec::new();
+        let running: Vec<_> = outcome
+            .hooks
+            .iter()
+            .filter(|hook| hook.retry_at.is_none())
+            .cloned()
+            .collect();
+        let mut hook = std::pin::pin!(crate::reconcile::hooks::until_one_ends(cluster, &running));
         loop {
-            let snapshot = monitor.next().await;
+            let snapshot = tokio::select! { snapshot = monitor.next() => snapshot, () = &mut hook => return None };
             snapshot
                 .errors
                 .iter()

@@ -120,6 +120,10 @@ impl Daemon {
     async fn rest(&self, until: Instant, corrections: &Corrections, last: &Outcome) {
         // A snapshot that the pass disagreed with must not start the next one at once.
         let mut is_fresh = false;
+        let mut hook = std::pin::pin!(crate::reconcile::hooks::until_one_ends(
+            &self.reconciler.cluster,
+            &last.hooks
+        ));
         loop {
             let snapshot = self.snapshot.borrow().clone();
             if self.options.writes {
@@ -142,7 +146,7 @@ impl Daemon {
                 .chain(deadline)
                 .fold(until, Instant::min);
             tokio::select! {
-                () = sleep_until(next) => return,
+                () = sleep_until(next) => return, () = &mut hook => return,
                 () = self.snapshot_changed.notified() => is_fresh = true,
             }
         }

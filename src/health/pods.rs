@@ -71,7 +71,7 @@ pub fn pod_state(pod: &Value) -> Option<PodState> {
     };
     if phase == "Failed" {
         let what = match text_at(pod, "/status/reason") {
-            "" => "has failed".to_owned(),
+            "" => format!("has failed{}", failed_container(pod).unwrap_or_default()),
             why => format!("has failed ({why})"),
         };
         return Some(of_pod(Kind::Failed, reason::POD_FAILED, &what));
@@ -104,6 +104,22 @@ pub fn pod_state(pod: &Value) -> Option<PodState> {
             of_pod(Kind::Lapsed, reason::POD_NOT_READY, &what)
         }
         _ => of_pod(Kind::Starting, reason::POD_STARTING, "is starting"),
+    })
+}
+
+/// The kubelet's reason, such as `OOMKilled`, and the exit code.
+fn failed_container(pod: &Value) -> Option<String> {
+    let mut containers = ["/status/initContainerStatuses", "/status/containerStatuses"]
+        .into_iter()
+        .flat_map(|list| items_at(pod, list));
+    containers.find_map(|container| {
+        let ended = &container["state"]["terminated"];
+        let code = ended["exitCode"].as_i64().filter(|code| *code != 0)?;
+        Some(format!(
+            " (container {}: {}, exit code {code})",
+            text_at(container, "/name"),
+            ended["reason"].as_str().unwrap_or("Error")
+        ))
     })
 }
 

@@ -41,7 +41,7 @@ pub struct Metadata {
     pub deletion_timestamp: Option<String>,
     #[serde(deserialize_with = "or_default")]
     pub labels: BTreeMap<String, String>,
-    /// Only ours, kOps's and the marks for keeping: others can be large, and kubectl's holds a Secret's values.
+    /// Only ours, kOps's, Helm's and the marks for keeping: others can be large, and kubectl's holds a Secret's values.
     #[serde(deserialize_with = "our_annotations")]
     pub annotations: BTreeMap<String, String>,
     #[serde(deserialize_with = "or_default")]
@@ -198,7 +198,10 @@ fn our_annotations<'de, D: Deserializer<'de>>(
     let mut annotations: BTreeMap<String, String> = or_default(reader)?;
     let is_keep_mark = |key: &str| KEEP_MARKS.iter().any(|(mark, _)| *mark == key);
     annotations.retain(|key, _| {
-        is_our_annotation(key) || key.starts_with("kops.k8s.io/") || is_keep_mark(key)
+        is_our_annotation(key)
+            || key.starts_with("kops.k8s.io/")
+            || is_keep_mark(key)
+            || key.starts_with("meta.helm.sh/")
     });
     Ok(annotations)
 }

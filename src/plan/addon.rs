@@ -39,6 +39,7 @@ impl AddonPlan {
         self.nodes.clear();
         self.prerequisites.clear();
         self.claims.clear();
+        self.helm.clear();
     }
 }
 
@@ -79,10 +80,12 @@ impl Planner<'_> {
         (state.addon, state.channel) = (desired.key.clone(), desired.channel.clone());
         addon.entry.health = addon.state.settings.health.clone();
         self.plan_pki(desired, &mut addon, plan);
+        self.find_helm_releases(desired, &mut addon);
         match status {
             SyncStatus::OutOfSync => {
                 self.begin_revision(desired, addon.state_mut());
                 addon.skipped = desired.skipped.clone();
+                addon.plan_hooks(desired);
                 self.plan_nodes(desired, &mut addon);
                 let is_blocked = self.plan_applies(desired, &mut addon, plan);
                 // The first release drops the digest of the overrides from a state, which changes no object.

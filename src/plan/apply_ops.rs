@@ -233,13 +233,17 @@ Err(error) => {
                     .map(|it| text_at(it, "/name").to_owned()),
             );
         }
+        // A dependency or a hook may make the CRD.
+        let comes_later = addon.is_waiting() || addon.has_hooks_first();
+        let is_unplanned =
+            |error: &PlanError| comes_later && matches!(error, PlanError::KindNotServed(_));
         let is_blocked = addon.is_all_or_nothing()
-            && errors
-                .iter()
-                .any(|(object, error)| !error.may_be_fixed_by_the_rest(&object.id, addon));
+            && errors.iter().any(|(object, error)| {
+                !is_unplanned(error) && !error.may_be_fixed_by_the_rest(&object.id, addon)
+            });
         for (object, error) in errors {
             match error {
-                PlanError::KindNotServed(_) if addon.is_waiting() => addon
+                _ if is_unplanned(&error) => addon
                     .unplanned
                     .push((object.id.clone(), "its kind is not served yet".to_owned())),
                 _ => addon.errors.push(addon.error_at(object, error)),

@@ -8,6 +8,7 @@ use super::rollback::{RolloutStep, Verdict};
 use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::error::Error;
 use crate::addon::history::History;
+use crate::addon::hooks::Hook;
 use crate::addon::installed::{Installation, Installed};
 use crate::addon::manifest::SkippedHook;
 use crate::addon::overrides::Effect;
@@ -49,6 +50,8 @@ pub struct DesiredAddon {
     /// Loaded only when they are needed.
     pub objects: Option<Vec<DesiredObject>>,
     pub skipped: Vec<SkippedHook>,
+    /// These are not among the objects, and so in no inventory.
+    pub hooks: Vec<Hook>,
     pub hold: Option<Hold>,
     /// Its dependencies that are not Ready.
     pub waits_for: Vec<String>,

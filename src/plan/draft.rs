@@ -157,6 +157,15 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Takes in, for each addon, what Helm has stored of the releases that its objects name.
+    pub fn add_helm_releases(&mut self, stored: Vec<Vec<Option<super::helm::StoredRelease>>>) {
+        self.plan
+            .addons
+            .iter_mut()
+            .zip(stored)
+            .for_each(|(addon, stored)| addon.add_helm_releases(stored));
+    }
+
     /// The objects that would be deleted, for which what goes along has to be listed.
     pub fn deletes(&self, with_waiting: bool) -> Vec<&ObjectId> {
         let addons = self

@@ -14,6 +14,8 @@ pub mod dry_run;
 pub mod explain;
 mod field_owners;
 pub mod found;
+pub mod helm;
+mod hooks;
 pub mod live;
 pub mod order;
 mod origin;
@@ -28,6 +30,7 @@ pub mod select;
 #[cfg(test)]
 mod tests;
 
+use self::helm::HelmTakeover;
 use self::rollback::RolloutStep;
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
@@ -42,6 +45,7 @@ use self::prune::PruneDecision;
 use self::prune::cascade::PendingDeletes;
 use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::error::Error;
+use crate::addon::hooks::Hook;
 use crate::addon::installed::Installed;
 use crate::addon::manifest::SkippedHook;
 use crate::addon::record::{AddonKey, Revision};
@@ -116,6 +120,10 @@ pub struct AddonPlan {
     /// The rollback that it is held by, or that this plan begins.
     pub rollback: Option<Rollback>,
     pub rollout: Option<RolloutStep>,
+    /// Those to run before its other objects, and after them.
+    pub hooks: [Vec<Hook>; 2],
+    /// The Helm releases that its objects belong to.
+    pub helm: Vec<HelmTakeover>,
     /// Objects of the revision that are left as they are, each with the reason.
     pub left_alone: Vec<(ObjectId, &'static str)>,
     /// The addons that it waits for. With any, all of this is shown and none of it is done yet.
@@ -259,6 +267,7 @@ impl AddonPlan {
                 || !self.applies.is_empty()
                 || !self.prerequisites.is_empty()
                 || !self.claims.is_empty()
+                || self.helm.iter().any(|it| it.retires)
                 || !self.first_annotations().is_empty()
                 || self.prunes.iter().any(PruneOp::writes)
                 || self.installed.state() != Some(&self.state))
@@ -311,7 +320,12 @@ impl AddonPlan {
             .prerequisites
             .iter()
             .map(|(id, _)| (id, Change::Create));
-        (applies.chain(unplanned).chain(prerequisites))
+        let hooks = self
+            .hooks
+            .iter()
+            .flatten()
+            .map(|hook| (&hook.object.id, Change::Recreate));
+        (applies.chain(unplanned).chain(prerequisites).chain(hooks))
             .map(|(id, change)| Write::Apply(self.key.clone(), id.clone(), change))
             .chain(revision)
             .chain(

@@ -9,6 +9,7 @@ use super::desired::Hold;
 use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
 use crate::addon::rollback::Rollout;
+use crate::k8s::discovery::ApiResource;
 use crate::k8s::object::ObjectId;
 use crate::plan::prune::Guard;
 
@@ -41,6 +42,12 @@ pub struct Outcome {
     pub skipped: Vec<(ObjectId, Guard)>,
     /// Each with the addons that it waits for.
     pub waiting: Vec<(AddonKey, Vec<String>)>,
+    /// Hooks that are running, or have failed and are to run again.
+    pub hooks: Vec<AwaitedHook>,
+    /// Some addon's first hooks have ended, so a new plan can apply its objects.
+    pub has_ended_hooks: bool,
+    /// Helm releases that were retired, each as a sentence that says how to undo that.
+    pub retired: Vec<String>,
     /// With any of these the pass has failed.
     pub errors: Vec<Error>,
     /// Corrections of drift that were refused. What becomes of an addon's objects once it is
@@ -49,6 +56,16 @@ pub struct Outcome {
     pub warnings: Vec<String>,
     /// The addons that the channels are responsible for, if the pass got far enough to know.
     pub scope: Option<BTreeSet<AddonKey>>,
+}
+
+#[derive(Clone)]
+pub struct AwaitedHook {
+    pub addon: AddonKey,
+    pub id: ObjectId,
+    pub resource: ApiResource,
+    /// Set if it has failed.
+    pub retry_at: Option<jiff::Timestamp>,
+    pub message: String,
 }
 
 impl Outcome {
@@ -94,6 +111,8 @@ impl Outcome {
         self.skipped.extend(later.skipped);
         self.recreated += later.recreated;
         self.waiting = later.waiting;
+        self.hooks = later.hooks;
+        self.retired.extend(later.retired);
         self.rollouts = later.rollouts;
         self.rolled_back.extend(later.rolled_back);
         self.finished.extend(later.finished);

@@ -75,7 +75,11 @@ impl<'a> Owners<'a> {
             true => addon.ids().collect(),
             false => declared(inventory).collect(),
         };
-        for id in addon.ids().chain(holds.iter().copied()) {
+        for id in addon
+            .ids()
+            .chain(holds.iter().copied())
+            .chain(addon.hooks.iter().map(|hook| &hook.object.id))
+        {
             self.ownership(id).declared_by = Some(key);
         }
         for id in pki_ids(&key.name)

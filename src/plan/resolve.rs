@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::desired::{DesiredAddon, DesiredState};
 use crate::addon::channel::Entry;
 use crate::addon::error::Error;
+use crate::addon::hooks::Hook;
 use crate::addon::overrides::ignore;
 use crate::k8s::discovery::{ApiResource, Discovery, GroupUnavailable};
 use crate::k8s::object::{Object, ObjectId};
@@ -133,6 +134,14 @@ fn resolve_one(
     let Some(objects) = &mut addon.objects else {
         return;
     };
+    for Hook { object, .. } in &mut addon.hooks {
+        if let Some(resource) = [served, coming].into_iter().find_map(|it| {
+            it.find(&object.id.group, &object.id.kind, &object.version)
+                .ok()?
+        }) {
+            place(object, resource.namespaced, &addon.key.namespace);
+        }
+    }
     let mut first: HashMap<ObjectId, Object> = HashMap::new();
     objects.retain_mut(|desired| {
         let object = &desired.object;
@@ -176,7 +185,7 @@ fn resolve_one(
     });
 }
 
-fn place(object: &mut Object, namespaced: bool, default: &str) {
+pub fn place(object: &mut Object, namespaced: bool, default: &str) {
     if namespaced != object.id.namespace.is_empty() {
         return;
     }

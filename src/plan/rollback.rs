@@ -94,6 +94,7 @@ impl DesiredAddon {
             .unwrap_or_default();
         (self.rollback, self.rollout, self.objects) = (Some(rollback), None, None);
         self.skipped.clear();
+        self.hooks.clear();
     }
 
     /// The saved revision that runs.
@@ -216,11 +217,15 @@ impl DesiredAddon {
     /// Takes the next step of a stored rollout. The result is a warning.
     pub fn follow_rollout(&mut self, now: Timestamp, server: &Version) -> Option<String> {
         let mut rollout = self.own_rollout()?.clone();
-        let failure = self
-            .installed
-            .state()
-            .map(|state| state.failure.clone())
-            .unwrap_or_default();
+        let state = self.installed.state().cloned().unwrap_or_default();
+        let stuck = state
+            .hooks
+            .as_ref()
+            .map(|hooks| &hooks.waiting)
+            .filter(|it| !it.is_empty());
+        let failure = stuck.map_or(state.failure.clone(), |why| {
+            format!("not done in time: {why}")
+        });
         let is_overdue = rollout.is_overdue(now);
         let is_finishing = rollout.applied && self.installed.unfinished().is_some();
         let warning = match self.verdict.clone() {

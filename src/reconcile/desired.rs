@@ -5,6 +5,7 @@ use super::load::{HashPolicy, LoadError, manifest_location};
 use crate::addon::channel::DriftMode;
 use crate::addon::error::Error;
 use crate::addon::hash;
+use crate::addon::hooks::Hook;
 use crate::addon::manifest::MAX_OBJECTS;
 use crate::k8s::api_error::ApiError;
 use crate::monitor::Monitor;
@@ -175,10 +176,20 @@ impl Pass<'_> {
             false => HashPolicy::Check(&addon.entry.manifest_hash),
         };
         let loaded = self.loader.addon(&at, &addon.entry, policy).await;
-        let loaded = loaded.map_err(|error| {
+        let mut loaded = loaded.map_err(|error| {
             addon.has_bad_overrides = matches!(error, LoadError::Overrides(_));
             self.load_errors(addon, &at, &error)
         })?;
+        addon.hooks.clear();
+        loaded.objects.retain(|object| {
+            addon
+                .entry
+                .hooks
+                .then(|| Hook::of(object))
+                .flatten()
+                .map(|hook| addon.hooks.push(hook))
+                .is_none()
+        });
         addon.skipped = loaded.parsed.skipped.clone();
         addon.objects = Some(
             loaded

@@ -12,6 +12,8 @@ use crate::addon::error::Error;
 use crate::cluster::Cluster;
 use crate::k8s::api_error::Rejection;
 use crate::k8s::discovery::ApiResource;
+use crate::plan::Change;
+use crate::plan::order::Stage;
 use crate::plan::outcome::Outcome;
 use crate::plan::prune::cascade::PendingDeletes;
 use crate::plan::rollback::RolloutStep;
@@ -46,6 +48,7 @@ pub async fn execute(cluster: &Cluster, plan: &Plan) -> Outcome {
     if plan.writes() {
         execution.begin(|addon| !addon.is_orphan).await;
         execution.apply_objects().await;
+        execution.run_hooks(0).await;
         execution.begin_orphans().await;
         execution.free_allocations().await;
         execution.update_webhooks().await;
@@ -53,6 +56,8 @@ pub async fn execute(cluster: &Cluster, plan: &Plan) -> Outcome {
         execution.retry_what_admission_refused().await;
         execution.create_webhooks().await;
         execution.prune().await;
+        execution.run_hooks(1).await;
+        execution.retire_helm_releases().await;
         let new_kinds = execution.new_kinds();
         futures::join!(execution.commit_all(), await_discovery(cluster, new_kinds));
     }
@@ -102,7 +107,10 @@ impl<'a> Execution<'a> {
     pub fn failed_addon(&self, counts: impl Fn(&ApplyError) -> bool) -> Option<usize> {
         let mut addons = self.plan.addons.iter().zip(&self.progress);
         addons.position(|(addon, progress)| {
-            addon.due && (!progress.errors.is_empty() || progress.failed.values().any(&counts))
+            addon.due
+                && (progress.is_suspended
+                    || !progress.errors.is_empty()
+                    || progress.failed.values().any(&counts))
         })
     }
 
@@ -179,9 +187,12 @@ impl<'a> Execution<'a> {
     }
 
     pub fn applies(&self, is_wanted: impl Fn(OpIndex, &ApplyOp) -> bool) -> Vec<Job> {
-        let found = self
-            .plan
-            .find_applies(|at, op| self.progress[at.0].is_open() && is_wanted(at, op));
+        let found = self.plan.find_applies(|at, op| {
+            // As with Helm, hooks can count on the Namespace and on new CRDs.
+            let is_in_time = !self.plan.addons[at.0].has_hooks_first()
+                || (Stage::of(&op.object.id) <= Stage::Crd && op.change == Change::Create);
+            self.progress[at.0].is_open() && is_in_time && is_wanted(at, op)
+        });
         found.into_iter().map(Job::Apply).collect()
     }
 
@@ -272,6 +283,7 @@ impl<'a> Execution<'a> {
             }
             let rollout = match &addon.rollout {
                 Some(RolloutStep::Wait(rollout)) => Some(rollout.clone()),
+                Some(RolloutStep::Apply(rollout)) if progress.is_suspended => Some(rollout.clone()),
                 _ => addon
                     .rollout_once_applied(Timestamp::now())
                     .filter(|_| is_updated),

@@ -10,7 +10,9 @@ mod custom;
 mod desired;
 mod dry_run;
 mod execute;
+mod helm;
 mod history;
+pub mod hooks;
 pub mod load;
 pub mod migrate;
 mod observe;
@@ -37,7 +39,7 @@ use crate::plan::desired::{DesiredAddon, DesiredState};
 use crate::plan::live::WatchCache;
 use crate::plan::outcome::Outcome;
 use crate::plan::rollback::RolloutStep;
-use crate::plan::{AddonPlan, Draft, Plan, Policy, Write};
+use crate::plan::{Draft, Plan, Policy, Write};
 use crate::source::{Location, Sources};
 
 pub struct Reconciler {
@@ -238,7 +240,11 @@ impl Pass<'_> {
             },
         );
         let shown = self.shown.get_or_insert_default();
-        if plan.addons.iter().any(AddonPlan::is_waiting) {
+        if plan
+            .addons
+            .iter()
+            .any(|addon| addon.is_waiting() || !addon.hooks_to_run().is_empty())
+        {
             shown.extend(plan.shown_writes());
         }
         let mut done = execute::execute(writer, &plan).await;
@@ -289,7 +295,8 @@ impl Pass<'_> {
                     .insert(key.clone(), (cause.clone(), rollout));
             }
         }
-        let goes_on = !done.to_plan_again.is_empty()
+        let goes_on = done.has_ended_hooks
+            || !done.to_plan_again.is_empty()
             || !self.to_roll_back.is_empty()
             || (!done.waiting.is_empty() && done.has_progressed());
         outcome.merge(done);
@@ -312,6 +319,7 @@ impl Pass<'_> {
         if self.depth == Depth::Diff {
             draft.add_drift_previews(dry_run::drift(self.cluster, &draft).await);
         }
+        draft.add_helm_releases(helm::read(self.cluster, &draft).await);
         draft.add_release_dry_runs(dry_run::releases(self.cluster, &draft).await);
         // An addon that waits is planned again before it is applied, and may wait for many passes.
         let deletes = draft.deletes(self.depth != Depth::Apply);

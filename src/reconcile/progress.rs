@@ -32,6 +32,8 @@ pub struct AddonProgress {
     /// These fail the pass, and do not hold back the record.
     pub prerequisite_errors: Vec<Error>,
     pub warnings: Vec<String>,
+    /// Its hooks have not ended, so the rest is left to a later plan.
+    pub is_suspended: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -121,7 +123,7 @@ impl AddonProgress {
     }
 
     pub fn is_sound(&self) -> bool {
-        self.failed.is_empty() && self.errors.is_empty()
+        self.failed.is_empty() && self.errors.is_empty() && !self.is_suspended
     }
 
     pub fn apply_errors(&self, addon: &AddonPlan) -> Vec<Error> {

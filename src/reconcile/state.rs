@@ -18,7 +18,7 @@ use crate::plan::prune::{Guard, PruneDecision};
 use crate::plan::{Action, AddonPlan};
 
 /// Stores the state unless the cluster has it already.
-async fn store(cluster: &Cluster, progress: &mut AddonProgress) -> Result<(), Error> {
+pub(super) async fn store(cluster: &Cluster, progress: &mut AddonProgress) -> Result<(), Error> {
     let state = &progress.state;
     if progress.stored.as_ref() != Some(state) {
         if let Err(error) = cluster.write_state(state, &mut progress.parts).await {
@@ -299,6 +299,7 @@ async fn end(
     (state.completed, state.attempt, state.failure) =
         (Some(addon.revision.clone()), None, String::new());
     state.completed_version.clear();
+    state.hooks = None;
     let nodes = if addon.defers() {
         &[][..]
     } else {

@@ -12,6 +12,7 @@ use crate::addon::record::AddonKey;
 use crate::k8s::object::ObjectId;
 use crate::plan::desired::Hold;
 use crate::plan::diff::MaskedDiff;
+use crate::plan::helm::HelmTakeover;
 use crate::plan::order::Stage;
 use crate::plan::outcome::Outcome;
 use crate::plan::prune::Guard;
@@ -53,6 +54,8 @@ pub struct AddonChanges {
     pub rollback_after: Option<u64>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub overrides: BTreeSet<InForce>,
+    #[serde(rename = "helmReleases", skip_serializing_if = "Vec::is_empty")]
+    pub helm: Vec<HelmTakeover>,
     /// It only does what its upgrade put off.
     #[serde(skip)]
     pub finishes: bool,
@@ -115,6 +118,8 @@ pub enum ChangeKind {
     Keep,
     /// In the manifest, and never applied.
     Skip,
+    /// A Helm hook that is to be run.
+    Hook,
     /// Drift that is left alone.
     Drift,
     /// Nothing shows that it differs, and the server could not be asked.
@@ -280,6 +285,7 @@ impl AddonChanges {
                 _ => None,
             },
             overrides: addon.state.settings.overrides.clone(),
+            helm: addon.helm.clone(),
             finishes: addon.rollout == Some(RolloutStep::Finish),
             pki: addon.prerequisites.iter().any(|(id, _)| !id.is_namespace()),
             reason,
@@ -336,6 +342,17 @@ fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
             .iter()
             .map(|(id, why)| ObjectChange::new(id, ChangeKind::Keep, (*why).to_owned())),
     );
+    objects.extend(addon.hooks_to_run().into_iter().map(|(event, hook)| {
+        ObjectChange::new(
+            &hook.object.id,
+            ChangeKind::Hook,
+            format!(
+                "{event}, weight {}, delete policy {}",
+                hook.weight,
+                hook.policies()
+            ),
+        )
+    }));
     for drifted in addon.drift.iter().filter(|drifted| !drifted.corrected) {
         let diff = drifted
             .preview
@@ -471,6 +488,7 @@ impl Changes {
         self.addons.iter().any(|addon| {
             matches!(addon.action, ActionKind::Wait | ActionKind::Remove)
                 || !addon.nodes.is_empty()
+                || addon.helm.iter().any(|it| it.retires)
                 || addon.objects.iter().any(ObjectChange::is_difference)
         })
     }

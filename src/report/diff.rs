@@ -23,7 +23,7 @@ impl Changes {
 
 impl AddonChanges {
     fn render_diff(&self, style: Style) -> Option<String> {
-        let is_bare = self.objects.is_empty() && self.nodes.is_empty();
+        let is_bare = self.objects.is_empty() && self.nodes.is_empty() && self.helm.is_empty();
         let what = match self.action {
             ActionKind::Rollback => "roll back",
             ActionKind::Upgrade if self.finishes => "finish the upgrade, which is Ready",
@@ -42,6 +42,7 @@ impl AddonChanges {
             style.paint(Colour::Bold, &format!("addon {:?}: {what}", self.key.name)) + "\n";
         text += &lines(self.rollback_notes().map(|note| format!("  {note}")));
         text += &lines(super::overrides::describe(&self.overrides).map(|line| format!("  {line}")));
+        text += &lines(self.helm.iter().map(|it| format!("  {it}")));
         text.extend(self.objects.iter().map(|object| object.render(style)));
         text.extend(self.nodes.iter().map(|node| {
             format!(
@@ -62,6 +63,7 @@ impl ObjectChange {
             ChangeKind::Recreate => (Colour::Red, "recreate"),
             ChangeKind::Prune => (Colour::Red, "prune"),
             ChangeKind::Keep => (Colour::Cyan, "keep"),
+            ChangeKind::Hook => (Colour::Green, "run hook"),
             ChangeKind::Skip => (Colour::Cyan, "skip"),
             ChangeKind::Release => (Colour::Yellow, "release"),
             ChangeKind::Drift => (Colour::Yellow, "drift"),

@@ -38,6 +38,11 @@ impl AddonChanges {
             self.rollback_notes()
                 .map(|note| format!("{verb} {name:?}: {note}")),
         );
+        notes.extend(
+            self.helm
+                .iter()
+                .map(|it| format!("Take over {name:?}: {it}")),
+        );
         let is_changing = matches!(
             self.action,
             ActionKind::Install
@@ -67,6 +72,7 @@ impl AddonChanges {
                 }
                 ChangeKind::Prune => format!("Prune {id} from {name:?}"),
                 ChangeKind::Keep if is_changing => format!("Keep {id} of {name:?}: {reason}"),
+                ChangeKind::Hook => format!("Run hook {id} of {name:?}: {reason}"),
                 ChangeKind::Skip => format!("Skip {id} of {name:?}: {reason}"),
                 ChangeKind::Recreate => format!("Recreate {id} of {name:?}"),
                 ChangeKind::Update
@@ -92,6 +98,7 @@ impl AddonChanges {
 
     fn has_work(&self) -> bool {
         self.is_in_table()
+            || self.helm.iter().any(|it| it.retires)
             || self.finishes
             || self.action == ActionKind::Remove
             || self.objects.iter().any(ObjectChange::is_write)
@@ -260,6 +267,6 @@ pub fn render_outcome(outcome: &Outcome) -> String {
             .chain(named("Updated", &updated))
             .chain(named("Finished the upgrade of", &outcome.finished))
             .chain(named("Rolled back", &rolled_back))
-            .chain(named("Removed", &outcome.removed)),
+            .chain(named("Removed", &outcome.removed)).chain(outcome.retired.iter().cloned()).chain(outcome.hooks.iter().filter(|hook| hook.retry_at.is_none()).map(|hook| format!("{:?} waits for its {}; --wait, the loop or another apply goes on from there", hook.addon.name, hook.message))),
     )
 }

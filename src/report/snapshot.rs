@@ -295,12 +295,17 @@ impl ObjectView {
 
 /// None of these is Unhealthy: a failed pass fails `/readyz` by itself.
 fn note_on(installed: &Installed) -> Option<Cause> {
+    let hook = installed
+        .state()
+        .and_then(|state| state.hooks.as_ref())
+        .map_or("", |hooks| &hooks.waiting);
     let failure = installed.state().map_or("", |state| &state.failure);
     let (reason, message) = match (&installed.stored, installed.unfinished()) {
         (Stored::Newer(_), _) => ("StateUnreadable", installed.check_format().err()?.to_string()),
         _ if installed.corruption().is_some() => ("StateUnreadable", format!("{}; the next apply repairs it", installed.corruption()?)),
         (_, Some(attempt)) if attempt.removing => ("Removing", "its removal has not finished".to_owned()),
-        (_, Some(_)) if failure.is_empty() => ("Applying", "an apply has begun and not finished".to_owned()),
+        (_, Some(_)) if !hook.is_empty() => ("AwaitingHook", format!("it waits for its {hook}")),
+(_, Some(_)) if failure.is_empty() => ("Applying", "an apply has begun and not finished".to_owned()),
         (_, Some(_)) => ("ApplyFailed", failure.to_owned()),
         _ if installed.record.is_none() => ("NotApplied", "it has no record; the next apply installs it".to_owned()),
         _ if installed.trusted_state().is_none() => ("NotAdopted", "kOps applied it, and its objects are not known until `channels apply channel URL --yes` has run".to_owned()),

@@ -59,7 +59,7 @@ pub use scenario::{Scenario, by_inventory, labelled, merged, widgets_crd, words}
 pub use server::{Action, Reply, Request, Server};
 pub use stores::{Azurite, GcsEmulator, Minio, TemporaryKey};
 pub use terminal::on_terminal;
-pub use tools::{Toolbox, conda_package, kubernetes_tool};
+pub use tools::{Toolbox, conda_package, helm_directory, kubernetes_tool};
 pub use wait::{wait_for, wait_for_value};
 
 /// A client for servers on loopback, trusting only the given certificate authority, if any.

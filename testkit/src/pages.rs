@@ -28,9 +28,13 @@ pub fn replay(page: &str, directory: &Path, kubeconfig: Option<&Path>) {
                 .display()
         );
     }
+    if page.contains("--helm ./") {
+        path = format!("{}:{path}", crate::helm_directory().display());
+    }
     let transcript = format!("\n{}", blocks(page, "console").collect::<String>());
     let steps = Vec::from_iter(transcript.split("\n$ ").skip(1));
     assert!(!steps.is_empty(), "the page has no commands");
+    let mut faults = String::new();
     for step in steps {
         let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
         let mut printed = String::new();
@@ -47,9 +51,9 @@ pub fn replay(page: &str, directory: &Path, kubeconfig: Option<&Path>) {
             (printed.trim_end() == shown.trim_end() || !command.starts_with("channels status"))
                 .then_some(())
         });
-        assert!(
-            printed.trim_end() == shown.trim_end(),
-            "$ {command}\nprints\n{printed}\nand the page shows\n{shown}"
-        );
+        if printed.trim_end() != shown.trim_end() {
+            faults += &format!("$ {command}\nprints\n{printed}\nand the page shows\n{shown}\n");
+        }
     }
+    assert!(faults.is_empty(), "{faults}");
 }

@@ -281,3 +281,18 @@ pub fn widgets_crd(group: &str, versions: &[&str]) -> Value {
         "spec": {"group": group, "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
             "versions": versions.iter().map(version).collect::<Value>()}})
 }
+
+impl crate::Api {
+    /// Plays the Job controller.
+    pub fn end_job(&self, namespace: &str, name: &str, succeeds: bool) {
+        let time = "2030-01-01T00:00:00Z";
+        let (types, reason) = if succeeds {
+            (["SuccessCriteriaMet", "Complete"], "CompletionsReached")
+        } else {
+            (["FailureTarget", "Failed"], "BackoffLimitExceeded")
+        };
+        let conditions =
+            types.map(|kind| json!({"type": kind, "status": "True", "reason": reason}));
+        self.patch_status("Job", namespace, name, &json!({"startTime": time, "completionTime": succeeds.then_some(time), "conditions": conditions}));
+    }
+}

@@ -146,3 +146,8 @@ pub fn run(command: &mut Command) -> Result<(), String> {
         Err(error) => Err(format!("cannot run {command:?}: {error}")),
     }
 }
+
+/// The directory that has `helm`.
+pub fn helm_directory() -> PathBuf {
+    conda_package("kubernetes-helm=4")
+}

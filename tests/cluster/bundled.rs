@@ -11,7 +11,7 @@ fn they_upgrade_roll_back_and_choose_by_the_servers_version() {
         let run = server.channels(&["apply", "channel", &channel, "--yes"]);
         run.run().succeeds();
         [
-            ("DaemonSet", "kube-flannel", "flannel"),
+            ("DaemonSet", "kube-flannel", "kube-flannel-ds"),
             ("DaemonSet", "kube-system", "aws-cloud-controller-manager"),
             ("Deployment", "cert-manager", "cert-manager"),
         ]
@@ -32,4 +32,37 @@ fn they_upgrade_roll_back_and_choose_by_the_servers_version() {
     server.heal();
     assert_eq!(apply("next"), ["0.28.9", "1.34.0", "1.19.5"]);
     assert_eq!(apply("stable"), stable);
+}
+
+#[test]
+fn the_overrides_on_their_page_take_effect_on_an_installed_cluster() {
+    let (cluster, files) = (ControlPlane::fresh(), testkit::Scratch::create());
+    let overrides = files.write(
+        "overrides.yaml",
+        testkit::blocks(include_str!("../../docs/addons.md"), "yaml")
+            .next()
+            .unwrap(),
+    );
+    let apply = || {
+        cluster.channels(&[
+            "apply",
+            "channel",
+            concat!(env!("CARGO_MANIFEST_DIR"), "/channels/stable.yaml"),
+            "--yes",
+        ])
+    };
+    apply().run().succeeds();
+    apply().args([overrides]).run().succeeds();
+    let shown = |kind, namespace, name| {
+        cluster
+            .api()
+            .get(kind, namespace, name)
+            .unwrap()
+            .to_string()
+    };
+    assert!(shown("ConfigMap", "kube-flannel", "kube-flannel-cfg").contains("10.32.0.0/12"));
+    assert!(
+        shown("DaemonSet", "kube-system", "aws-cloud-controller-manager")
+            .contains("--cluster-name=")
+    );
 }

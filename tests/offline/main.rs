@@ -8,3 +8,4 @@ mod sources;
 mod status;
 mod stores;
 mod terminal;
+mod with_helm;

@@ -6,9 +6,9 @@ use testkit::{Addon, ChannelDir, Outcome, Run, channels, kubernetes_tool};
 /// Runs a command on a channel with this addon, and on a file for each of `specs`.
 fn run(command: &[&str], addon: Addon, specs: &[Value]) -> Outcome {
     let files = ChannelDir::new();
-    let write = |(index, spec)| {
+    let write = |(index, spec): (usize, &Value)| {
         files.write(
-            format!("o{index}.yaml"),
+            &format!("o{index}.yaml"),
             format!("{:#}\n", json!({"kind": "Addons", "spec": spec})),
         )
     };

@@ -321,3 +321,39 @@ fn overrides_that_the_first_release_applied_without_are_put_back() {
     apply(Release::Current, "2").succeeds();
     assert_eq!(scenario.live(), "a=mine b=2");
 }
+
+#[test]
+fn the_first_releases_bundled_channel_becomes_this_ones_in_one_apply() {
+    for release in [Release::First, Release::Current] {
+        let scenario = Scenario::on(ControlPlane::fresh());
+        let unpack = format!(
+            "git archive 04112b2 channels addons | tar -x -C {}",
+            scenario.files.path().display()
+        );
+        assert!(
+            std::process::Command::new("sh")
+                .args(["-c", &unpack])
+                .status()
+                .unwrap()
+                .success()
+        );
+        let apply = |release: Release, root: &str| {
+            release
+                .command(
+                    &scenario,
+                    &[
+                        "apply",
+                        "channel",
+                        &format!("{root}/channels/stable.yaml"),
+                        "--yes",
+                    ],
+                )
+                .run()
+                .succeeds()
+        };
+        apply(Release::First, scenario.files.path().to_str().unwrap());
+        apply(release, env!("CARGO_MANIFEST_DIR"));
+        assert_eq!(scenario.api().list("DaemonSet", "kube-flannel").len(), 1);
+        apply(release, env!("CARGO_MANIFEST_DIR")).prints("No update required");
+    }
+}

@@ -126,3 +126,117 @@ fn cert_manager_is_rolled_back_with_its_source_gone_and_a_certificate_intact() {
         Some(before)
     );
 }
+
+#[test]
+fn ingress_nginx_installs_and_upgrades_with_its_hooks_in_order() {
+    let scenario = Scenario::on(ControlPlane::fresh());
+    let _nodes = scenario.cluster.start_nodes();
+    for version in ["4.12.1", "4.13.3"] {
+        let addon = upstream(&format!("ingress-nginx-{version}"))
+            .with("namespace", "ingress-nginx")
+            .with("hooks", true);
+        let mark = scenario.cluster.mark();
+        scenario.files.publish(std::slice::from_ref(&addon));
+        let runner = scenario.command().args(["--interval=1h"]).serve();
+        runner.wait_for_log("applied and recorded");
+        let writes = scenario.object_writes(mark);
+        let order = [
+            "patch rolebindings/ingress-nginx-admission",
+            "patch jobs/ingress-nginx-admission-create",
+            "delete jobs/ingress-nginx-admission-create",
+            "patch deployments/ingress-nginx-controller",
+            "patch validatingwebhookconfigurations/ingress-nginx-admission",
+            "patch jobs/ingress-nginx-admission-patch",
+        ];
+        assert!(
+            order
+                .map(|write| writes.iter().position(|it| it == write).expect(write))
+                .is_sorted(),
+            "{writes:#?}"
+        );
+        assert_eq!(
+            runner.metric("channels_pass_errors_total"),
+            0.0,
+            "{}",
+            runner.log()
+        );
+        assert_eq!(
+            scenario
+                .api()
+                .get("ClusterRole", "", "ingress-nginx-admission"),
+            None
+        );
+        assert_eq!(scenario.diff(&[addon]).succeeds().stdout, "");
+    }
+}
+
+#[test]
+fn the_bundled_addons_take_the_place_of_upstreams_and_weaken_nothing() {
+    let cluster = ControlPlane::fresh();
+    let (api, root) = (cluster.api(), env!("CARGO_MANIFEST_DIR"));
+    api.apply(&testkit::namespace("cert-manager"));
+    for file in [
+        "flannel-0.27.4",
+        "aws-cloud-controller-manager",
+        "cert-manager-1.18.2",
+    ] {
+        cluster
+            .kubectl(&[
+                "apply",
+                "--server-side",
+                "-f",
+                &format!("{root}/../shared/data/upstream/{file}.yaml"),
+            ])
+            .run()
+            .succeeds();
+    }
+    api.patch(
+        "ConfigMap",
+        "kube-flannel",
+        "kube-flannel-cfg",
+        &serde_json::json!({"data": {"net-conf.json": "theirs"}}),
+    );
+    let facts = || {
+        let names = |list: &serde_json::Value| {
+            Vec::from_iter(
+                list.as_array()
+                    .into_iter()
+                    .flatten()
+                    .map(|it| it["name"].clone()),
+            )
+        };
+        let workloads = [api.list("DaemonSet", ""), api.list("Deployment", "")]
+            .concat()
+            .into_iter()
+            .map(|it| {
+                let pod = &it["spec"]["template"]["spec"];
+                serde_json::json!([
+                    it["metadata"]["uid"],
+                    names(&pod["containers"]),
+                    names(&pod["initContainers"]),
+                    pod["serviceAccountName"]
+                ])
+            });
+        let crds = api
+            .list("CustomResourceDefinition", "")
+            .into_iter()
+            .map(|it| it["metadata"]["generation"].clone());
+        Vec::from_iter(workloads.chain(crds))
+    };
+    let before = facts();
+    cluster
+        .channels(&[
+            "apply",
+            "channel",
+            &format!("{root}/channels/stable.yaml"),
+            "--yes",
+        ])
+        .run()
+        .succeeds();
+    assert_eq!(facts(), before);
+    assert_eq!(
+        api.get("ConfigMap", "kube-flannel", "kube-flannel-cfg")
+            .unwrap()["data"]["net-conf.json"],
+        "theirs"
+    );
+}

@@ -14,6 +14,7 @@ use crate::addon::overrides::Attached;
 use crate::addon::overrides::ignore::Ignore;
 use crate::addon::overrides::values::Values;
 use crate::addon::range::Range;
+use crate::addon::recipe::Recipe;
 use crate::health::rule::Rule;
 use crate::k8s::duration::positive_duration;
 use crate::k8s::names;
@@ -69,6 +70,10 @@ pub struct Entry {
     pub ignore: Vec<Ignore>,
     #[schemars(skip)]
     pub overrides: Attached,
+    /// Runs Helm's install and upgrade hooks in their order. Without it they are ordinary objects.
+    pub hooks: bool,
+    /// How `channels render channel` makes the manifest. No apply reads it.
+    pub source: Option<Recipe>,
     /// `range` as it was written.
     #[schemars(skip)]
     pub range_text: String,
@@ -178,6 +183,10 @@ pub(super) fn read(node: &Node, channel_name: &str, warnings: &mut Vec<Diagnosti
         values: super::overrides::values(&mut fields),
         ignore: super::overrides::ignore(&mut fields),
         recreate: fields.flag("recreate"),
+        hooks: fields.flag("hooks"),
+        source: fields
+            .get("source")
+            .and_then(|node| super::source::read(node, fields.diagnostics)),
         take_ownership: fields.flag("takeOwnership"),
         depends_on: fields.texts("dependsOn"),
         rollback: rollback(&mut fields),

@@ -8,6 +8,7 @@ mod file;
 mod overrides;
 mod prune;
 mod schema;
+mod source;
 #[cfg(test)]
 mod tests;
 
@@ -19,3 +20,6 @@ pub use fields::nearest;
 pub use file::{ChannelFile, Parsed, parse, parse_channel};
 pub use prune::PruneKind;
 pub use schema::schema;
+
+/// How a warning starts that `render` takes for an error.
+pub const BAD_SOURCE: &str = "`source` cannot be rendered: ";

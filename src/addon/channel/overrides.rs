@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::entry::{drift, health_rule, rollback};
 use super::fields::{Diagnostics, Fields, quoted};
-use crate::addon::overrides::ignore::{Ignore, Line};
+use crate::addon::overrides::ignore::{Ignore, Place};
 use crate::addon::overrides::images::{self, ImageRule};
 use crate::addon::overrides::values::{self, Values};
 use crate::addon::overrides::{Override, Overrides, Patch, PruneOverride, Target};
@@ -193,7 +193,10 @@ pub(super) fn ignore(parent: &mut Fields) -> Vec<Ignore> {
             target: target(&mut fields),
             fields: fields.texts("fields"),
             optional: fields.flag("optional"),
-            line: Line(node.line()),
+            place: Place {
+                file: None,
+                line: node.line(),
+            },
         };
         if read.fields.is_empty() && fields.written("fields").is_some() {
             fields.error(

@@ -252,13 +252,28 @@ fn check_identity(object: &Value) -> Result<(), (&'static [&'static str], String
             "this is a channel, where a manifest is expected".into(),
         ));
     }
+    let api_version = text_at(object, "/apiVersion");
+    if kind == "Kustomization"
+        && (api_version.is_empty() || api_version.starts_with("kustomize.config.k8s.io/"))
+    {
+        return Err((&["kind"], "this is a kustomization, not a manifest; `channels add addon --kustomize DIR` renders it".into()));
+    } else if kind.is_empty()
+        && object["name"].is_string()
+        && !object["version"].is_null()
+        && ["v1", "v2", "v3"].contains(&api_version)
+    {
+        return Err((
+            &["name"],
+            "this is a Helm chart, not a manifest; `channels add addon --helm CHART` renders it"
+                .into(),
+        ));
+    }
     if !names::is_kind(kind) {
         return Err((
             &["kind"],
             "the object needs a `kind` such as `ConfigMap`".into(),
         ));
     }
-    let api_version = text_at(object, "/apiVersion");
     let (group, version) = split_api_version(api_version);
     if !names::is_dns_label(version) || (api_version != version && !names::is_dns_subdomain(group))
     {

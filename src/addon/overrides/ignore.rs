@@ -28,14 +28,18 @@ pub struct Ignore {
     /// Lets the target match nothing.
     pub optional: bool,
     #[serde(skip)]
-    pub line: Line,
+    pub place: Place,
 }
 
-/// A line of a file, which makes no difference between two settings.
-#[derive(Clone, Copy, Debug, Default, Eq)]
-pub struct Line(pub usize);
+/// Where a setting is written, which makes no difference between two.
+#[derive(Clone, Debug, Default, Eq)]
+pub struct Place {
+    /// `None` for the entry itself.
+    pub file: Option<String>,
+    pub line: usize,
+}
 
-impl PartialEq for Line {
+impl PartialEq for Place {
     fn eq(&self, _: &Self) -> bool {
         true
     }

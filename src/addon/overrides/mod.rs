@@ -92,8 +92,6 @@ pub struct Attached {
     patches: Vec<(Origin, Patch)>,
     images: Vec<(Origin, ImageRule)>,
     health: Vec<(Origin, Rule)>,
-    /// The file of each of the entry's `ignore` that is not its own, by position.
-    ignore_files: Vec<(usize, String)>,
     in_force: BTreeSet<InForce>,
 }
 
@@ -189,11 +187,13 @@ impl Override {
                 .iter()
                 .map(|patch| (origin.clone(), patch.clone())),
         );
-        for ignore in &self.ignore {
-            attached
-                .ignore_files
-                .push((entry.ignore.len(), origin.file.clone()));
-            entry.ignore.push(ignore.clone());
+        // The publisher's wish to leave something alone gives way to the operator's to change it.
+        entry.ignore.retain(|own| {
+            own.place.file.is_some() || self.patches.iter().all(|patch| patch.target != own.target)
+        });
+        for mut ignore in self.ignore.iter().cloned() {
+            ignore.place.file = Some(origin.file.clone());
+            entry.ignore.push(ignore);
         }
         let targets = (settings
             .iter()
@@ -336,18 +336,15 @@ pub fn apply(
                 .insert(origin.in_force(format!("health of {}", rule.kind)));
         }
     }
-    for (index, ignore) in entry.ignore.iter().enumerate() {
-        if let Err(why) = ignore
-            .target
-            .check_matches(&objects, &entry.namespace, ignore.optional)
+    for ignore in &entry.ignore {
+        if let Err(why) =
+            ignore
+                .target
+                .check_matches(&parsed.objects, &entry.namespace, ignore.optional)
         {
-            let file = attached
-                .ignore_files
-                .iter()
-                .find(|(position, _)| *position == index);
             problems.push((
-                file.map(|(_, file)| file.clone()),
-                Diagnostic::at(ignore.line.0, why),
+                ignore.place.file.clone(),
+                Diagnostic::at(ignore.place.line, why),
             ));
         }
     }

@@ -4,6 +4,7 @@
 mod last_apply;
 pub mod storage;
 
+use super::hooks::HookProgress;
 use super::overrides::ignore::Ignore;
 use super::overrides::{Effect, InForce};
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,8 @@ pub struct State {
     /// Why the attempt has not ended.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub failure: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hooks: Option<HookProgress>,
     /// The newest API server that chose the revision.
     pub server_version: String,
     #[serde(default)]

@@ -1,0 +1,48 @@
+//! Reads an entry's `source`. No apply uses it, so nothing that is wrong with it fails the addon.
+
+use super::fields::{Diagnostics, Fields};
+use crate::addon::recipe::{HelmRecipe, Recipe};
+use crate::yaml::Node;
+
+/// `None`, with warnings, for a recipe that could not be followed as it is meant.
+pub(super) fn read(node: &Node, diagnostics: &mut Diagnostics) -> Option<Recipe> {
+    let mut own = Diagnostics::default();
+    let mut fields = Fields::new(node, "`source`", &mut own);
+    let helm = fields
+        .get("helm")
+        .map(|node| read_helm(node, fields.diagnostics));
+    let recipe = match (helm, fields.text("kustomize")) {
+        (Some(helm), folder) if folder.is_empty() => Some(Recipe::Helm(helm)),
+        (None, folder) if !folder.is_empty() => Some(Recipe::Kustomize(folder)),
+        _ => None,
+    };
+    if recipe.is_none() {
+        fields.error("helm", "it needs either `helm` or `kustomize`");
+    }
+    fields.refuse_unknown_keys();
+    let is_sound = own.errors.is_empty();
+    for mut problem in own.errors {
+        problem.message = format!("{}{}", super::BAD_SOURCE, problem.message);
+        diagnostics.warnings.push(problem);
+    }
+    recipe.filter(|_| is_sound)
+}
+
+fn read_helm(node: &Node, diagnostics: &mut Diagnostics) -> HelmRecipe {
+    let mut fields = Fields::new(node, "`helm`", diagnostics);
+    let recipe = HelmRecipe {
+        chart: fields.text("chart"),
+        repo: fields.text("repo"),
+        version: fields.text("version"),
+        release: fields.text("release"),
+        kube_version: fields.text("kubeVersion"),
+        values: fields.texts("values"),
+        set: fields.texts("set"),
+        plain_http: fields.flag("plainHTTP"),
+    };
+    if recipe.chart.is_empty() {
+        fields.error("chart", "`helm` has no `chart`");
+    }
+    fields.refuse_unknown_keys();
+    recipe
+}

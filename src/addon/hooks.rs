@@ -1,0 +1,146 @@
+//! Helm's install and upgrade hooks, for entries with `hooks: true`.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::record::Revision;
+use crate::k8s::object::{Object, text_at};
+
+pub const HOOK_POINTER: &str = "/metadata/annotations/helm.sh~1hook";
+const FIRST_RETRY: SignedDuration = SignedDuration::from_secs(5);
+const LONGEST_RETRY: SignedDuration = SignedDuration::from_mins(5);
+
+#[derive(Clone, Debug)]
+pub struct Hook {
+    pub object: Object,
+    events: Vec<String>,
+    pub weight: i64,
+    policies: Vec<String>,
+}
+
+fn words(text: &str) -> Vec<String> {
+    text.split(',')
+        .map(|word| word.trim().to_ascii_lowercase())
+        .filter(|word| !word.is_empty())
+        .collect()
+}
+
+impl Hook {
+    /// `None` for an ordinary object.
+    pub fn of(object: &Object) -> Option<Self> {
+        let value = object
+            .mentions("\"helm.sh/hook\"")
+            .then(|| object.value())?;
+        let annotation = |suffix: &str| text_at(&value, &format!("{HOOK_POINTER}{suffix}"));
+        let (events, mut policies) = (words(annotation("")), words(annotation("-delete-policy")));
+        policies.extend(
+            policies
+                .is_empty()
+                .then(|| "before-hook-creation".to_owned()),
+        );
+        let is_run = events.iter().any(|event| {
+            event.ends_with("-install") && event != "crd-install" || event.ends_with("-upgrade")
+        });
+        is_run.then(|| Self {
+            object: object.clone(),
+            weight: annotation("-weight").trim().parse().unwrap_or(0),
+            events,
+            policies,
+        })
+    }
+
+    /// Takes a delete policy, such as `hook-succeeded`.
+    pub fn is_deleted(&self, policy: &str) -> bool {
+        self.policies.iter().any(|it| it == policy)
+    }
+
+    /// Whether the next step waits for it to complete.
+    pub fn runs(&self) -> bool {
+        matches!(self.object.id.group_kind(), ("batch", "Job") | ("", "Pod"))
+    }
+
+    pub fn policies(&self) -> String {
+        self.policies.join(", ")
+    }
+}
+
+/// The hooks for an event such as `pre-install`, in Helm's order: by weight, then by name. Of those
+/// with one name, what runs comes last.
+pub fn for_event(hooks: &[Hook], event: &str) -> Vec<Hook> {
+    let mut found: Vec<Hook> = hooks
+        .iter()
+        .filter(|hook| hook.events.iter().any(|it| it == event))
+        .cloned()
+        .collect();
+    found.sort_by_key(|hook| {
+        (
+            hook.weight,
+            hook.object.id.name.clone(),
+            hook.runs(),
+            hook.object.id.kind.ends_with("Binding"),
+        )
+    });
+    found
+}
+
+/// How far a revision's hooks have got. It is stored, so that none runs twice.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct HookProgress {
+    pub revision: Revision,
+    /// Tells this run's hook objects from those of another.
+    pub run: String,
+    pub is_install: bool,
+    /// 0 before the addon's other objects, 1 after them, and 2 when all is done.
+    pub phase: usize,
+    /// How many hooks of the phase have succeeded.
+    pub done: usize,
+    /// Whether the next hook has been created.
+    pub started: bool,
+    /// How often the next hook has failed, why it last did, and when it may run again.
+    pub failures: u32,
+    pub failure: String,
+    pub retry_at: Option<Timestamp>,
+    /// What is being waited for.
+    pub waiting: String,
+}
+
+impl HookProgress {
+    pub fn event(&self, phase: usize) -> String {
+        format!(
+            "{}-{}",
+            if phase == 0 { "pre" } else { "post" },
+            if self.is_install {
+                "install"
+            } else {
+                "upgrade"
+            }
+        )
+    }
+
+    /// What the next hook's object is annotated with.
+    pub fn token(&self) -> String {
+        format!("{}.{}.{}", self.run, self.phase, self.failures)
+    }
+
+    pub fn note_success(&mut self) {
+        *self = Self {
+            revision: self.revision.clone(),
+            run: self.run.clone(),
+            is_install: self.is_install,
+            phase: self.phase,
+            done: self.done + 1,
+            ..Self::default()
+        };
+    }
+
+    pub fn note_failure(&mut self, why: String, now: Timestamp) {
+        let pause = (FIRST_RETRY * (1 << self.failures.min(10))).min(LONGEST_RETRY);
+        (self.failures, self.failure, self.retry_at) = (
+            self.failures.saturating_add(1),
+            why,
+            now.checked_add(pause).ok(),
+        );
+        (self.started, self.waiting) = (false, String::new());
+    }
+}

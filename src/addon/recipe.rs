@@ -1,0 +1,55 @@
+//! How an entry's manifest is rendered. Paths are relative to the channel.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Recipe {
+    Helm(HelmRecipe),
+    /// The folder that has the kustomization.
+    Kustomize(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct HelmRecipe {
+    /// A folder or an archive, which starts with `.` or `/`; a repository's chart; or an `oci://` reference.
+    pub chart: String,
+    /// The repository's URL.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub repo: String,
+    /// The chart's version. A folder or an archive needs none.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub version: String,
+    /// The release's name, where that is not the addon's.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub release: String,
+    /// The Kubernetes version that the chart is rendered for.
+    pub kube_version: String,
+    /// Values files. Later ones win.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<String>,
+    /// As for Helm's `--set`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub set: Vec<String>,
+    /// Whether the registry speaks HTTP and not HTTPS.
+    #[serde(rename = "plainHTTP", skip_serializing_if = "std::ops::Not::not")]
+    pub plain_http: bool,
+}
+
+impl HelmRecipe {
+    pub fn is_local(&self) -> bool {
+        self.chart.starts_with(['.', '/'])
+    }
+}
+
+impl Recipe {
+    /// The folder or archive that it reads, which has no versions to choose among.
+    pub fn local_source(&self) -> Option<&str> {
+        match self {
+            Self::Helm(helm) => helm.is_local().then_some(&helm.chart),
+            Self::Kustomize(folder) => Some(folder),
+        }
+    }
+}

@@ -1,0 +1,431 @@
+//! `add addon`.
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use percent_encoding::percent_decode_str;
+use semver::Version;
+use serde_json::json;
+
+use super::authoring::{failure, kubernetes_version, load_to_pin, local, save};
+use super::exit::{CommandError, Finished};
+use super::render::{about, finish, replaceable};
+use super::status::standard_input;
+use crate::addon::channel::{DEFAULT_NAMESPACE, Diagnostic, Entry};
+use crate::addon::overrides::values::with_stand_ins;
+use crate::addon::range::Range;
+use crate::addon::recipe::{HelmRecipe, Recipe};
+use crate::addon::{hash, manifest};
+use crate::authoring::rendered::HEADER;
+use crate::authoring::{self, NewEntry, tools};
+use crate::k8s::object::Object;
+use crate::k8s::text::{counted, printable};
+use crate::reconcile::load::{Loader, manifest_location};
+use crate::source::{Location, Sources};
+
+/// The newest version that this release is tested on.
+const DEFAULT_KUBE_VERSION: &str = "1.34.0";
+
+/// Add a pinned entry to a channel file, from a manifest, a Helm chart or a kustomization
+///
+/// The channel is created if need be. A new version of an addon inherits its recipe and its settings.
+#[derive(Args, Debug)]
+#[command(
+    disable_version_flag = true,
+    after_help = "Examples:
+  channels add addon web --to channel.yaml --manifest web.yaml --version 1.2.0
+  channels add addon cert-manager --to channel.yaml -n cert-manager --helm cert-manager --repo https://charts.jetstack.io --set crds.enabled=true
+  channels add addon cert-manager --to channel.yaml --version v1.19.5"
+)]
+pub struct AddArgs {
+    /// The addon's name
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    name: String,
+    /// The channel's path
+    #[arg(long, value_name = "FILE")]
+    to: String,
+    /// A manifest's path or URL; or a directory, or `-` for standard input, which are copied beside the channel
+    #[arg(long, value_name = "PATH|URL", conflicts_with_all = ["kustomize", "HelmFlags"])]
+    manifest: Option<String>,
+    /// Render this kustomization
+    #[arg(long, value_name = "DIR", conflicts_with = "HelmFlags")]
+    kustomize: Option<String>,
+    /// The addon's version, and the chart's [default: the chart's newest]. Of several entries, the highest is applied
+    #[arg(long)]
+    version: Option<String>,
+    /// Where the addon's record is kept, and where objects go that name no namespace [default: as in its earlier entries, or kube-system]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// The Kubernetes versions that the entry is for, such as ">=1.33.0"
+    #[arg(long, value_name = "RANGE")]
+    kubernetes_version: Option<String>,
+    #[command(flatten)]
+    helm: HelmFlags,
+}
+
+#[derive(Args, Debug, Default, PartialEq)]
+#[command(next_help_heading = "Helm")]
+struct HelmFlags {
+    /// Render this chart: a folder, an archive, a repository's chart or an oci:// reference
+    #[arg(long = "helm", value_name = "CHART")]
+    chart: Option<String>,
+    /// The chart's repository
+    #[arg(long, value_name = "URL")]
+    repo: Option<String>,
+    /// A values file; may be repeated
+    #[arg(short = 'f', long, value_name = "FILE")]
+    values: Vec<String>,
+    /// A value, which is stored in the channel; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// The Kubernetes version to render for [default: from the entry's range]
+    #[arg(long, value_name = "VERSION", value_parser = kubernetes_version)]
+    kube_version: Option<Version>,
+    /// The release's name [default: the addon's]
+    #[arg(long, value_name = "NAME")]
+    release: Option<String>,
+    /// Reach an OCI registry over HTTP
+    #[arg(long)]
+    plain_http: bool,
+}
+
+/// A path as a recipe holds it, or `None` if nothing is there.
+fn from_channel(folder: &Path, typed: &str) -> Option<String> {
+    let path = Location::parse(typed)
+        .ok()?
+        .path()
+        .filter(|path| path.exists())?
+        .to_owned();
+    let relative = authoring::relative_url(folder, &path);
+    let relative = percent_decode_str(&relative).decode_utf8_lossy();
+    Some(if relative.starts_with("..") {
+        relative.into_owned()
+    } else {
+        format!("./{relative}")
+    })
+}
+
+impl HelmFlags {
+    /// `recipe` with these flags. Values are added to those that it has.
+    fn amend(&self, mut recipe: HelmRecipe, folder: &Path) -> HelmRecipe {
+        if let Some(chart) = &self.chart {
+            let chart = from_channel(folder, chart)
+                .filter(|_| self.repo.is_none())
+                .unwrap_or_else(|| chart.clone());
+            if chart != recipe.chart {
+                (recipe.chart, recipe.repo, recipe.plain_http) = (chart, String::new(), false);
+            }
+        }
+        for file in self
+            .values
+            .iter()
+            .map(|file| from_channel(folder, file).unwrap_or_else(|| file.clone()))
+        {
+            recipe.values.retain(|other| *other != file);
+            recipe.values.push(file);
+        }
+        for pair in &self.set {
+            recipe.set.retain(|other| {
+                other.contains(',') || other.split('=').next() != pair.split('=').next()
+            });
+            recipe.set.push(pair.clone());
+        }
+        HelmRecipe {
+            repo: self.repo.clone().unwrap_or(recipe.repo),
+            release: self.release.clone().unwrap_or(recipe.release),
+            kube_version: self
+                .kube_version
+                .as_ref()
+                .map_or(recipe.kube_version, Version::to_string),
+            plain_http: self.plain_http || recipe.plain_http,
+            ..recipe
+        }
+    }
+}
+
+/// The manifests of a directory as one file, in the order of their names.
+async fn concatenated(
+    folder: &Path,
+    sources: &Sources,
+    before: &Entry,
+) -> Result<String, CommandError> {
+    let mut files = folder
+        .read_dir()?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<std::io::Result<Vec<PathBuf>>>()?;
+    files.retain(|file| {
+        file.is_file()
+            && file.extension().is_some_and(|it| {
+                ["yaml", "yml", "json"]
+                    .iter()
+                    .any(|known| it.eq_ignore_ascii_case(known))
+            })
+    });
+    files.sort();
+    let mut text = HEADER.to_owned();
+    for file in files {
+        let at = Location::parse(&file.to_string_lossy())?;
+        text += &as_documents(&sources.fetch(&at).await?, &at.shown(), before)?;
+    }
+    Ok(text)
+}
+
+/// A manifest in a form that can follow another in one file.
+fn as_documents(bytes: &[u8], file: &str, before: &Entry) -> Result<String, CommandError> {
+    manifest::parse_with(bytes, &with_stand_ins(&before.values))
+        .map_err(|problems| failure(file, &problems))?;
+    let text = crate::yaml::decode(bytes).map_err(|error| failure(file, &[error.into()]))?;
+    Ok(match text.trim_start().starts_with('{') {
+        // Objects of a JSON stream need no separator, and documents of YAML do.
+        true => crate::yaml::documents(bytes)
+            .flatten()
+            .map(|it| format!("---\n{}", crate::report::format::yaml(&it.value)))
+            .collect(),
+        false => format!(
+            "---\n{}{}",
+            text.strip_prefix("---\n").unwrap_or(&text),
+            if text.ends_with('\n') { "" } else { "\n" }
+        ),
+    })
+}
+
+fn refuse_what_needs_rendering(path: &Path) -> Result<(), CommandError> {
+    let has = |names: &[&str]| names.iter().any(|name| path.join(name).is_file());
+    if has(&["Chart.yaml"]) || path.extension().is_some_and(|it| it == "tgz") {
+        return Err(CommandError(format!(
+            "{path:?} is a Helm chart; give it with --helm, not --manifest"
+        )));
+    } else if has(&["kustomization.yaml", "kustomization.yml", "Kustomization"])
+        || path.file_stem().is_some_and(|it| it == "kustomization")
+    {
+        return Err(CommandError(format!(
+            "{path:?} is a kustomization; give its folder with --kustomize, not --manifest"
+        )));
+    }
+    Ok(())
+}
+
+impl AddArgs {
+    fn recipe(&self, before: &Entry, folder: &Path) -> Result<Recipe, CommandError> {
+        let mut recipe = match (&self.kustomize, &before.source) {
+            (Some(typed), _) => return from_channel(folder, typed).map(Recipe::Kustomize).ok_or_else(|| CommandError(format!("there is no folder {typed:?}"))),
+            (None, Some(Recipe::Helm(recipe))) => self.helm.amend(recipe.clone(), folder),
+            _ if self.helm.chart.is_some() => self.helm.amend(HelmRecipe::default(), folder),
+            (None, Some(recipe)) if self.helm == HelmFlags::default() => return Ok(recipe.clone()),
+            _ => return Err(CommandError("give --manifest, --helm or --kustomize; the channel has no recipe for this addon to inherit".to_owned())),
+        };
+        recipe.version = self
+            .version
+            .clone()
+            .filter(|_| !recipe.is_local())
+            .unwrap_or_default();
+        let range = self
+            .kubernetes_version
+            .as_ref()
+            .map_or(Ok(before.range.clone()), |text| Range::parse(text))?;
+        let is_outside = !crate::addon::range::loose_version(&recipe.kube_version)
+            .is_some_and(|version| range.matches(&version));
+        if self.helm.kube_version.is_none() && is_outside {
+            recipe.kube_version = authoring::version_to_render_for(&range).map(|it| it.to_string()).unwrap_or_else(|| {
+                tracing::info!("rendering for Kubernetes {DEFAULT_KUBE_VERSION}; --kube-version chooses another");
+                DEFAULT_KUBE_VERSION.to_owned()
+            });
+        }
+        Ok(Recipe::Helm(recipe))
+    }
+
+    /// Renders the recipe, and completes the entry with it.
+    fn render(
+        &self,
+        new: &mut NewEntry,
+        entries: &[Entry],
+        channel: &Location,
+        folder: &Path,
+    ) -> Result<String, CommandError> {
+        let before = new
+            .predecessor(entries)
+            .map(|position| entries[position].clone())
+            .unwrap_or_default();
+        let mut recipe = self.recipe(&before, folder)?;
+        let namespace = if new.namespace.is_empty() {
+            DEFAULT_NAMESPACE
+        } else {
+            &new.namespace
+        }
+        .to_owned();
+        let renders = tools::render(&recipe, folder, &new.name, &namespace)
+            .map_err(|error| about(&new.name, error))?;
+        if let Recipe::Helm(helm) = &mut recipe {
+            // A range such as `^1.2` is pinned to what it gave.
+            if !helm.is_local() {
+                helm.version.clone_from(&renders.version);
+            }
+            if !helm.is_local() || new.version.is_empty() {
+                new.version.clone_from(&renders.version);
+            }
+            if !matches!(before.source, Some(Recipe::Helm(_))) {
+                new.set("hooks", true.into());
+            }
+        }
+        new.set("source", json!(recipe));
+        let before = new.predecessor(entries).map(|position| &entries[position]);
+        let earlier = before
+            .and_then(|entry| std::fs::read(manifest_location(channel, entry).ok()?.path()?).ok());
+        let entry = Entry {
+            name: new.name.clone(),
+            namespace,
+            ..before.cloned().unwrap_or_default()
+        };
+        finish(&entry, &renders, &earlier.unwrap_or_default())
+    }
+
+    pub async fn run(self, sources: &Sources) -> Result<Finished, CommandError> {
+        let (location, path) = local(&self.to)?;
+        let (file, folder) = (location.shown(), path.parent().unwrap_or(&path));
+        let mut content = if path.try_exists()? {
+            sources.fetch(&location).await?
+        } else {
+            Bytes::new()
+        };
+        if content.trim_ascii().is_empty() {
+            content =
+                authoring::new_channel(&path.file_stem().unwrap_or_default().to_string_lossy())
+                    .into();
+        }
+        let refused = |problems: Vec<Diagnostic>| failure(&file, &problems);
+        let entries = authoring::entries(&content).map_err(refused)?;
+        let new = NewEntry {
+            name: self.name.clone(),
+            namespace: self.namespace.clone().unwrap_or_default(),
+            version: self.version.clone().unwrap_or_default(),
+            ..NewEntry::default()
+        };
+        let mut new = new.following(&entries).map_err(refused)?;
+        let position = new.predecessor(&entries);
+        let before = position
+            .map(|position| entries[position].clone())
+            .unwrap_or_default();
+        position
+            .map(|position| new.inherit(&content, position))
+            .transpose()
+            .map_err(|problem| refused(vec![problem]))?;
+        if let Some(range) = &self.kubernetes_version {
+            new.set("kubernetesVersion", json!(range));
+        }
+
+        let given = self
+            .manifest
+            .as_deref()
+            .filter(|typed| *typed != "-")
+            .map(Location::parse)
+            .transpose()?;
+        let given_path = given.as_ref().and_then(Location::path);
+        given_path.map(refuse_what_needs_rendering).transpose()?;
+        let (objects, to_write) = if let Some(source) = given
+            .as_ref()
+            .filter(|_| !given_path.is_some_and(Path::is_dir))
+        {
+            let (hash, parsed) = load_to_pin(
+                &Loader::new(sources, None),
+                source,
+                &before.values,
+                |error| error,
+            )
+            .await?;
+            new.manifest = given_path
+                .map(|manifest| authoring::relative_url(folder, manifest))
+                .or(self.manifest.clone())
+                .unwrap_or_default();
+            new.manifest_hash = hash;
+            (parsed.objects.clone(), None)
+        } else {
+            let text = match (given_path, &self.manifest) {
+                (Some(directory), _) => concatenated(directory, sources, &before).await?,
+                (None, Some(_)) => {
+                    HEADER.to_owned()
+                        + &as_documents(&standard_input().await?, "standard input", &before)?
+                }
+                (None, None) => {
+                    std::fs::create_dir_all(folder)?;
+                    self.render(&mut new, &entries, &location, folder)?
+                }
+            };
+            let parsed = manifest::parse_with(text.as_bytes(), &with_stand_ins(&before.values))
+                .map_err(|problems| failure("the joined manifests", &problems))?;
+            let same = entries.iter().rfind(|entry| new.is_same_version(entry));
+            let stem = [&new.name, &new.version]
+                .into_iter()
+                .filter(|it| !it.is_empty())
+                .map(|it| {
+                    it.replace(
+                        |c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c),
+                        "_",
+                    )
+                });
+            new.manifest = same.map_or_else(
+                || Vec::from_iter(stem).join("-") + ".yaml",
+                |entry| entry.manifest.clone(),
+            );
+            new.manifest_hash = hash::digest(text.as_bytes());
+            let target = local(&location.join(&new.manifest)?.to_string())?.1;
+            if target == path
+                || (same.is_none() && entries.iter().any(|entry| entry.manifest == new.manifest))
+            {
+                return Err(CommandError(format!(
+                    "{target:?} is in use; give another name or --version"
+                )));
+            }
+            replaceable(&target)?;
+            (parsed.objects, Some((target, text)))
+        };
+        if objects.is_empty() {
+            return Err(CommandError(format!(
+                "{} has no objects",
+                given.map_or("standard input".to_owned(), |it| it.shown())
+            )));
+        }
+        let added = authoring::add(&content, &new).map_err(refused)?;
+        to_write
+            .iter()
+            .try_for_each(|(target, text)| save(target, text.as_bytes()))?;
+        save(&path, &added)?;
+
+        if let Some(object) = objects
+            .iter()
+            .find(|object| lacks_namespace(object))
+            .filter(|_| new.namespace.is_empty())
+        {
+            tracing::warn!(
+                "{} names no namespace, and will go to {DEFAULT_NAMESPACE}; for another, set `namespace` on the entry, as --namespace does",
+                object.id
+            );
+        }
+        let (name, objects) = (printable(&new.name), counted(objects.len(), "object"));
+        let mut stdout = to_write
+            .map(|_| format!("Wrote {}\n", printable(&new.manifest)))
+            .unwrap_or_default();
+        stdout += &match position {
+            None => format!("Added \"{name}\" to {file} ({objects})\n"),
+            Some(_) if entries.iter().any(|entry| new.is_same_version(entry)) => {
+                format!("Pinned \"{name}\" in {file} ({objects})\n")
+            }
+            Some(_) => format!(
+                "Added another entry for \"{name}\" to {file} ({objects}), with the settings of the last\n"
+            ),
+        };
+        Ok(Finished { stdout, code: 0 })
+    }
+}
+
+/// Many charts leave it to `helm install`. Only a cluster knows every kind's scope, so this asks it
+/// of the commonest kinds.
+fn lacks_namespace(object: &Object) -> bool {
+    let id = &object.id;
+    id.namespace.is_empty()
+        && matches!(
+            id.group_kind(),
+            ("apps" | "batch", _) | ("", "ConfigMap" | "Secret" | "Service" | "ServiceAccount")
+        )
+}

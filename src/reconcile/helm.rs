@@ -1,0 +1,131 @@
+//! Reads Helm's storage, and retires a release by relabelling it there.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::execute::Execution;
+use super::progress::Phase;
+use crate::addon::error::Error;
+use crate::addon::helm::{self, RETIRED_OWNER, Release};
+use crate::cluster::Cluster;
+use crate::cluster::lists::Query;
+use crate::k8s::api_error::ApiError;
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::metadata::OWN_MANAGER;
+use crate::k8s::object::{ObjectId, text_at};
+use crate::plan::Plan;
+use crate::plan::helm::StoredRelease;
+
+pub async fn read(cluster: &Cluster, plan: &Plan) -> Vec<Vec<Option<StoredRelease>>> {
+    let unreadable = |error| {
+        Some(StoredRelease {
+            records: Vec::new(),
+            objects: Err(format!("Helm's records cannot be read: {error}")),
+        })
+    };
+    let of_addon = async |addon: &crate::plan::AddonPlan| {
+        cluster
+            .each(&addon.helm, async |it| {
+                read_one(cluster, &it.release)
+                    .await
+                    .unwrap_or_else(unreadable)
+            })
+            .await
+    };
+    cluster.each(&plan.addons, of_addon).await
+}
+
+/// `None` if Helm has no such release, or has uninstalled it.
+async fn read_one(cluster: &Cluster, release: &Release) -> Result<Option<StoredRelease>, ApiError> {
+    let mut records: Vec<(u64, String, ObjectId)> = Vec::new();
+    for resource in ["Secret", "ConfigMap"].map(ApiResource::core) {
+        let query = Query {
+            labels: release.selector("helm"),
+            ..Query::new(&resource, &release.namespace)
+        };
+        let note = |live: crate::k8s::metadata::Metadata| {
+            let label = |key| live.labels.get(key).cloned().unwrap_or_default();
+            records.push((
+                label("version").parse().unwrap_or(0),
+                label("status"),
+                resource.id(&live.namespace, &live.name),
+            ));
+        };
+        cluster.list_metadata(&query, note).await?;
+    }
+    records.sort();
+    let Some((newest, status, _)) = records
+        .last()
+        .filter(|(_, status, _)| status != "uninstalled")
+    else {
+        return Ok(None);
+    };
+    let is_busy = status.starts_with("pending") || status == "uninstalling";
+    let mut objects = if is_busy {
+        Err(format!("Helm is at work on it ({status})"))
+    } else {
+        Ok(Vec::new())
+    };
+    // After a failed upgrade, the cluster has objects of both revisions.
+    for (.., id) in records
+        .iter()
+        .filter(|(version, status, _)| version == newest || status == "deployed")
+    {
+        let record: Value = cluster
+            .get(&ApiResource::core(&id.kind), id)
+            .await?
+            .unwrap_or_default();
+        let text = text_at(&record, "/data/release");
+        let encoded = if id.is_secret() {
+            BASE64_STANDARD.decode(text).unwrap_or_default()
+        } else {
+            text.into()
+        };
+        let ids =
+            helm::objects(&encoded).ok_or_else(|| format!("{id} is not in a form that we know"));
+        objects = objects.and_then(|all| Ok([all, ids?].concat()));
+    }
+    Ok(Some(StoredRelease {
+        records: records.into_iter().map(|(.., id)| id).collect(),
+        objects,
+    }))
+}
+
+impl Execution<'_> {
+    /// The newest record goes last, so a run that is cut short leaves the release as it was.
+    pub async fn retire_helm_releases(&mut self) {
+        for (addon, progress) in self.plan.addons.iter().zip(&mut self.progress) {
+            let is_applied = matches!(progress.phase, Phase::Begun | Phase::Committed)
+                && progress.is_sound()
+                && progress.prerequisite_errors.is_empty();
+            for takeover in addon.helm.iter().filter(|it| it.retires && is_applied) {
+                let release = &takeover.release;
+                let relabel = async {
+                    for id in &takeover.records {
+                        self.cluster
+                            .patch_metadata(
+                                &ApiResource::core(&id.kind),
+                                id,
+                                OWN_MANAGER,
+                                json!({"labels": {"owner": RETIRED_OWNER}}),
+                            )
+                            .await?;
+                    }
+                    Ok::<(), ApiError>(())
+                };
+                match relabel.await {
+                    Ok(()) => self.outcome.retired.push(format!(
+                        "Retired the Helm release {}/{}; to undo that: {}",
+                        release.namespace,
+                        release.name,
+                        release.undo_command()
+                    )),
+                    Err(error) => progress.errors.push(Error::of_addon(
+                        &addon.key,
+                        format!("cannot retire the Helm release {}: {error}", release.name),
+                    )),
+                }
+            }
+        }
+    }
+}
