@@ -1,5 +1,6 @@
 //! What the cluster's records and state say is installed.
 
+use super::due::{self, DueRevision};
 use super::record::{AnnotationPatch, Revision};
 use super::rollback::{PAUSED_FOR_ROLLBACK, ROLLBACK_PREFIX, ROLLOUT_PREFIX, Rollback, Rollout};
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,6 +31,7 @@ pub struct Installed {
     /// Whether those two annotations exist, even if they have been overtaken.
     pub has_rollback_annotation: bool,
     pub has_rollout_annotation: bool,
+    pub due: Option<DueRevision>,
     pub stored: Stored,
     /// The names of the state's parts, with any that an interrupted write left behind.
     pub parts: Vec<String>,
@@ -149,6 +151,8 @@ pub struct Installation {
     pub namespaces: BTreeSet<String>,
     /// The UID of the Namespace `kube-system`.
     pub cluster: String,
+    /// With those that have been overtaken, and those of addons that are not installed.
+    pub due: BTreeMap<AddonKey, DueRevision>,
     /// Each with whether it still counts.
     pub pending: Vec<(PendingAnnotation, bool)>,
 }
@@ -170,7 +174,34 @@ impl Installation {
             .into_iter()
             .for_each(|it| installation.add_namespace(it));
         installation.add_states(maps);
+        let notes = maps
+            .get(due::CONFIG_MAP)
+            .into_iter()
+            .flat_map(|map| map.data.values());
+        for due in notes.filter_map(|text| serde_json::from_str::<DueRevision>(text).ok()) {
+            if let Some(installed) = installation
+                .addons
+                .get_mut(&due.addon)
+                .filter(|it| DueRevision::recorded_hash(it) == due.recorded)
+            {
+                installed.due = Some(due.clone());
+            }
+            installation.due.insert(due.addon.clone(), due);
+        }
         installation
+    }
+
+    /// Adds the addons whose first install is pending, as `status` lists them too.
+    pub fn with_pending_installs(mut self) -> Self {
+        for due in self.due.values().filter(|due| due.recorded.is_none()) {
+            self.addons
+                .entry(due.addon.clone())
+                .or_insert_with(|| Installed {
+                    due: Some(due.clone()),
+                    ..Installed::default()
+                });
+        }
+        self
     }
 
     /// A warning for each Namespace whose annotations are yet to be written.

@@ -3,6 +3,7 @@
 pub mod api;
 pub mod channel;
 pub mod diagnostic;
+pub mod due;
 pub mod error;
 pub mod hash;
 pub mod helm;

@@ -59,6 +59,7 @@ impl StatusArgs {
                 context
                     .installation()
                     .await?
+                    .with_pending_installs()
                     .named(&self.addons)?
                     .into_iter()
                     .collect(),
@@ -113,7 +114,7 @@ impl StatusArgs {
             screen::print(&format!("{separator}{}", now.0));
             now.1
                 .iter()
-                .for_each(|error| tracing::warn!("this may be out of date: {error}"));
+                .for_each(|error| tracing::warn!("some health is unknown: {error}"));
             shown = now;
         }
         Ok(Finished::quiet(0))

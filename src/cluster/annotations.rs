@@ -9,9 +9,12 @@ use serde_json::{Map, Value, json};
 use super::Cluster;
 use super::objects::unless_absent;
 use super::request::{JSON, METADATA, Request};
+use crate::addon::due::{self, DueRevision};
 use crate::addon::installed::Installation;
 use crate::addon::pending::{self, PendingAnnotation};
+use crate::addon::record::AddonKey;
 use crate::addon::record::AnnotationPatch;
+use crate::addon::state::storage::head_name;
 use crate::addon::state::storage::{ConfigMap, STATE_LABEL, config_map_id};
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
@@ -114,11 +117,34 @@ impl Cluster {
     }
 
     /// Each annotation has a key of its own, so `pause`, which takes no Lease, overwrites no other.
-    async fn patch_pending(&self, mut data: Map<String, Value>) -> Result<(), ApiError> {
-        let (maps, id) = (
-            ApiResource::core("ConfigMap"),
-            config_map_id(pending::CONFIG_MAP),
-        );
+    async fn patch_pending(&self, data: Map<String, Value>) -> Result<(), ApiError> {
+        self.shared
+            .has_pending
+            .update(|has| has || data.values().any(|it| !it.is_null()));
+        self.patch_shared_map(pending::CONFIG_MAP, data).await
+    }
+
+    /// Sets or clears the notes of revisions that are due.
+    pub async fn note_due(
+        &self,
+        notes: &BTreeMap<AddonKey, Option<DueRevision>>,
+    ) -> Result<(), ApiError> {
+        let data = notes.iter().map(|(key, due)| {
+            (
+                head_name(key),
+                json!(due.as_ref().map(|it| json!(it).to_string())),
+            )
+        });
+        self.patch_shared_map(due::CONFIG_MAP, data.collect()).await
+    }
+
+    /// Merges into a ConfigMap that exists only while it has a key.
+    async fn patch_shared_map(
+        &self,
+        name: &str,
+        mut data: Map<String, Value>,
+    ) -> Result<(), ApiError> {
+        let (maps, id) = (ApiResource::core("ConfigMap"), config_map_id(name));
         let patch = Patch::Merge(json!({"data": data}));
         let request = Request::to(&maps, &id.namespace, JSON, |api| {
             api.patch(&id.name, &PatchParams::apply(OWN_MANAGER), &patch)
@@ -139,7 +165,6 @@ impl Cluster {
                     let metadata = json!({"name": id.name, "namespace": id.namespace, "labels": {STATE_LABEL: "true"}});
                     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": std::mem::take(&mut data)});
                     self.create_if_absent(&maps, &Object::new(&map, 0)).await?;
-                    self.shared.has_pending.set(true);
                 }
                 _ => return Ok(()),
             }

@@ -19,8 +19,11 @@ use crate::k8s::metadata::PartialObjectMetadata;
 use crate::k8s::text::with_causes;
 use crate::runtime::retry::jittered;
 
-/// The server is asked to end a watch after about this long, so one that outlasts it is dead.
+/// The server is asked to end a watch after about this long.
 const LIFETIME: Duration = Duration::from_secs(1200);
+/// The server sends a bookmark every minute, so a watch that is silent for longer may be on a dead
+/// connection. A short --request-timeout shortens this.
+const LONGEST_SILENCE: Duration = Duration::from_secs(70);
 const SHORTEST_LIFE: Duration = Duration::from_millis(500);
 const MAX_EVENT_BYTES: usize = 64 << 20;
 
@@ -34,7 +37,7 @@ pub struct Watch {
     cluster: Cluster,
     query: Query,
     version: String,
-    stream: Option<(Body, Instant)>,
+    stream: Option<Body>,
     opened: Option<Instant>,
     buffer: BytesMut,
 }
@@ -101,18 +104,20 @@ impl Watch {
             if searched > MAX_EVENT_BYTES {
                 return Err(broken("an event has no end"));
             }
-            let Some((body, deadline)) = &mut self.stream else {
+            let silence = LONGEST_SILENCE.min(self.cluster.timeout() * 3);
+            let Some(body) = &mut self.stream else {
                 self.open().await?;
                 continue;
             };
-            match tokio::time::timeout_at(*deadline, body.frame()).await {
+            match tokio::time::timeout(silence, body.frame()).await {
                 Ok(Some(Ok(frame))) => self
                     .buffer
                     .extend_from_slice(frame.data_ref().map_or(&[], |data| data)),
                 Ok(None) if self.buffer.is_empty() => self.stream = None,
                 Ok(None) => return Err(broken("an event was cut short")),
                 Ok(Some(Err(error))) => return Err(broken(&with_causes(&error))),
-                Err(_) => return Err(broken("the API server went silent")),
+                // Not every kind gets bookmarks. Opening it again, from the same version, misses nothing.
+                Err(_) => (self.stream, self.buffer, searched) = (None, BytesMut::new(), 0),
             }
         }
     }
@@ -137,7 +142,7 @@ impl Watch {
         })?;
         let body = self.cluster.open(&request).await?;
         self.opened = Some(Instant::now());
-        self.stream = Some((body, Instant::now() + lifetime + self.cluster.timeout()));
+        self.stream = Some(body);
         Ok(())
     }
 }

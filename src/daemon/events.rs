@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use tokio::sync::Notify;
 
 use super::corrections::DriftBackoff;
+use crate::addon::due::DueReason;
 use crate::addon::record::AddonKey;
 use crate::cluster::Cluster;
 use crate::cluster::events::Event;
@@ -23,6 +24,8 @@ pub struct EventRecorder {
     queued: Notify,
     /// Each failing addon's error, as last reported.
     failures: RefCell<HashMap<AddonKey, String>>,
+    /// Each addon when it could last be read whole.
+    reported: RefCell<HashMap<AddonKey, AddonView>>,
 }
 
 fn event(addon: &AddonKey, is_warning: bool, reason: &'static str, message: String) -> Event {
@@ -59,6 +62,7 @@ impl EventRecorder {
             queue: RefCell::default(),
             queued: Notify::new(),
             failures: RefCell::default(),
+            reported: RefCell::default(),
         }
     }
 
@@ -185,15 +189,31 @@ impl EventRecorder {
             .iter()
             .filter(|error| !before.errors.contains(error))
         {
-            tracing::warn!("live health may be out of date: {error}");
+            tracing::warn!("some health is unknown: {error}");
         }
-        let earlier: HashMap<&AddonKey, &AddonView> = before
+        let mut reported = self.reported.borrow_mut();
+        reported.retain(|key, _| now.addons.iter().any(|addon| addon.key == *key));
+        for addon in now
             .addons
             .iter()
-            .map(|addon| (&addon.key, addon))
-            .collect();
-        for addon in &now.addons {
-            let earlier = earlier.get(&addon.key).copied();
+            .filter(|addon| !addon.has_unread_objects() || !addon.binding_causes().is_empty())
+        {
+            let earlier = reported.insert(addon.key.clone(), addon.clone());
+            let earlier = earlier.as_ref();
+            // A failure has an Event of its own.
+            if let Some(due) = addon
+                .pending
+                .as_ref()
+                .filter(|due| due.reason != DueReason::Failed)
+                && earlier.is_none_or(|it| it.pending != addon.pending)
+            {
+                self.record(event(
+                    &addon.key,
+                    due.reason != DueReason::Hook,
+                    "Pending",
+                    due.to_string(),
+                ));
+            }
             let known: HashMap<_, _> = earlier.into_iter().flat_map(AddonView::drifted).collect();
             let drift: Vec<String> = addon
                 .drifted()

@@ -40,6 +40,8 @@ pub struct Metrics {
     drifted: Family<Labels, Gauge>,
     paused: Family<Labels, Gauge>,
     held: Family<Labels, Gauge>,
+    pending: Family<Labels, Gauge>,
+    unknown: Family<Labels, Gauge>,
     info: Family<Labels, Gauge>,
 }
 
@@ -113,6 +115,16 @@ impl Metrics {
                 "addon_info",
                 "1, with the version and hash that the addon runs",
             ),
+            pending: add(
+                all,
+                "addon_pending",
+                "1, with the reason, while the channel offers a revision that is not applied",
+            ),
+            unknown: add(
+                all,
+                "addon_health_unknown",
+                "1 if some of the addon's objects cannot be read",
+            ),
             paused: add(all, "addon_paused", "1 if the addon is paused"),
             duration,
             registry,
@@ -150,6 +162,8 @@ impl Metrics {
         self.drifted.clear();
         self.paused.clear();
         self.held.clear();
+        self.pending.clear();
+        self.unknown.clear();
         self.info.clear();
         for view in &snapshot.addons {
             let (addon, verdict) = (labels(&view.key), view.health().name());
@@ -168,6 +182,19 @@ impl Metrics {
             self.held
                 .get_or_create(&addon)
                 .set(view.rollback.is_some().into());
+            self.unknown
+                .get_or_create(&addon)
+                .set(view.has_unread_objects().into());
+            let reason = view.pending.as_ref().map(|due| format!("{:?}", due.reason));
+            self.pending
+                .get_or_create(
+                    &[
+                        addon.clone(),
+                        vec![("reason", reason.clone().unwrap_or_default())],
+                    ]
+                    .concat(),
+                )
+                .set(reason.is_some().into());
             let running = [("version", &view.version), ("hash", &view.hash)]
                 .map(|(name, value)| (name, printable(value).into_owned()));
             self.info

@@ -106,11 +106,12 @@ impl Probes {
 
     pub fn show(&self, snapshot: &StatusSnapshot) {
         let mut facts = self.facts();
-        if !snapshot.is_state_unreadable {
+        if !snapshot.is_state_unreadable || facts.addons.is_some() {
             facts.addons = Some(
                 snapshot
                     .addons
                     .iter()
+                    .filter(|addon| addon.is_installed)
                     .map(|addon| (addon.key.clone(), addon.binding_causes()))
                     .collect(),
             );

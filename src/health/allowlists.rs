@@ -62,6 +62,30 @@ pub const PHASE_FIELD_ENDINGS: &[&str] = &["Phase", "State", "Status"];
 // Words match in any letter case: `*_STATES` as the whole of a phase or of a condition's type,
 // `*_WORDS` also as one word of a condition's reason.
 
+pub const READY_STATES: &[&str] = &["available", "healthy", "ready"];
+
+/// The last word of a condition's type that is good when `True`.
+pub const GOOD_TYPE_ENDINGS: &[&str] = &[
+    "applied",
+    "available",
+    "deployed",
+    "healthy",
+    "ready",
+    "reconciled",
+    "succeeded",
+    "synced",
+    "synchronized",
+];
+
+/// The first or last word of one that is bad when `True`.
+pub const BAD_TYPE_WORDS: &[&str] = &["error", "failed", "failure", "invalid"];
+
+/// Types that are `True` while a controller is at work.
+pub const WORKING_TYPES: &[&str] = &["inprogress", "progressing", "reconciling"];
+
+/// In a field's name, these say that it is about the past or about what is wanted.
+pub const NOT_THE_PRESENT: &[&str] = &["desired", "history", "last", "previous", "target"];
+
 pub const PAUSED_STATES: &[&str] = &["hibernated", "paused", "stopped", "suspended"];
 
 /// Without `stopped`: in a reason such as `ProcessStopped`, it need not have been on purpose.
@@ -176,7 +200,7 @@ pub fn mentions(reason: &str, words: &[&str]) -> bool {
     })
 }
 
-fn split_words(text: &str) -> Vec<String> {
+pub fn split_words(text: &str) -> Vec<String> {
     let chars: Vec<char> = text.chars().collect();
     let mut spaced = String::new();
     for (i, c) in chars.iter().enumerate() {

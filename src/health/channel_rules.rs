@@ -29,7 +29,13 @@ pub fn judge(object: &Value, id: &ObjectId, rules: &[Rule]) -> Option<Health> {
             Health::progressing(reason::RULE_NOT_READY, message)
         })
     });
-    Health::worst(listed.chain(ready))
+    let is_affirmed =
+        Condition::all(object).any(|it| it.is_true() && rules().any(|rule| lists(rule, &it)));
+    Health::worst(
+        listed
+            .chain(ready)
+            .chain(is_affirmed.then_some(Health::Ready(None))),
+    )
 }
 
 /// Whether a `ready` path takes the place of the general rules for this kind.

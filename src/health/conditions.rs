@@ -53,6 +53,26 @@ pub fn judge(object: &Value, id: &ObjectId) -> Health {
     Health::worst(own.chain(nested).chain(failed).chain(underway)).unwrap_or(Health::Ready(None))
 }
 
+/// A failure that one of the wanted conditions reports, as advisory.
+pub fn failure_among(
+    object: &Value,
+    id: &ObjectId,
+    is_wanted: impl Fn(&Condition) -> bool,
+) -> Option<Health> {
+    let signal = |it: Condition| {
+        if is_binding_type(id.group_kind(), it.kind) {
+            binding_signal(object, &it)
+        } else {
+            advisory_signal(object, &it)
+        }
+    };
+    Condition::all(object)
+        .filter(is_wanted)
+        .filter_map(signal)
+        .find(|it| matches!(it, Health::Unhealthy(_)))
+        .map(softened)
+}
+
 /// What a condition of an allowlisted type says, if anything.
 pub fn binding_signal(object: &Value, condition: &Condition) -> Option<Health> {
     if let Some(stale) = staleness(object, condition.observed_generation) {

@@ -7,9 +7,15 @@ use super::status::Condition;
 use super::verdict::{Health, reason};
 use crate::k8s::object::{ObjectId, items_at, text_at};
 
-pub fn volume_claim(object: &Value) -> Health {
+pub fn volume_claim(object: &Value, binds_late: bool) -> Health {
+    // The scheduler sets this once a pod needs the volume.
+    let is_used =
+        object["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_string();
     match text_at(object, "/status/phase") {
         "Bound" => Health::Ready(None),
+        _ if binds_late && !is_used => {
+            Health::noted(reason::AWAITING_CONSUMER, "it is bound once a pod uses it")
+        }
         "Lost" => Health::unhealthy(reason::VOLUME_LOST, "its volume no longer exists"),
         _ => Health::progressing(reason::IN_PROGRESS, "it is not bound to a volume yet"),
     }

@@ -1,10 +1,11 @@
 //! Judges objects: Ready, Progressing or Unhealthy, and why. See `docs/health.md`.
 //!
-//! No rule reads a clock, so a verdict stands until the object or its pods change.
+//! No rule reads a clock, though the one for stalled pods is told the time.
 
 mod allowlists;
 mod channel_rules;
 mod conditions;
+mod conventions;
 mod kinds;
 mod pods;
 pub mod rule;
@@ -18,7 +19,7 @@ mod workloads;
 use serde_json::Value;
 
 use self::allowlists::{BUILT_IN_KINDS_WITH_HEALTH, GATEWAY_API};
-pub use self::pods::{PodState, before_pods, pod_state, with_pods};
+pub use self::pods::{PodState, before_pods, pod_state, with_deadline, with_pods};
 pub use self::status::Condition;
 pub use self::verdict::reason;
 pub use self::verdict::{Cause, Health};
@@ -31,6 +32,8 @@ pub struct Context<'a> {
     pub rules: &'a [Rule],
     /// Whether the object's CRD declares `status.conditions`.
     pub declares_conditions: bool,
+    /// Whether a claim's class binds it only once a pod uses it.
+    pub binds_late: bool,
 }
 
 pub fn judge(object: &Value, context: &Context) -> Health {
@@ -45,12 +48,22 @@ pub fn judge(object: &Value, context: &Context) -> Health {
     }
     let observed = object["status"]["observedGeneration"].as_i64();
     if let Some(stale) = status::staleness(object, observed).filter(|_| reads_status(&id)) {
-        return Health::progressing(reason::STALE_STATUS, stale);
+        // Some controllers move it only when they succeed, and keep it at -1 until then.
+        let is_current = |it: &Condition| {
+            it.observed_generation.is_some() && it.observed_generation == status::generation(object)
+        };
+        let has_reported = observed < Some(0) || Condition::all(object).any(|it| is_current(&it));
+        if !(has_reported && channel_rules::defines_ready(&id, context.rules)) {
+            let failure = conditions::failure_among(object, &id, is_current);
+            return failure.unwrap_or_else(|| Health::progressing(reason::STALE_STATUS, stale));
+        }
     }
     let general = || by_kind(object, &id, context);
     match channel_rules::judge(object, &id, context.rules) {
         None => general(),
         Some(ruled) if channel_rules::defines_ready(&id, context.rules) => ruled,
+        // What the channel has listed is all that it wants said of a custom resource, but for the allowlist.
+        Some(ruled) if is_custom(&id) && !general().is_sure(&id) => ruled,
         Some(ruled) => Health::worst([ruled, general()]).unwrap_or(Health::Ready(None)),
     }
 }
@@ -63,7 +76,7 @@ fn by_kind(object: &Value, id: &ObjectId, context: &Context) -> Health {
         ("apps", "ReplicaSet") => workloads::replica_set(object),
         ("batch", "Job") => workloads::job(object),
         ("", "Pod") => pods::judge(object),
-        ("", "PersistentVolumeClaim") => kinds::volume_claim(object),
+        ("", "PersistentVolumeClaim") => kinds::volume_claim(object, context.binds_late),
         ("", "Node") => kinds::node(object),
         ("", "Service") => kinds::service(object),
         ("", "Namespace") if text_at(object, "/status/phase") == "Terminating" => terminating(),
@@ -74,7 +87,12 @@ fn by_kind(object: &Value, id: &ObjectId, context: &Context) -> Health {
         _ if id.is_crd() => kinds::requiring(&["Established"], object, id),
         _ if !reads_status(id) => Health::Ready(None),
         _ if context.declares_conditions && lacks_status(object) => Health::no_status(),
-        _ => conditions::judge(object, id),
+        _ => match conditions::judge(object, id) {
+            Health::Ready(None) if is_custom(id) => {
+                conventions::judge(object).unwrap_or(Health::Ready(None))
+            }
+            verdict => verdict,
+        },
     }
 }
 
@@ -94,6 +112,60 @@ pub fn fails_apply(reply: &Value, context: &Context) -> Option<Cause> {
     let is_gated = [reason::TERMINATING, reason::RULE_UNHEALTHY].contains(&cause.reason.as_str())
         || Condition::all(reply).any(|it| it.is_false() && is_allowlisted(&it));
     (is_gated && !cause.advisory).then_some(cause)
+}
+
+impl Health {
+    /// Whether it is not Ready by the rule of a built-in kind, the allowlist or a channel's own rule.
+    pub(crate) fn is_sure(&self, id: &ObjectId) -> bool {
+        let code = self.cause().map_or("", |cause| &cause.reason);
+        !self.is_ready()
+            && code != reason::NOT_READ
+            && (!is_custom(id)
+                || self.fails_probe()
+                || [reason::CONDITION_UNKNOWN, reason::RULE_NOT_READY].contains(&code))
+    }
+
+    /// Which of the rules gave this verdict on the object.
+    pub(crate) fn rule(&self, id: &ObjectId, rules: &[Rule]) -> &'static str {
+        use reason::*;
+        match self.cause().map_or("", |cause| &cause.reason) {
+            NOT_READ | "NotApplied" => "none",
+            MISSING | REMOVED | TERMINATING => "existence",
+            PAUSED => "pause",
+            STALE_STATUS => "observed generation",
+            RULE_UNHEALTHY | RULE_NOT_READY => "channel rule",
+            "" | CONDITION_FALSE if channel_rules::defines_ready(id, rules) => "channel rule",
+            "" if !reads_status(id) => "existence",
+            _ if !is_custom(id) => "built-in kind",
+            "" => "no sign of trouble",
+            _ if self.is_sure(id) => "allowlist",
+            NO_STATUS => "advisory: no status",
+            FAILURE_PHASE => "advisory: phase",
+            IN_PROGRESS => "advisory: in progress",
+            PART_PHASE => "advisory: phase of a part",
+            AWAITING_REPLICAS => "advisory: replica counts",
+            NOT_READY => "advisory: ready field",
+            _ => "advisory: condition",
+        }
+    }
+}
+
+/// The class whose binding mode decides the verdict on a claim that is not bound.
+pub fn awaited_class(object: &Value) -> Option<&str> {
+    let is_pending = ObjectId::of(object).group_kind() == ("", "PersistentVolumeClaim")
+        && text_at(object, "/status/phase") == "Pending";
+    object["spec"]["storageClassName"]
+        .as_str()
+        .filter(|name| is_pending && !name.is_empty())
+}
+
+pub fn binds_late(class: &Value) -> bool {
+    class["volumeBindingMode"] == "WaitForFirstConsumer"
+}
+
+/// The verdict for an object that cannot be read: neither Ready nor a failure.
+pub fn unknown(why: &str) -> Health {
+    Health::progressing(reason::NOT_READ, format!("its health is unknown: {why}"))
 }
 
 /// The verdict for an object that was applied and is no longer there.

@@ -12,6 +12,9 @@ use crate::k8s::text::shortened;
 /// The kubelet forgets a container's crashes once it has run for this long.
 const BACK_OFF_RESET: SignedDuration = SignedDuration::from_mins(10);
 
+/// A Deployment's default, since no other workload has one of its own.
+const PROGRESS_DEADLINE: SignedDuration = SignedDuration::from_mins(10);
+
 /// From the most telling to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
@@ -44,6 +47,8 @@ pub struct PodState {
     /// Starts with the pod's name, which therefore breaks ties.
     message: String,
     reason: &'static str,
+    /// Since when its containers have run without its ever being ready.
+    running_since: Option<Timestamp>,
 }
 
 /// `None` for a pod that has succeeded.
@@ -55,6 +60,7 @@ pub fn pod_state(pod: &Value) -> Option<PodState> {
         place: PodLocation::Pod,
         message: String::new(),
         reason: "",
+        running_since: None,
     };
     if is_being_deleted(pod) {
         return Some(untroubled(Kind::Leaving));
@@ -68,6 +74,7 @@ pub fn pod_state(pod: &Value) -> Option<PodState> {
         place: PodLocation::Pod,
         message: format!("pod {name} {}", shortened(what, 400)),
         reason,
+        running_since: None,
     };
     if phase == "Failed" {
         let what = match text_at(pod, "/status/reason") {
@@ -102,6 +109,15 @@ pub fn pod_state(pod: &Value) -> Option<PodState> {
         Some(ready) if matches!(phase, "Running" | "Unknown") && was_ready(pod, &ready) => {
             let what = format!("is not ready{}", unready_containers(pod));
             of_pod(Kind::Lapsed, reason::POD_NOT_READY, &what)
+        }
+        _ if phase == "Running" => {
+            let starts = items_at(pod, "/status/containerStatuses")
+                .iter()
+                .filter_map(|it| text_at(it, "/state/running/startedAt").parse().ok());
+            PodState {
+                running_since: starts.min(),
+                ..of_pod(Kind::Starting, reason::POD_STARTING, "is starting")
+            }
         }
         _ => of_pod(Kind::Starting, reason::POD_STARTING, "is starting"),
     })
@@ -147,6 +163,7 @@ fn container_trouble(pod: &str, place: PodLocation, container: &Value) -> Option
         place,
         message: format!("pod {pod}, {noun} {name}: {reason}{detail}"),
         reason,
+        running_since: None,
     })
 }
 
@@ -256,5 +273,45 @@ pub fn with_pods<'a>(workload: Health, pods: impl IntoIterator<Item = &'a PodSta
             ..cause
         }),
         _ => Health::Progressing(cause),
+    }
+}
+
+/// Calls a DaemonSet or StatefulSet stalled once a pod has run past the deadline and never been
+/// ready. Also returns when that will be, if it is still to come.
+pub fn with_deadline<'a>(
+    workload: Health,
+    kind: &str,
+    pods: impl IntoIterator<Item = &'a PodState>,
+    now: Timestamp,
+) -> (Health, Option<Timestamp>) {
+    let oldest = pods
+        .into_iter()
+        .filter_map(|pod| {
+            Some((
+                pod.running_since?.checked_add(PROGRESS_DEADLINE).ok()?,
+                &pod.message,
+            ))
+        })
+        .min();
+    match (
+        &workload,
+        oldest.filter(|_| ["DaemonSet", "StatefulSet"].contains(&kind)),
+    ) {
+        (Health::Progressing(own), Some((deadline, pod))) if deadline <= now => {
+            let rest = own
+                .message
+                .strip_prefix(&format!("{pod}; "))
+                .unwrap_or(&own.message);
+            let pod = pod.trim_end_matches(" is starting");
+            (
+                Health::advisory(
+                    reason::STALLED,
+                    format!("{pod} has run for over 10 minutes, and has never been ready; {rest}"),
+                ),
+                None,
+            )
+        }
+        (Health::Progressing(_), Some((deadline, _))) => (workload, Some(deadline)),
+        _ => (workload, None),
     }
 }

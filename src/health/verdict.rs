@@ -20,6 +20,15 @@ pub mod reason {
     pub const FAILURE_CONDITION: &str = "FailureCondition";
     pub const FAILURE_PHASE: &str = "FailurePhase";
     pub const IN_PROGRESS: &str = "InProgress";
+    pub const NOT_READY: &str = "NotReady";
+    pub const RECONCILING: &str = "Reconciling";
+    pub const PART_NOT_READY: &str = "PartNotReady";
+    pub const PART_PHASE: &str = "PartPhase";
+    pub const AWAITING_REPLICAS: &str = "AwaitingReplicas";
+    pub const AWAITING_CONSUMER: &str = "WaitForFirstConsumer";
+    pub const STALLED: &str = "Stalled";
+    pub const FAILED_CREATE: &str = "FailedCreate";
+    pub const NOT_READ: &str = "NotRead";
     pub const ROLLING_OUT: &str = "RollingOut";
     pub const AWAITING_PODS: &str = "AwaitingPods";
     pub const AWAITING_NODE_ROLL: &str = "AwaitingNodeRoll";

@@ -94,7 +94,20 @@ pub fn stateful_set(object: &Value) -> Health {
     // Pods below the partition are meant to stay as they are.
     let held = object["spec"]["updateStrategy"]["rollingUpdate"]["partition"].as_u64();
     let updated = count(object, "updatedReplicas").saturating_add(held.unwrap_or(0));
-    rollout(object, wanted, updated, count(object, "readyReplicas"))
+    let waits = object["spec"]["minReadySeconds"].as_u64() > Some(0);
+    rollout(
+        object,
+        wanted,
+        updated,
+        count(
+            object,
+            if waits {
+                "availableReplicas"
+            } else {
+                "readyReplicas"
+            },
+        ),
+    )
 }
 
 pub fn replica_set(object: &Value) -> Health {

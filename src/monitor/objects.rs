@@ -8,6 +8,7 @@ use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Duration, Instant};
 
+use super::pods::Workload;
 use super::with_backoff;
 use crate::addon::state::InventoryEntry;
 use crate::cluster::Cluster;
@@ -38,8 +39,8 @@ pub type WatchSpecs = BTreeMap<ObjectId, WatchSpec>;
 #[derive(Clone, PartialEq)]
 pub struct CachedStatus {
     pub object: ObjectStatus,
-    /// The selector of a workload that is not Ready.
-    pub pods: Option<String>,
+    /// Set for a workload that is not Ready.
+    pub pods: Option<Workload>,
     /// The resource version and the rules that gave the verdict.
     basis: Option<(String, Vec<Rule>)>,
 }
@@ -250,17 +251,37 @@ impl Watcher {
             && *declares_conditions
                 .get_or_try_init(|| self.declares_conditions(resource))
                 .await?;
+        let mut binds_late = false;
+        if let Some(name) = health::awaited_class(&object) {
+            let classes = ApiResource {
+                group: "storage.k8s.io".to_owned(),
+                plural: "storageclasses".to_owned(),
+                namespaced: false,
+                ..ApiResource::core("StorageClass")
+            };
+            binds_late = self
+                .cluster
+                .get(&classes, &classes.id("", name))
+                .await?
+                .is_some_and(|class| health::binds_late(&class));
+            // The class may be yet to come.
+            status.basis = None;
+        }
         status.object.health = health::judge(
             &object,
             &Context {
                 rules: &spec.rules,
                 declares_conditions,
+                binds_late,
             },
         );
         let selector = health::pod_selector(&object).filter(|_| !status.object.health.is_ready());
         status.pods = selector
             .and_then(LabelSelector::from_object)
-            .map(|selector| selector.to_string());
+            .map(|selector| Workload {
+                selector: selector.to_string(),
+                uid: live.uid.clone(),
+            });
         Ok(status)
     }
 

@@ -1,88 +1,236 @@
-//! Follows the pods of one workload, for as long as it is not Ready.
+//! Follows the pods and the Events of one workload, for as long as it is not Ready.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use serde_json::Value;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use super::with_backoff;
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
-use crate::health::{self, PodState};
+use crate::health::{self, Cause, Health, PodState, reason};
 use crate::k8s::api_error::ApiError;
 use crate::k8s::discovery::ApiResource;
-use crate::k8s::object::text_at;
+use crate::k8s::object::{ObjectId, text_at};
 use crate::runtime::task::Task;
 
-/// Whole pods are large, and a DaemonSet has one on every node.
-const PAGE: u32 = 50;
+/// A workload that is not Ready.
+#[derive(Clone, PartialEq)]
+pub struct Workload {
+    pub selector: String,
+    pub uid: String,
+}
 
-/// By pod. `None` until the first list has ended, one way or the other.
-pub type States = Rc<RefCell<Option<BTreeMap<String, PodState>>>>;
+/// What has not been listed yet is `None`.
+#[derive(Default)]
+pub struct Findings {
+    pods: Option<BTreeMap<String, PodState>>,
+    /// Why the pods cannot be read.
+    pub error: Option<String>,
+    /// The controller's last word on creating a pod: its resource version, and the refusal if it was one.
+    creation: Option<Option<(u64, Option<String>)>>,
+}
 
-pub fn spawn(
-    cluster: Cluster,
-    namespace: &str,
-    selector: &str,
-    states: States,
-    changed: Rc<dyn Fn(bool)>,
-    follows: bool,
-) -> Task {
-    let query = Query {
-        labels: selector.to_owned(),
-        whole: true,
-        page: PAGE,
-        ..Query::new(&ApiResource::core("Pod"), namespace)
-    };
-    Task::spawn(with_backoff(follows, async move || {
-        if let Err(error) = sync_and_follow(&cluster, &query, &states, &*changed, follows).await {
-            // The workload's own verdict stands without its pods' cause.
-            tracing::debug!(
-                "cannot read the pods {} in {}: {error}",
-                query.labels,
-                query.namespace
-            );
-            states.borrow_mut().get_or_insert_default();
-            changed(false);
-        }
-    }))
+/// A pod without its spec and its `managedFields`, which are most of it.
+#[derive(Deserialize)]
+struct Pod {
+    metadata: PodMetadata,
+    #[serde(default)]
+    status: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PodMetadata {
+    name: String,
+    deletion_timestamp: Option<String>,
+}
+
+impl Findings {
+    pub fn is_settled(&self) -> bool {
+        (self.pods.is_some() || self.error.is_some()) && self.creation.is_some()
+    }
+
+    pub fn pod_count(&self) -> usize {
+        self.pods.as_ref().map_or(0, BTreeMap::len)
+    }
+
+    /// The workload's verdict with its cause, and when time alone will change that.
+    pub fn explain(&self, id: &ObjectId, own: Health) -> (Health, Option<Timestamp>) {
+        let (verdict, deadline) = match &self.pods {
+            Some(pods) => health::with_deadline(
+                health::with_pods(own, pods.values()),
+                &id.kind,
+                pods.values(),
+                Timestamp::now(),
+            ),
+            _ => (health::before_pods(own), None),
+        };
+        let refusal = self
+            .creation
+            .iter()
+            .flatten()
+            .find_map(|(_, refusal)| refusal.as_ref());
+        let verdict = match (verdict, &self.error, refusal) {
+            (Health::Progressing(own), Some(error), _) => {
+                Health::Progressing(Cause::new(&own.reason, format!("{}; {error}", own.message)))
+            }
+            (Health::Progressing(own), _, Some(why)) => Health::Progressing(Cause::new(
+                reason::FAILED_CREATE,
+                format!("{why}; {}", own.message),
+            )),
+            (verdict, ..) => verdict,
+        };
+        (verdict, deadline)
+    }
 }
 
 /// Returns whether anything changed.
-fn note(states: &mut BTreeMap<String, PodState>, pod: &Value, exists: bool) -> bool {
-    let name = text_at(pod, "/metadata/name");
-    match health::pod_state(pod).filter(|_| exists) {
-        Some(state) => states.insert(name.to_owned(), state.clone()) != Some(state),
-        None => states.remove(name).is_some(),
+fn note_pod(
+    states: &mut BTreeMap<String, PodState>,
+    Pod { metadata, status }: Pod,
+    exists: bool,
+) -> bool {
+    let mut pod = json!({"metadata": {"name": metadata.name, "deletionTimestamp": metadata.deletion_timestamp}});
+    pod["status"] = status;
+    match health::pod_state(&pod).filter(|_| exists) {
+        Some(state) => states.insert(metadata.name, state.clone()) != Some(state),
+        None => states.remove(&metadata.name).is_some(),
     }
 }
 
-async fn sync_and_follow(
-    cluster: &Cluster,
-    query: &Query,
-    states: &States,
-    changed: &dyn Fn(bool),
+fn note_event(last: &mut Option<(u64, Option<String>)>, event: Value, exists: bool) -> bool {
+    let version = text_at(&event, "/metadata/resourceVersion")
+        .parse()
+        .unwrap_or(0);
+    let refusal = match text_at(&event, "/reason") {
+        reason::FAILED_CREATE => Some(text_at(&event, "/message").to_owned()),
+        "SuccessfulCreate" => None,
+        _ => return false,
+    };
+    let is_later = exists && last.as_ref().is_none_or(|(other, _)| *other <= version);
+    is_later
+        && last
+            .replace((version, refusal.clone()))
+            .and_then(|(_, before)| before)
+            != refusal
+}
+
+struct Follower {
+    cluster: Cluster,
+    findings: Rc<RefCell<Findings>>,
+    changed: Rc<dyn Fn(bool)>,
     follows: bool,
-) -> Result<(), ApiError> {
-    let mut listed = BTreeMap::new();
-    let version = cluster
-        .list(query, |pod: Value| _ = note(&mut listed, &pod, true))
-        .await?;
-    states.replace(Some(listed));
-    changed(false);
-    if !follows {
-        return Ok(());
+}
+
+impl Follower {
+    /// Lists and then watches, keeping what `note` makes of it all in the place that `slot` gives.
+    async fn follow<T: DeserializeOwned, S: Default>(
+        &self,
+        query: &Query,
+        note: fn(&mut S, T, bool) -> bool,
+        slot: fn(&mut Findings) -> &mut S,
+    ) -> Result<(), ApiError> {
+        let mut listed = S::default();
+        let version = self
+            .cluster
+            .list(query, |item| _ = note(&mut listed, item, true))
+            .await?;
+        *slot(&mut self.findings.borrow_mut()) = listed;
+        (self.changed)(false);
+        let mut watch = self.cluster.watch(query, version);
+        while self.follows {
+            let event = watch.next().await?;
+            if note(
+                slot(&mut self.findings.borrow_mut()),
+                event.object,
+                event.exists,
+            ) {
+                (self.changed)(false);
+            }
+        }
+        Ok(())
     }
-    let mut watch = cluster.watch(query, version);
-    loop {
-        let event = watch.next().await?;
-        if note(
-            states.borrow_mut().get_or_insert_default(),
-            &event.object,
-            event.exists,
-        ) {
-            changed(false);
+
+    async fn pods(&self, query: &Query) {
+        // An expired resource version is routine, and the next list recovers from it.
+        let followed = self.follow(query, note_pod, |findings| {
+            findings.error = None;
+            findings.pods.get_or_insert_default()
+        });
+        if let Err(error) = followed.await
+            && !(self.follows && error.status().is_some_and(|it| it.code == 410))
+        {
+            let mut findings = self.findings.borrow_mut();
+            (findings.pods, findings.error) = (
+                None,
+                Some(format!(
+                    "cannot read the pods in {}: {error}",
+                    query.namespace
+                )),
+            );
+            (self.changed)(false);
         }
     }
+
+    /// Events only add a cause, so it is no error if they cannot be read.
+    async fn events(&self, query: &Query) {
+        if let Err(error) = self
+            .follow(query, note_event, |findings| {
+                findings.creation.get_or_insert_default()
+            })
+            .await
+        {
+            tracing::debug!("cannot read the Events in {}: {error}", query.namespace);
+            self.findings.borrow_mut().creation = Some(None);
+            (self.changed)(false);
+        }
+    }
+}
+
+pub fn spawn(
+    cluster: Cluster,
+    id: &ObjectId,
+    workload: &Workload,
+    findings: Rc<RefCell<Findings>>,
+    changed: Rc<dyn Fn(bool)>,
+    follows: bool,
+) -> Task {
+    let all = |kind| Query {
+        whole: true,
+        ..Query::new(&ApiResource::core(kind), &id.namespace)
+    };
+    let pods = Query {
+        labels: workload.selector.clone(),
+        ..all("Pod")
+    };
+    // These two say in a condition that their pods are refused.
+    let events = (!["Deployment", "ReplicaSet"].contains(&id.kind.as_str())).then(|| Query {
+        fields: format!("involvedObject.uid={}", workload.uid),
+        ..all("Event")
+    });
+    if events.is_none() {
+        findings.borrow_mut().creation = Some(None);
+    }
+    let follower = Follower {
+        cluster,
+        findings,
+        changed,
+        follows,
+    };
+    Task::spawn(async move {
+        let events = async {
+            if let Some(query) = &events {
+                with_backoff(follows, async || follower.events(query).await).await;
+            }
+        };
+        futures::join!(
+            with_backoff(follows, async || follower.pods(&pods).await),
+            events
+        );
+    })
 }

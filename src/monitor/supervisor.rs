@@ -1,9 +1,11 @@
 //! Starts and stops watchers as the inventories change, and puts their results together.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::time::Duration;
+use std::time::Instant;
 
 use tokio::sync::{Notify, watch};
 
@@ -27,6 +29,10 @@ const STATE_RETRY: Duration = Duration::from_secs(2);
 /// Each watch is a connection. Further workloads have their pods read once.
 const MAX_POD_WATCHES: usize = 64;
 
+/// A large DaemonSet loses a pod whenever a node goes, and its pods are not listed anew each time.
+const MANY_PODS: usize = 100;
+const LINGER: Duration = Duration::from_secs(600);
+
 /// Group, kind, and a namespace or none for all.
 type Collection = (String, String, String);
 /// A watcher's result at one moment, and which watcher's they are.
@@ -39,8 +45,10 @@ struct Watched {
 }
 
 struct PodWatch {
-    selector: String,
-    states: pods::States,
+    workload: pods::Workload,
+    findings: Rc<RefCell<pods::Findings>>,
+    /// Since when the workload has been Ready.
+    unneeded_since: Option<Instant>,
     follows: bool,
     _task: Task,
 }
@@ -55,6 +63,8 @@ pub struct Supervisor {
     state_is_stale: Rc<Cell<bool>>,
     addons: BTreeMap<AddonKey, Installed>,
     state_error: Option<String>,
+    /// How long it is until time alone changes something.
+    next_look: Option<Duration>,
     cluster_uid: String,
     watched: BTreeMap<Collection, Watched>,
     pods: HashMap<ObjectId, PodWatch>,
@@ -79,6 +89,7 @@ impl Supervisor {
             state_is_stale: Rc::new(Cell::new(true)),
             addons: BTreeMap::new(),
             state_error: None,
+            next_look: None,
             cluster_uid: String::new(),
             watched: BTreeMap::new(),
             pods: HashMap::new(),
@@ -118,10 +129,11 @@ impl Supervisor {
                 publish.send_replace(Rc::new(snapshot));
             }
             tokio::select! {
-                () = self.wake.notified() => {}
-                Ok(()) = self.scope.changed() => self.state_is_stale.set(true),
-                () = tokio::time::sleep(STATE_RETRY), if self.state_error.is_some() => self.state_is_stale.set(true),
-            }
+                            () = self.wake.notified() => {}
+            () = tokio::time::sleep(self.next_look.unwrap_or_default()), if self.next_look.is_some() => {}
+                            Ok(()) = self.scope.changed() => self.state_is_stale.set(true),
+                            () = tokio::time::sleep(STATE_RETRY), if self.state_error.is_some() => self.state_is_stale.set(true),
+                        }
             tokio::time::sleep(DEBOUNCE).await;
         }
     }
@@ -148,7 +160,7 @@ impl Supervisor {
             .as_ref()
             .err()
             .map(|error| Error::reading_records(error).message);
-        let Ok(installation) = installation else {
+        let Ok(installation) = installation.map(|it| it.with_pending_installs()) else {
             return;
         };
         (self.addons, self.cluster_uid) = (installation.addons, installation.cluster);
@@ -203,25 +215,50 @@ impl Supervisor {
     fn snapshot(&mut self, reports: Vec<CollectionResult>) -> StatusSnapshot {
         let all_reported = reports.len() == self.watched.len();
         let mut errors: Vec<String> = self.state_error.iter().cloned().collect();
-        for ((_, kind, _), _, result) in reports {
-            errors.extend(
-                result
-                    .error
-                    .map(|error| format!("cannot read objects of kind {kind}: {error}")),
-            );
+        let mut unreadable = HashMap::new();
+        for ((_, kind, _), specs, result) in reports {
+            if let Some(error) = result
+                .error
+                .map(|error| format!("cannot read objects of kind {kind}: {error}"))
+            {
+                unreadable.extend(specs.keys().map(|id| (id.clone(), error.clone())));
+                errors.push(error);
+            }
             self.statuses.extend(result.statuses);
         }
-        errors.dedup();
         self.follow_pods();
+        let needed = || self.pods.values().filter(|it| it.unneeded_since.is_none());
+        errors.extend(
+            needed()
+                .filter_map(|it| it.findings.borrow().error.clone())
+                .collect::<BTreeSet<_>>(),
+        );
+        errors.dedup();
+        let next_look = Cell::new(
+            self.pods
+                .values()
+                .filter_map(|it| Some(LINGER.saturating_sub(it.unneeded_since?.elapsed())))
+                .min(),
+        );
         let object = |id: &ObjectId| {
+            if let Some(why) = unreadable.get(id) {
+                return Some(ObjectStatus {
+                    exists: false,
+                    health: health::unknown(why),
+                    drift: None,
+                });
+            }
             let object = self.statuses.get(id)?.object.clone();
-            let Some(pods) = self.pods.get(id) else {
+            let Some(pods) = self.pods.get(id).filter(|it| it.unneeded_since.is_none()) else {
                 return Some(object);
             };
-            let health = match &*pods.states.borrow() {
-                Some(states) => health::with_pods(object.health, states.values()),
-                None => health::before_pods(object.health),
-            };
+            let (health, deadline) = pods.findings.borrow().explain(id, object.health);
+            let left = deadline.map(|time| {
+                time.duration_since(jiff::Timestamp::now())
+                    .try_into()
+                    .unwrap_or_default()
+            });
+            next_look.set(next_look.get().into_iter().chain(left).min());
             Some(ObjectStatus { health, ..object })
         };
         let is_present = |id: &ObjectId| {
@@ -229,17 +266,13 @@ impl Supervisor {
                 .get(id)
                 .is_some_and(|status| status.object.exists)
         };
-        StatusSnapshot {
+        let snapshot = StatusSnapshot {
             addons: self
                 .addons
                 .iter()
                 .map(|(key, installed)| AddonView::new(key, installed, self.drift, object))
                 .collect(),
-            settled: all_reported
-                && self
-                    .pods
-                    .values()
-                    .all(|pods| pods.states.borrow().is_some()),
+            settled: all_reported && needed().all(|it| it.findings.borrow().is_settled()),
             is_state_unreadable: self.state_error.is_some(),
             cluster: self.cluster_uid.clone(),
             present_pki: self
@@ -249,19 +282,34 @@ impl Supervisor {
                 .filter(is_present)
                 .collect(),
             errors,
-        }
+        };
+        self.next_look = next_look.get();
+        snapshot
     }
 
     fn follow_pods(&mut self) {
         let statuses = &self.statuses;
-        self.pods.retain(|id, pods| {
-            statuses
-                .get(id)
-                .is_some_and(|status| status.pods.as_ref() == Some(&pods.selector))
-        });
+        self.pods.retain(
+            |id, pods| match statuses.get(id).map(|status| &status.pods) {
+                Some(Some(workload)) => {
+                    pods.unneeded_since = None;
+                    *workload == pods.workload
+                }
+                Some(None) => {
+                    pods.follows
+                        && pods.findings.borrow().pod_count() > MANY_PODS
+                        && pods
+                            .unneeded_since
+                            .get_or_insert_with(Instant::now)
+                            .elapsed()
+                            < LINGER
+                }
+                None => false,
+            },
+        );
         let mut room =
             MAX_POD_WATCHES.saturating_sub(self.pods.values().filter(|pods| pods.follows).count());
-        for (id, selector) in statuses
+        for (id, workload) in statuses
             .iter()
             .filter_map(|(id, status)| Some((id, status.pods.as_ref()?)))
         {
@@ -274,24 +322,25 @@ impl Supervisor {
                 continue;
             }
             room = room.saturating_sub(1);
-            let states = self
+            let findings = self
                 .pods
                 .get(id)
-                .map(|pods| pods.states.clone())
+                .map(|pods| pods.findings.clone())
                 .unwrap_or_default();
             let task = pods::spawn(
                 self.cluster.clone(),
-                &id.namespace,
-                selector,
-                states.clone(),
+                id,
+                workload,
+                findings.clone(),
                 self.signal(),
                 follows,
             );
             self.pods.insert(
                 id.clone(),
                 PodWatch {
-                    selector: selector.clone(),
-                    states,
+                    workload: workload.clone(),
+                    findings,
+                    unneeded_since: None,
                     follows,
                     _task: task,
                 },

@@ -30,6 +30,8 @@ pub struct DesiredState {
     /// Every addon that these channels are responsible for, even if they could not be loaded.
     pub scope: Vec<AddonKey>,
     pub all_channels_loaded: bool,
+    /// The URLs of those that are.
+    pub loaded_channels: Vec<String>,
     pub errors: Vec<Error>,
     pub warnings: Vec<String>,
 }
@@ -60,6 +62,8 @@ pub struct DesiredAddon {
     pub differs_from_cluster: bool,
     pub effect: Effect,
     pub has_bad_overrides: bool,
+    /// Why what kOps applied cannot be adopted.
+    pub not_adopted: Option<String>,
     /// Read only when it is needed.
     pub history: Option<History>,
     /// The channel's entry for the recorded revision, if that is not the chosen one.

@@ -11,6 +11,7 @@ pub mod diff;
 mod draft;
 pub mod drift;
 pub mod dry_run;
+pub mod due;
 pub mod explain;
 mod field_owners;
 pub mod found;

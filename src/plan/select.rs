@@ -167,6 +167,11 @@ pub fn select(
             .flat_map(|channel| channel.errors.iter().map(|it| channel.describe(it)))
             .map(Error::of_pass)
             .collect(),
+        loaded_channels: channels
+            .iter()
+            .filter(|it| it.errors.is_empty())
+            .map(|it| it.url.clone())
+            .collect(),
         discovery: Discovery::default(),
         removals: Vec::new(),
         server,

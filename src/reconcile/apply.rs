@@ -368,7 +368,7 @@ fn check_reply(
             whole,
             &Context {
                 rules: &addon.entry.health,
-                declares_conditions: false,
+                ..Context::default()
             },
         ),
         None => metadata

@@ -218,6 +218,7 @@ impl Pass<'_> {
                 Err(errors) if addon.is_free() => {
                     if addon.sync_status() == SyncStatus::NotAdopted {
                         addon.hold = Some(Hold::NextPass);
+                        addon.not_adopted = errors.first().map(|error| format!("kOps applied it, and its objects are not known while its manifest cannot be loaded: {}. To adopt it as it is, apply once with --skip-hash-check if only the hash is stale", error.message));
                     }
                     return errors;
                 }

@@ -30,6 +30,7 @@ use std::collections::HashMap;
 use std::collections::{BTreeMap, HashSet};
 
 use self::load::Loader;
+use crate::addon::due::DueRevision;
 use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
 use crate::addon::rollback::Rollout;
@@ -96,6 +97,9 @@ pub struct Pass<'a> {
     pub rollback: Option<RollbackRequest>,
     /// The addons for which this run asks for an automatic rollback.
     protected: HashSet<AddonKey>,
+    /// What is due as the last plan left it, and as the cluster has it noted.
+    due: BTreeMap<AddonKey, Option<DueRevision>>,
+    noted_due: BTreeMap<AddonKey, DueRevision>,
     /// `None` before the first plan.
     shown: Option<HashSet<Write>>,
     deletes: usize,
@@ -114,6 +118,8 @@ impl Reconciler {
             to_roll_back: HashMap::new(),
             rollback: None,
             protected: HashSet::new(),
+            due: BTreeMap::new(),
+            noted_due: BTreeMap::new(),
             shown: None,
             deletes: 0,
         }
@@ -154,6 +160,13 @@ impl Pass<'_> {
         let mut outcome = Outcome::default();
         if let Err(error) = self.reconcile(&mut show, &mut outcome).await {
             outcome.merge(error.into());
+        }
+        self.due
+            .retain(|key, due| due.as_ref() != self.noted_due.get(key));
+        if !self.due.is_empty()
+            && let Err(error) = self.cluster.note_due(&self.due).await
+        {
+            tracing::debug!("cannot note what is pending, for `status` to show: {error}");
         }
         self.cluster.release_lease().await;
         outcome
@@ -262,6 +275,8 @@ impl Pass<'_> {
         self.failed
             .extend(errors.filter_map(|error| error.addon.clone()));
         self.write_history(writer, &mut desired, &mut done).await;
+        crate::plan::due::update(&mut self.due, &desired, &done);
+        self.noted_due = std::mem::take(&mut desired.installation.due);
         for (addon, held) in &done.rolled_back {
             let message = format!("rolled back; {held}");
             writer

@@ -247,6 +247,17 @@ impl Reconciler {
             (Ok(plan), None) => Outcome::of_preview(&plan),
             (Err(error), _) => error.into(),
         };
+        let notes: BTreeMap<_, _> = outcome
+            .removed
+            .iter()
+            .filter(|key| installation.due.contains_key(key))
+            .map(|key| (key.clone(), None))
+            .collect();
+        if !notes.is_empty()
+            && let Err(error) = self.cluster.note_due(&notes).await
+        {
+            tracing::warn!("`status` may still list the addon as pending: {error}");
+        }
         self.cluster.release_lease().await;
         Ok(outcome)
     }

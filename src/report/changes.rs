@@ -12,6 +12,7 @@ use crate::addon::record::AddonKey;
 use crate::k8s::object::ObjectId;
 use crate::plan::desired::Hold;
 use crate::plan::diff::MaskedDiff;
+use crate::plan::explain::held_because;
 use crate::plan::helm::HelmTakeover;
 use crate::plan::order::Stage;
 use crate::plan::outcome::Outcome;
@@ -211,21 +212,6 @@ pub(super) fn unified(diff: Option<&MaskedDiff>) -> Option<String> {
         .timeout(std::time::Duration::from_secs(2))
         .diff_lines(&before, &after);
     Some(diff.unified_diff().context_radius(3).to_string())
-}
-
-fn held_because(hold: &Hold) -> String {
-    match hold {
-        Hold::Paused => "it is paused; `channels resume addon` ends that".to_owned(),
-        Hold::ChannelFailed(url) => {
-            format!("it was recorded from {url}, which could not be loaded")
-        }
-        Hold::NewerServer(version) => format!(
-            "Kubernetes {version} chose another entry; after a real downgrade, pass --allow-downgrade"
-        ),
-        Hold::OverridesMissing(file) => crate::plan::explain::overrides_missing(file),
-        Hold::NotSelected => "--only does not name it".to_owned(),
-        Hold::NextPass => "it is left to the next pass".to_owned(),
-    }
 }
 
 impl AddonChanges {

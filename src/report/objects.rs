@@ -22,10 +22,12 @@ pub struct ObjectRow {
     pub message: String,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub advisory: bool,
+    /// The rule that decided.
+    pub rule: &'static str,
 }
 
 impl ObjectRow {
-    pub fn new(id: &ObjectId, health: &Health) -> Self {
+    pub fn new(id: &ObjectId, health: &Health, rules: &[health::Rule]) -> Self {
         let cause = health.cause();
         Self {
             kind: id.kind.clone(),
@@ -35,6 +37,7 @@ impl ObjectRow {
             reason: cause.map(|it| it.reason.clone()).unwrap_or_default(),
             message: cause.map(|it| it.message.clone()).unwrap_or_default(),
             advisory: cause.is_some_and(|it| it.advisory),
+            rule: health.rule(id, rules),
         }
     }
 
@@ -57,7 +60,7 @@ impl ObjectsReport {
         let neighbours = Neighbours::among(&objects);
         let objects: Vec<_> = objects
             .iter()
-            .map(|object| ObjectRow::new(&ObjectId::of(object), &neighbours.judge(object)))
+            .map(|object| ObjectRow::new(&ObjectId::of(object), &neighbours.judge(object), &[]))
             .collect();
         Self {
             ready: objects.iter().all(ObjectRow::is_ready),
@@ -71,11 +74,13 @@ impl ObjectsReport {
         }
         let mut header = vec!["KIND", "NAMESPACE", "NAME", "HEALTH"];
         header.extend(wide.then_some("REASON"));
+        header.extend(wide.then_some("RULE"));
         header.push("MESSAGE");
         let mut table = Table::new(&header);
         for row in self.objects.iter().cloned() {
             let mut cells = vec![row.kind, row.namespace, row.name, row.health.to_owned()];
             cells.extend(wide.then_some(row.reason));
+            cells.extend(wide.then(|| row.rule.to_owned()));
             let mark = if row.advisory { "(advisory) " } else { "" };
             cells.push(format!("{mark}{}", row.message));
             table.row(cells);
@@ -121,6 +126,7 @@ type Labels = BTreeMap<String, String>;
 #[derive(Default)]
 struct Neighbours<'a> {
     pods_by_namespace: HashMap<String, Vec<(Labels, PodState)>>,
+    late_classes: Vec<String>,
     crds_by_group_kind: HashMap<(&'a str, &'a str), &'a Value>,
 }
 
@@ -129,7 +135,9 @@ impl<'a> Neighbours<'a> {
         let mut found = Self::default();
         for object in objects {
             let id = ObjectId::of(object);
-            if id.is_crd() {
+            if id.kind == "StorageClass" && health::binds_late(object) {
+                found.late_classes.push(id.name);
+            } else if id.is_crd() {
                 let group = text_at(object, "/spec/group");
                 let kind = text_at(object, "/spec/names/kind");
                 found.crds_by_group_kind.insert((group, kind), object);
@@ -150,6 +158,8 @@ impl<'a> Neighbours<'a> {
         let crd = self.crds_by_group_kind.get(&id.group_kind());
         let context = Context {
             rules: &[],
+            binds_late: health::awaited_class(object)
+                .is_some_and(|name| self.late_classes.iter().any(|it| it == name)),
             declares_conditions: crd.is_some_and(|crd| health::declares_conditions(crd, version)),
         };
         let verdict = health::judge(object, &context);
@@ -160,7 +170,14 @@ impl<'a> Neighbours<'a> {
         let nearby = self.pods_by_namespace.get(&id.namespace);
         let own = nearby.into_iter().flatten();
         let own = own.filter(|(labels, _)| selector.matches(labels));
-        health::with_pods(verdict, own.map(|(_, state)| state))
+        let own = own.map(|(_, state)| state);
+        health::with_deadline(
+            health::with_pods(verdict, own.clone()),
+            &id.kind,
+            own,
+            jiff::Timestamp::now(),
+        )
+        .0
     }
 }
 

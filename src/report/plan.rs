@@ -109,7 +109,8 @@ impl Changes {
     /// `unconfirmed` is the verb to use if `--yes` was not given.
     pub fn render_plan(&self, style: Style, unconfirmed: Option<&str>) -> String {
         let has_work = self.addons.iter().any(AddonChanges::has_work);
-        let idle = if has_work || !self.errors.is_empty() {
+        let is_due = self.addons.iter().any(|addon| addon.due);
+        let idle = if has_work || is_due || !self.errors.is_empty() {
             ""
         } else {
             "No update required\n"

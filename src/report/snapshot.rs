@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::collections::HashSet;
 
 use crate::addon::channel::DriftMode;
+use crate::addon::due::{DueReason, DueRevision};
 use crate::addon::installed::Installed;
 use crate::addon::overrides::InForce;
 use crate::addon::record::AddonKey;
@@ -11,22 +12,21 @@ use crate::addon::record::Revision;
 use crate::addon::rollback::{Rollback, Rollout};
 use crate::addon::state::Role;
 use crate::addon::state::storage::Stored;
+use crate::health::Rule;
 use crate::health::reason;
 use crate::health::{Cause, Health};
-use crate::k8s::names::is_built_in;
+
 use crate::k8s::object::ObjectId;
 use crate::plan::drift::Drift;
 use crate::plan::outcome::Outcome;
 use crate::plan::rollback::Verdict;
-
-const NOT_READ: &str = "NotRead";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StatusSnapshot {
     pub addons: Vec<AddonView>,
     /// Whether everything has been read, or has failed to be.
     pub settled: bool,
-    /// What cannot be read at the moment. Verdicts from before that stand.
+    /// What cannot be read at the moment.
     pub errors: Vec<String>,
     /// The records or the state cannot be read, so even the list of addons may be out of date.
     pub is_state_unreadable: bool,
@@ -47,6 +47,10 @@ pub struct AddonView {
     pub rollback: Option<Rollback>,
     pub rollout: Option<Rollout>,
     pub overrides: BTreeSet<InForce>,
+    pub rules: Vec<Rule>,
+    pub pending: Option<DueRevision>,
+    /// False for an addon that is only pending.
+    pub is_installed: bool,
     pub drift_mode: DriftMode,
     /// What its record and state say against it, whatever its objects do.
     pub note: Option<Cause>,
@@ -86,11 +90,7 @@ impl StatusSnapshot {
                 .cause()
                 .is_some_and(|cause| reasons.contains(&cause.reason.as_str()))
         };
-        if addon
-            .objects
-            .iter()
-            .any(|object| has_reason(object, &[NOT_READ]))
-        {
+        if addon.has_unread_objects() {
             return Verdict::Unknown;
         }
         let mut unready: Vec<&ObjectView> = addon
@@ -99,13 +99,7 @@ impl StatusSnapshot {
             .filter(|object| !object.health.is_ready())
             .collect();
         unready.sort_by_key(|object| std::cmp::Reverse(object.health.severity()));
-        let counts = |object: &&&ObjectView| {
-            let is_advisory = object.health.cause().is_some_and(|cause| cause.advisory);
-            !is_advisory
-                && (is_built_in(&object.id.group)
-                    || object.health.fails_probe()
-                    || has_reason(object, &[reason::CONDITION_UNKNOWN, reason::RULE_NOT_READY]))
-        };
+        let counts = |object: &&&ObjectView| object.health.is_sure(&object.id);
         match (unready.iter().find(counts), unready.first()) {
             (Some(failing), _) => Verdict::Failing(failing.cause()),
             (None, Some(doubtful)) => Verdict::Doubtful(doubtful.cause()),
@@ -188,7 +182,7 @@ impl AddonView {
                 }),
                 None => objects.push(ObjectView {
                     id,
-                    health: Health::Progressing(Cause::new(NOT_READ, "it has not been read yet")),
+                    health: crate::health::unknown("it has not been read yet"),
                     drift: None,
                 }),
             }
@@ -197,6 +191,11 @@ impl AddonView {
             key: key.clone(),
             version: settings.version,
             overrides: settings.overrides,
+            rules: settings.health,
+            pending: installed.due.clone(),
+            is_installed: installed.record.is_some()
+                || installed.state().is_some()
+                || installed.corruption().is_some(),
             hash: installed
                 .record
                 .as_ref()
@@ -256,6 +255,15 @@ impl AddonView {
         failing.map(ObjectView::cause).collect()
     }
 
+    pub fn has_unread_objects(&self) -> bool {
+        self.objects.iter().any(|object| {
+            object
+                .health
+                .cause()
+                .is_some_and(|cause| cause.reason == reason::NOT_READ)
+        })
+    }
+
     /// That it is held by a rollback, or may yet be rolled back.
     pub fn rollback_note(&self) -> Option<String> {
         let waiting = |rollout: &Rollout| match rollout.deadline {
@@ -299,7 +307,17 @@ fn note_on(installed: &Installed) -> Option<Cause> {
         .state()
         .and_then(|state| state.hooks.as_ref())
         .map_or("", |hooks| &hooks.waiting);
-    let failure = installed.state().map_or("", |state| &state.failure);
+    let failed = installed
+        .due
+        .as_ref()
+        .filter(|due| due.reason == DueReason::Failed)
+        .map(|due| due.message.as_str());
+    let failure = installed
+        .state()
+        .map(|state| state.failure.as_str())
+        .filter(|it| !it.is_empty())
+        .or(failed)
+        .unwrap_or_default();
     let (reason, message) = match (&installed.stored, installed.unfinished()) {
         (Stored::Newer(_), _) => ("StateUnreadable", installed.check_format().err()?.to_string()),
         _ if installed.corruption().is_some() => ("StateUnreadable", format!("{}; the next apply repairs it", installed.corruption()?)),
@@ -307,7 +325,10 @@ fn note_on(installed: &Installed) -> Option<Cause> {
         (_, Some(_)) if !hook.is_empty() => ("AwaitingHook", format!("it waits for its {hook}")),
 (_, Some(_)) if failure.is_empty() => ("Applying", "an apply has begun and not finished".to_owned()),
         (_, Some(_)) => ("ApplyFailed", failure.to_owned()),
-        _ if installed.record.is_none() => ("NotApplied", "it has no record; the next apply installs it".to_owned()),
+        _ if installed.record.is_none() && !failure.is_empty() => ("ApplyFailed", failure.to_owned()),
+_ if installed.record.is_none() && installed.due.is_some() => ("NotApplied", "it is not installed yet".to_owned()),
+_ if installed.trusted_state().is_none() && let Some(due) = installed.due.as_ref().filter(|due| due.reason == DueReason::NotAdopted) => ("NotAdopted", due.message.clone()),
+_ if installed.record.is_none() => ("NotApplied", "it has no record; the next apply installs it".to_owned()),
         _ if installed.trusted_state().is_none() => ("NotAdopted", "kOps applied it, and its objects are not known until `channels apply channel URL --yes` has run".to_owned()),
         _ => return None,
     };

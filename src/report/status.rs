@@ -9,6 +9,7 @@ use super::objects::ObjectRow;
 use super::snapshot::StatusSnapshot;
 use super::style::{Colour, Style, lines};
 use super::table::Table;
+use crate::addon::due::{DueReason, DueRevision};
 use crate::addon::overrides::InForce;
 use crate::health::Health;
 use crate::k8s::object::ObjectId;
@@ -42,6 +43,8 @@ struct AddonRow {
     rollback_deadline: Option<jiff::Timestamp>,
     objects: Vec<DriftRow>,
     leftovers: Vec<ObjectId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pending: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     overrides: BTreeSet<InForce>,
 }
@@ -60,7 +63,7 @@ impl StatusReport {
         let row = |addon: &AddonView| {
             let health = addon.health();
             let object = |object: &crate::report::snapshot::ObjectView| DriftRow {
-                object: ObjectRow::new(&object.id, &object.health),
+                object: ObjectRow::new(&object.id, &object.health, &addon.rules),
                 drift: object.drift.clone(),
             };
             AddonRow {
@@ -82,7 +85,7 @@ impl StatusReport {
                 held: addon.rollback.as_ref().map(|it| Held::new(&addon.key, it)),
                 rollback_deadline: addon.rollout.as_ref().and_then(|it| it.deadline),
                 objects: addon.objects.iter().map(object).collect(),
-                leftovers: addon.leftovers.clone(),
+                leftovers: addon.leftovers.clone(), pending: addon.pending.as_ref().map(|due| serde_json::json!({"version": due.version, "hash": due.revision.manifest_hash, "reason": due.reason, "message": due.message})),
                 overrides: addon.overrides.clone(),
             }
         };
@@ -125,6 +128,16 @@ fn render_addons(addons: &[AddonView], style: Style) -> String {
         let notes = [
             (addon.paused, "paused"),
             (addon.rollback.is_some(), "held"),
+            (
+                addon.pending.is_some(),
+                addon.pending.as_ref().map_or("", |due| {
+                    if due.reason == DueReason::Failed {
+                        "failed"
+                    } else {
+                        "pending"
+                    }
+                }),
+            ),
             (!addon.overrides.is_empty(), "overrides"),
             (addon.drifted().next().is_some(), "drift"),
             (!addon.leftovers.is_empty(), "leftovers"),
@@ -161,6 +174,19 @@ fn render_addons(addons: &[AddonView], style: Style) -> String {
 
 fn details(addon: &AddonView, style: Style) -> String {
     let mut details = Vec::from_iter(addon.rollback_note());
+    let is_new = |due: &&DueRevision| {
+        addon
+            .note
+            .as_ref()
+            .is_none_or(|note| note.message != due.message)
+    };
+    details.extend(
+        addon
+            .pending
+            .as_ref()
+            .filter(is_new)
+            .map(DueRevision::to_string),
+    );
     details.extend(addon.causes());
     details.extend(
         addon
@@ -181,6 +207,17 @@ fn details(addon: &AddonView, style: Style) -> String {
             .map(|id| format!("{id}: left over; the manifest no longer has it")),
     );
     details.extend(super::overrides::describe(&addon.overrides));
+    let judged = addon.objects.iter().filter(|it| {
+        style.wide && (!it.health.is_ready() || crate::health::needs_content(&it.id, &addon.rules))
+    });
+    details.extend(judged.map(|it| {
+        format!(
+            "{}: {} by the rule: {}",
+            it.id,
+            it.health.name(),
+            it.health.rule(&it.id, &addon.rules)
+        )
+    }));
     if details.is_empty() {
         return String::new();
     }

@@ -1,7 +1,9 @@
 //! Accepting connections on a thread of their own, and relaying them over a slow link.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
+use tokio::sync::Notify;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
@@ -46,25 +48,38 @@ impl Listener {
 }
 
 /// A TCP relay that adds latency and leaves bandwidth alone. It stops on drop.
-pub struct Relay(Listener);
+pub struct Relay(Listener, Arc<Notify>);
 
 impl Relay {
     /// Relays to `upstream`. Opening a connection costs a round trip too.
     pub fn start(upstream: SocketAddr, round_trip: Duration) -> Self {
         let loopback = (Ipv4Addr::LOCALHOST, 0).into();
-        Self(Listener::start(loopback, move |client| async move {
-            sleep(round_trip).await;
-            let Ok(server) = TcpStream::connect(upstream).await else {
-                return;
-            };
-            let _ = server.set_nodelay(true);
-            let (from_client, to_client) = client.into_split();
-            let (from_server, to_server) = server.into_split();
-            tokio::join!(
-                carry(from_client, to_server, round_trip / 2),
-                carry(from_server, to_client, round_trip / 2),
-            );
-        }))
+        let silence = Arc::new(Notify::new());
+        let signal = silence.clone();
+        let listener = Listener::start(loopback, move |client| {
+            let signal = signal.clone();
+            async move {
+                sleep(round_trip).await;
+                let Ok(server) = TcpStream::connect(upstream).await else {
+                    return;
+                };
+                let _ = server.set_nodelay(true);
+                let (from_client, to_client) = client.into_split();
+                let (from_server, to_server) = server.into_split();
+                let both = futures::future::join(
+                    carry(from_client, to_server, round_trip / 2),
+                    carry(from_server, to_client, round_trip / 2),
+                );
+                tokio::pin!(both);
+                tokio::select! { _ = &mut both => {} () = signal.notified() => std::future::pending().await }
+            }
+        });
+        Self(listener, silence)
+    }
+
+    /// Stops forwarding on the connections that are open, without closing them. New ones work.
+    pub fn silence_open_connections(&self) {
+        self.1.notify_waiters();
     }
 
     /// Where to connect.

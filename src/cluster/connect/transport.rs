@@ -38,6 +38,8 @@ pub fn client(
     let connector = config.rustls_https_connector_with_connector(dialer(access, timeout)?);
     let connections = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
+        // When one connection has gone silent, so have the idle ones. They must be gone before the retry.
+        .pool_idle_timeout((timeout * 2 / 3).min(Duration::from_secs(20)))
         .build::<_, Body>(connector.map_err(unusable)?);
     let token = token.map(Arc::new);
     let service = ServiceBuilder::new()

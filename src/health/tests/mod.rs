@@ -1,6 +1,7 @@
 //! Tables of objects and their verdicts.
 
 mod conditions;
+mod conventions;
 mod kinds;
 mod pods;
 mod workloads;

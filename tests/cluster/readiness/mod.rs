@@ -1,5 +1,6 @@
 //! Live health and all that rests on it: the loop's probes, `status`, `--wait` and validation.
 
+mod causes;
 mod dependencies;
 mod drift;
 pub mod fixtures;

@@ -8,7 +8,7 @@ use testkit::{Addon, ChannelDir, ControlPlane, Fate, Kubelets, wait_for, wait_fo
 use super::fixtures::*;
 
 /// The control plane that these tests share. A pod's `fate` annotation decides what becomes of it.
-fn cluster_with_nodes() -> ControlPlane {
+pub fn cluster_with_nodes() -> ControlPlane {
     static SHARED: OnceLock<(ControlPlane, Kubelets)> = OnceLock::new();
     let (cluster, _) = SHARED.get_or_init(|| {
         let cluster = ControlPlane::fresh();
