@@ -68,4 +68,4 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }} cannot read some objects"
-          description: Their last verdicts stand. The log says what cannot be read.
+          description: Their health is unknown. The log says what cannot be read.

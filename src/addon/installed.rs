@@ -31,6 +31,8 @@ pub struct Installed {
     /// Whether those two annotations exist, even if they have been overtaken.
     pub has_rollback_annotation: bool,
     pub has_rollout_annotation: bool,
+    /// The attempt's annotation is left from a change that kOps has since finished or replaced.
+    pub has_overtaken_attempt: bool,
     pub due: Option<DueRevision>,
     pub stored: Stored,
     /// The names of the state's parts, with any that an interrupted write left behind.
@@ -96,6 +98,25 @@ impl Installed {
             let completed = self.state().and_then(|state| state.completed.as_ref());
             let running = Record::new(&record.channel, completed.unwrap_or(&rollback.rejected));
             self.rejected_record = self.record.replace(running);
+        }
+        let is_overtaken = |state: &State, attempt: &Attempt| {
+            !attempt.removing
+                && self.attempt.as_ref().is_none_or(|it| it == attempt)
+                && state.completed.as_ref().is_none_or(|it| !record.names(it))
+        };
+        if self.record.is_some()
+            && self.rollback.is_none()
+            && self.state().is_some_and(|state| {
+                state
+                    .attempt
+                    .as_ref()
+                    .is_some_and(|it| is_overtaken(state, it))
+            })
+            && let Stored::Readable(state) = &mut self.stored
+        {
+            let state = Rc::make_mut(state);
+            (state.attempt, state.failure, state.hooks) = (None, String::new(), None);
+            self.has_overtaken_attempt = self.attempt.take().is_some();
         }
         let is_current = |rollout: &Rollout| {
             self.unfinished().is_some() || self.running() == Some(&rollout.revision)

@@ -109,10 +109,19 @@ impl Record {
     }
 
     pub fn parse(annotation: &str) -> Option<Self> {
-        annotation
+        let record: Self = annotation
             .trim_start()
             .starts_with('{')
-            .then(|| serde_json::from_str(annotation).ok())?
+            .then(|| serde_json::from_str(annotation).ok())??;
+        // kOps records a URL with its credentials.
+        Some(Self {
+            channel: if record.channel.starts_with("http") {
+                crate::k8s::redact::recorded(&record.channel)
+            } else {
+                record.channel
+            },
+            ..record
+        })
     }
 
     /// As much of the revision as a record tells.

@@ -1,8 +1,5 @@
 //! `lint channel`, `pin channel` and `schema`, and what the commands that edit a channel share.
 
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -19,6 +16,7 @@ use crate::authoring::{self};
 use crate::k8s::text::counted;
 use crate::reconcile::load::{HashPolicy, LoadError, Loader, manifest_location};
 use crate::report::format::Format;
+use crate::runtime::files::replace;
 use crate::source::{Location, Sources};
 
 /// Check channels and their manifests, with no cluster
@@ -185,23 +183,4 @@ pub fn local(argument: &str) -> Result<(Location, PathBuf), CommandError> {
 
 pub fn save(path: &Path, content: &[u8]) -> Result<(), CommandError> {
     replace(path, content).map_err(|error| CommandError(format!("cannot write {path:?}: {error}")))
-}
-
-/// Replaces the file in one step, since a loop may be reading it. A link to it stays a link.
-fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let folder = path.parent().unwrap_or(&path);
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder)?;
-    if let Ok(old) = fs::metadata(&path) {
-        // Only root can give a file away. For anyone else it becomes theirs, as with any editor.
-        let _ = fchown(file.as_file(), Some(old.uid()), Some(old.gid()));
-        file.as_file().set_permissions(old.permissions())?;
-    }
-    file.write_all(content)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
 }

@@ -1,17 +1,19 @@
 //! From a kubeconfig, or a pod's service account, to a client for the API server.
 //!
-//! kube's own loader and connector differ from kubectl where a control-plane node would notice:
-//! they proxy loopback addresses, apply `NO_PROXY` to `proxy-url`, keep the line end of a token
-//! file, and wait for an exec plugin for ever on the caller's thread. So those parts are ours.
+//! It follows client-go. `kube`'s loader refuses files that kubectl takes, its OIDC refresh does not
+//! save the new tokens, and its connector has other rules for proxies and certificates.
 
+mod credentials;
 mod exec;
 mod kubeconfig;
-mod token;
+mod oidc;
+mod sections;
 mod transport;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use self::transport::Client;
 use crate::k8s::text;
 use crate::runtime::blocking;
 
@@ -33,20 +35,16 @@ impl ConnectError {
     }
 }
 
-/// Reads the configuration afresh, so that rotated certificates are picked up, and sends nothing.
+/// Reads the configuration afresh, and sends nothing to the cluster.
 ///
 /// The client neither retries nor limits the time of a request: that is its caller's policy.
 /// `timeout` bounds reading the files, running an exec plugin and opening each connection.
-pub async fn connect(target: &Target, timeout: Duration) -> Result<kube::Client, ConnectError> {
+pub async fn connect(target: &Target, timeout: Duration) -> Result<Client, ConnectError> {
     let target = target.clone();
-    let mut access = off_the_runtime(timeout, move || kubeconfig::load(&target)).await?;
-    let token = token::Token::take_from(&mut access.config.auth_info, timeout).await?;
-    let runtime = tokio::runtime::Handle::current();
-    // This reads the client certificate and, where there is no CA, the system's roots.
-    off_the_runtime(timeout, move || {
-        let _entered = runtime.enter();
-        transport::client(&access, token, timeout)
-    })
+    Client::new(
+        off_the_runtime(timeout, move || kubeconfig::load(&target)).await?,
+        timeout,
+    )
     .await
 }
 

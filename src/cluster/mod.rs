@@ -50,7 +50,7 @@ pub struct Cluster {
 struct Shared {
     target: Target,
     timeout: Duration,
-    client: RefCell<Option<kube::Client>>,
+    client: RefCell<Option<Rc<connect::Client>>>,
     throttle: Throttle,
     /// In bytes.
     memory: Semaphore,
@@ -90,7 +90,7 @@ impl Cluster {
     /// Reads the kubeconfig, or reads it again, for every clone.
     pub async fn connect(&self) -> Result<(), ConnectError> {
         let client = connect::connect(&self.shared.target, self.shared.timeout).await?;
-        self.shared.client.replace(Some(client));
+        self.shared.client.replace(Some(Rc::new(client)));
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderValue, Method, Response, header};
 use http_body_util::{BodyExt, Limited};
-use kube::client::Body;
+use hyper::body::Incoming as Body;
 use kube::core::request::Error as BuildError;
 use serde::de::DeserializeOwned;
 
@@ -107,7 +107,10 @@ type RequestResult<T> = Result<T, RetryError<ApiError>>;
 
 fn unanswered<T>(what: &str, error: &dyn std::error::Error) -> RequestResult<T> {
     Err(RetryError::Transient(
-        ApiError::Unanswered(format!("{what}: {}", with_causes(error))),
+        ApiError::Unanswered(format!(
+            "{what}: {}",
+            crate::runtime::tls::explained(with_causes(error))
+        )),
         None,
     ))
 }
@@ -218,18 +221,10 @@ impl Cluster {
             ))
         };
         let client = self.shared.client.borrow().clone().ok_or_else(unread)?;
-        let body = |bytes: Bytes| {
-            if bytes.is_empty() {
-                Body::empty()
-            } else {
-                Body::from(bytes)
-            }
-        };
-        match client.send(request.inner.clone().map(body)).await {
-            Ok(response) => Ok(response),
-            Err(kube::Error::Service(error)) => unanswered("cannot reach the API server", &*error),
-            Err(error) => unanswered("cannot reach the API server", &error),
-        }
+        client
+            .send(request.inner.clone())
+            .await
+            .or_else(|error| unanswered("cannot reach the API server", &*error))
     }
 
     async fn accepted(&self, request: &Request, response: Response<Body>) -> RequestResult<Body> {

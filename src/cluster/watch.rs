@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use http_body_util::BodyExt;
-use kube::client::Body;
+use hyper::body::Incoming as Body;
 use kube::core::params::WatchParams;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

@@ -62,6 +62,18 @@ pub const PHASE_FIELD_ENDINGS: &[&str] = &["Phase", "State", "Status"];
 // Words match in any letter case: `*_STATES` as the whole of a phase or of a condition's type,
 // `*_WORDS` also as one word of a condition's reason.
 
+/// Phases that do not last. Unlike `UNDERWAY_WORDS`, they excuse no `False`.
+pub const TRANSITION_STATES: &[&str] = &[
+    "deleting",
+    "finalising",
+    "finalizing",
+    "pausing",
+    "promoting",
+    "resuming",
+    "stopping",
+    "terminating",
+];
+
 pub const READY_STATES: &[&str] = &["available", "healthy", "ready"];
 
 /// The last word of a condition's type that is good when `True`.
@@ -77,8 +89,8 @@ pub const GOOD_TYPE_ENDINGS: &[&str] = &[
     "synchronized",
 ];
 
-/// The first or last word of one that is bad when `True`.
-pub const BAD_TYPE_WORDS: &[&str] = &["error", "failed", "failure", "invalid"];
+/// The last word of one that is bad when `True`.
+pub const BAD_TYPE_ENDINGS: &[&str] = &["error", "failed", "failure", "invalid"];
 
 /// Types that are `True` while a controller is at work.
 pub const WORKING_TYPES: &[&str] = &["inprogress", "progressing", "reconciling"];

@@ -40,8 +40,16 @@ pub fn judge(object: &Value) -> Option<Health> {
         .then(|| Health::progressing(reason::NOT_READY, "status.ready is false"));
     let unreported = status.as_object().is_some_and(|fields| fields.len() == 1)
         && status["conditions"] == Value::Array(Vec::new());
+    let by_own = phases(object).filter_map(|(field, phase)| {
+        by_phase(
+            &format!("status.{field}"),
+            phase,
+            [reason::FAILURE_PHASE, reason::IN_PROGRESS],
+        )
+    });
     Health::worst(
         by_conditions
+            .chain(by_own)
             .chain(by_parts)
             .chain(by_replicas(object))
             .chain(not_ready)
@@ -60,19 +68,15 @@ fn condition_lists(status: &Value) -> impl Iterator<Item = Vec<Condition<'_>>> {
         .map(|holder| Condition::within(holder).collect())
 }
 
-/// The type's first or last word gives its polarity, as in `PodsHealthy` and `FailedCreate`.
+/// The type's last word gives its polarity, as in `PodsHealthy` and `ReplicaFailure`.
 fn by_condition(condition: &Condition, is_up: bool) -> Option<Health> {
     let words = split_words(condition.kind);
-    let (first, last) = (words.first()?.as_str(), words.last()?.as_str());
+    let last = words.last()?.as_str();
     let is_negated = words
         .iter()
         .any(|word| ["no", "not", "non"].contains(&word.as_str()));
     let is_good = !is_negated && GOOD_TYPE_ENDINGS.contains(&last);
-    let is_bad = !is_negated
-        && [first, last]
-            .iter()
-            .any(|word| BAD_TYPE_WORDS.contains(word))
-        && !is_good;
+    let is_bad = !is_negated && BAD_TYPE_ENDINGS.contains(&last);
     let (said, names_failure) = (
         condition.to_string(),
         mentions(condition.reason, FAILURE_WORDS),
@@ -88,11 +92,30 @@ fn by_condition(condition: &Condition, is_up: bool) -> Option<Health> {
             Some(Health::advisory(reason::DEADLINE_EXCEEDED, said))
         }
         "False" if is_good && names_failure => Some(Health::advisory(reason::PART_NOT_READY, said)),
-        "False" | "Unknown" if is_good && mentions(condition.reason, UNDERWAY_WORDS) => {
+        // `UpdateAvailable` and `BackupReady` can be `False` for good, and `EtcdHealthy` cannot.
+        "False" | "Unknown"
+            if is_good && (last == "healthy" || mentions(condition.reason, UNDERWAY_WORDS)) =>
+        {
             Some(Health::progressing(reason::PART_NOT_READY, said))
         }
         _ => None,
     }
+}
+
+/// A phase can be several words, as in `UpdateFailed` and `Waiting for pods`. `codes` are those for
+/// a failure and for progress.
+fn by_phase(path: &str, phase: &str, codes: [&str; 2]) -> Option<Health> {
+    let (words, said) = (split_words(phase), format!("{path} is {phase}"));
+    let first = words.first()?.as_str();
+    if FAILURE_STATES.contains(&first)
+        || (words.len() == 2 && words[1] == "failed" && mentions(phase, FAILURE_STATES))
+    {
+        return Some(Health::advisory(codes[0], said));
+    }
+    (is_one_of(phase, UNDERWAY_WORDS)
+        || UNDERWAY_WORDS.contains(&first)
+        || TRANSITION_STATES.contains(&first))
+    .then(|| Health::progressing(codes[1], said))
 }
 
 /// Fields such as `status.overallStatus`, `status.job.state` and `status.shards.a.phase`. Lists are
@@ -112,14 +135,11 @@ fn by_part_phases(status: &Value) -> Option<Health> {
                 .is_some_and(|last| PHASE_FIELDS.contains(&last.as_str()))
                 && (depth == 0 || words.len() == 1);
             match value.as_str().filter(|_| is_phase) {
-                Some(phase) if is_one_of(phase, FAILURE_STATES) => found.push(Health::advisory(
-                    reason::PART_PHASE,
-                    format!("{path}.{name} is {phase}"),
-                )),
-                Some(phase) if is_one_of(phase, UNDERWAY_WORDS) => found.push(Health::progressing(
-                    reason::PART_PHASE,
-                    format!("{path}.{name} is {phase}"),
-                )),
+                // One of many like parts may wait for as long as nothing needs it.
+                Some(phase) => found.extend(
+                    by_phase(&format!("{path}.{name}"), phase, [reason::PART_PHASE; 2])
+                        .filter(|it| depth < 2 || matches!(it, Health::Unhealthy(_))),
+                ),
                 None if depth < 2 => collect(value, &format!("{path}.{name}"), depth + 1, found),
                 _ => {}
             }

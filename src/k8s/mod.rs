@@ -9,6 +9,7 @@ pub mod metadata;
 pub mod names;
 pub mod node_roles;
 pub mod object;
+pub mod redact;
 pub mod schema;
 pub mod selector;
 pub mod strategic_merge;

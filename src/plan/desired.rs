@@ -111,6 +111,13 @@ impl DesiredAddon {
         }
     }
 
+    pub fn put_off_adoption(&mut self, why: &str) {
+        self.hold = Some(Hold::NextPass);
+        self.not_adopted = Some(format!(
+            "kOps's record calls it current, and it is left as it is and not adopted, as {why}"
+        ));
+    }
+
     /// Takes the overrides to be what they were, when that cannot be worked out.
     pub fn assume_stored_effect(&mut self) {
         let (installed, published) = (&self.installed, self.revision());

@@ -177,6 +177,7 @@ impl<'a> Draft<'a> {
 
     /// `spent` is how many objects the pass has deleted already.
     pub fn finish(mut self, cascades: &Cascades, spent: usize) -> Plan {
+        self.leave_what_kops_calls_current();
         self.keep_what_owns_others(cascades);
         self.keep_what_holds_others(cascades);
         self.keep_orphans_that_are_needed();
@@ -191,6 +192,26 @@ impl<'a> Draft<'a> {
             );
         }
         self.plan
+    }
+
+    /// kOps misses every change to an addon with no hash. One that we find and cannot apply must not
+    /// fail a pass that kOps's program would call good.
+    fn leave_what_kops_calls_current(&mut self) {
+        for (addon, desired) in self.plan.addons.iter_mut().zip(&self.desired.addons) {
+            if desired.differs_from_cluster
+                && desired.installed.trusted_state().is_none()
+                && addon.action == Action::Refuse
+            {
+                self.plan
+                    .warnings
+                    .extend(addon.errors.drain(..).map(|error| {
+                        format!(
+                            "{error}; kOps's record calls the addon current, so it is left as it is"
+                        )
+                    }));
+                (addon.action, addon.due) = (Action::Hold(super::desired::Hold::NextPass), false);
+            }
+        }
     }
 
     fn pending_deletes(&self) -> PendingDeletes {

@@ -126,7 +126,14 @@ pub fn detect(entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> 
         .managed_fields
         .iter()
         .filter(|entry| entry.is_ours() || entry.is_autoscaling());
-    let mut accounted: Vec<String> = accounted.flat_map(paths).collect();
+    // kOps sends a Secret's `stringData` as it stands, where we send `data`.
+    let mut accounted: Vec<String> = accounted
+        .flat_map(paths)
+        .map(|path| {
+            path.strip_prefix(".stringData.")
+                .map_or(path.clone(), |key| format!(".data.{key}"))
+        })
+        .collect();
     accounted
         .extend(is_claim(&entry.object).then(|| ".spec.resources.requests.storage".to_owned()));
     let lost = entry

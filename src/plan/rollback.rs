@@ -390,6 +390,11 @@ impl AddonPlan {
             );
         } else if !self.has_new_revision() {
             patches.extend(installed.end_rollback(key));
+            patches.extend(
+                installed
+                    .has_overtaken_attempt
+                    .then(|| AnnotationPatch::attempt(key, None)),
+            );
         }
         match &self.rollout {
             Some(RolloutStep::Apply(rollout) | RolloutStep::Wait(rollout))

@@ -31,6 +31,24 @@ pub struct LoadedChannel {
 }
 
 impl LoadedChannel {
+    /// A bare manifest is named after its whole URL, as with kOps. The first release left the URL's
+    /// credentials out of the name, and those may also have changed since.
+    fn keep_installed_name(&mut self, installation: &Installation) {
+        let Some(entry) = self
+            .entries
+            .first_mut()
+            .filter(|entry| !installation.addons.contains_key(&key_of(entry)))
+        else {
+            return;
+        };
+        let mut same_url = installation.addons.iter().filter(|(key, installed)| {
+            key.name.starts_with("manifest-") && installed.channel() == self.url
+        });
+        if let Some((key, _)) = same_url.next() {
+            entry.name.clone_from(&key.name);
+        }
+    }
+
     pub fn origin(&self) -> Origin {
         Origin {
             url: self.url.clone(),
@@ -57,6 +75,10 @@ pub fn select(
     installation: Installation,
     policy: &Policy,
 ) -> DesiredState {
+    channels
+        .iter_mut()
+        .filter(|it| it.is_manifest)
+        .for_each(|it| it.keep_installed_name(&installation));
     fail_bad_dependencies(&mut channels, &server);
     let failed = |url: &str| {
         channels
@@ -169,7 +191,7 @@ pub fn select(
             .collect(),
         loaded_channels: channels
             .iter()
-            .filter(|it| it.errors.is_empty())
+            .filter(|it| it.errors.is_empty() && !it.is_blank)
             .map(|it| it.url.clone())
             .collect(),
         discovery: Discovery::default(),

@@ -133,10 +133,18 @@ impl Pass<'_> {
             .filter(|addon| addon.entry.manifest_hash.is_empty() && addon.errors.is_empty());
         let note = async |addon: &mut DesiredAddon| match digest(addon).await {
             Ok(digest) => addon.content = digest,
+            // kOps would not have fetched it.
+            Err(error) if addon.is_free() && addon.sync_status() == SyncStatus::NotAdopted => {
+                addon.put_off_adoption(&error.message)
+            }
             Err(error) if addon.hold.is_none() => addon.errors.push(error),
             Err(_) => {}
         };
         self.cluster.each(unhashed, note).await;
+        let put_off = desired.addons.iter().filter_map(|addon| {
+            Some(Error::of_addon(&addon.key, addon.not_adopted.as_ref()?).to_string())
+        });
+        desired.warnings.extend(put_off);
     }
 
     /// An author who edits a manifest and forgets its hash would be told only that nothing is due.
@@ -293,6 +301,22 @@ impl Pass<'_> {
                 && !addon.content.is_empty()
         };
         for addon in desired.addons.iter_mut().filter(is_unchecked) {
+            if let Some(DesiredObject { object, .. }) =
+                addon.objects().iter().find(|it| it.resource().is_none())
+            {
+                let why = format!(
+                    "the API server does not serve {} at {}; update the manifest ({}:{})",
+                    object.id, object.version, addon.manifest_file, object.line
+                );
+                addon.put_off_adoption(&why);
+                desired.warnings.extend(
+                    addon
+                        .not_adopted
+                        .iter()
+                        .map(|why| Error::of_addon(&addon.key, why).to_string()),
+                );
+                continue;
+            }
             let differences = self
                 .cluster
                 .each(addon.objects(), async |object| {

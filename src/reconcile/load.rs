@@ -186,7 +186,10 @@ impl Loader {
                 }
                 // It may as well be a sign-in page in a channel's place, so it is parsed at once.
                 Parsed::Manifest => {
-                    let entry = Entry::for_manifest(&loaded.url, &bytes);
+                    let entry = Entry {
+                        manifest: loaded.url.clone(),
+                        ..Entry::for_manifest(at.with_credentials(), &bytes)
+                    };
                     self.parse(bytes, &entry.manifest_hash, &Values::new())
                         .await?;
                     (loaded.entries, loaded.is_manifest) = (vec![entry], true);

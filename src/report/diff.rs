@@ -34,9 +34,10 @@ impl AddonChanges {
             ActionKind::Remove => "remove",
             ActionKind::Wait => &format!("later, as {}", self.reason),
             ActionKind::Hold if self.due => &format!("not checked, as {}", self.reason),
-            _ if is_bare && self.overrides.is_empty() => return None,
             ActionKind::Fail => "fails",
-            ActionKind::Adopt | ActionKind::None | ActionKind::Hold => "current",
+            ActionKind::Adopt => "adopt, which changes none of its objects",
+            _ if is_bare && self.overrides.is_empty() => return None,
+            ActionKind::None | ActionKind::Hold => "current",
         };
         let mut text =
             style.paint(Colour::Bold, &format!("addon {:?}: {what}", self.key.name)) + "\n";

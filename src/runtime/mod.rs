@@ -1,8 +1,10 @@
 //! What everything with I/O shares: retries, proxies, tasks and liveness.
 
 pub mod blocking;
+pub mod files;
 pub mod liveness;
 pub mod memory;
 pub mod proxy;
 pub mod retry;
 pub mod task;
+pub mod tls;

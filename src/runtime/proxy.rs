@@ -63,7 +63,7 @@ fn address_of(host: &Host<&str>) -> Option<IpAddr> {
     }
 }
 
-fn is_loopback(host: &Host<&str>) -> bool {
+pub fn is_loopback(host: &Host<&str>) -> bool {
     *host == Host::Domain("localhost") || address_of(host).is_some_and(|ip| ip.is_loopback())
 }
 

@@ -13,6 +13,7 @@ use crate::k8s::text;
 use crate::runtime::blocking;
 use crate::runtime::proxy;
 use crate::runtime::retry::RetryError;
+use crate::runtime::tls::{self, Trust};
 use crate::yaml::MAX_FILE_BYTES;
 
 /// Enough of an error's body to find its code.
@@ -26,6 +27,7 @@ const GOOGLE_METADATA_HOST: &str = "metadata.google.internal";
 pub struct Http {
     timeout: Duration,
     options: HttpOptions,
+    trust: Arc<Trust>,
     /// Has no root certificates, which take time to load and which a machine may lack.
     plain: Arc<OnceCell<reqwest::Client>>,
     secure: Arc<OnceCell<reqwest::Client>>,
@@ -51,8 +53,22 @@ impl Http {
         Http {
             timeout,
             options,
+            trust: Arc::new(if options.accept_any_certificate {
+                Trust::Anybody
+            } else {
+                Trust::System
+            }),
             plain: Arc::default(),
             secure: Arc::default(),
+        }
+    }
+
+    /// With connections of its own, which trust only the certificates in `pem`.
+    pub fn trusting(&self, pem: Vec<u8>) -> Http {
+        Http {
+            trust: Arc::new(Trust::Only(pem)),
+            secure: Arc::default(),
+            ..self.clone()
         }
     }
 
@@ -87,11 +103,16 @@ impl Http {
         let secure = proxy.iter().chain([url]).any(|url| url.scheme() == "https");
         let cell = if secure { &self.secure } else { &self.plain };
         cell.get_or_try_init(|| async {
-            let built = blocking::run(self.timeout, move || build_client(secure, options)).await;
+            let trust = if secure {
+                self.trust.clone()
+            } else {
+                Arc::new(Trust::Nobody)
+            };
+            let built = blocking::run(self.timeout, move || build_client(&trust, options)).await;
             built
                 .map_err(|error| RetryError::Final(error.into()))?
                 .map_err(|error| {
-                    permanent(format!("cannot set up TLS: {}", text::with_causes(&error)))
+                    permanent(format!("cannot set up TLS: {}", text::with_causes(&*error)))
                 })
         })
         .await
@@ -112,26 +133,18 @@ pub fn secret_header(value: &str) -> FetchResult<HeaderValue> {
     Ok(header)
 }
 
-fn build_client(secure: bool, options: HttpOptions) -> reqwest::Result<reqwest::Client> {
-    // This fails only if a provider is installed already.
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, which no source requires"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+fn build_client(
+    trust: &Trust,
+    options: HttpOptions,
+) -> Result<reqwest::Client, Box<dyn std::error::Error + Send + Sync>> {
     let builder = reqwest::Client::builder()
         .user_agent(concat!("channels/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
-        .tls_danger_accept_invalid_certs(options.accept_any_certificate)
+        .tls_backend_preconfigured(tls::client_config(trust, None)?)
         .proxy(reqwest::Proxy::custom(move |url| {
             options.proxy_for(url).ok().flatten()
         }));
-    if secure {
-        builder
-    } else {
-        builder.tls_certs_only([])
-    }
-    .build()
+    Ok(builder.build()?)
 }
 
 async fn exchange(
@@ -168,7 +181,7 @@ async fn exchange(
 fn broken(error: reqwest::Error) -> RetryError<FetchError> {
     let is_final = error.is_builder();
     // The URL may hold a signature.
-    let why = text::with_causes(&error.without_url());
+    let why = tls::explained(text::with_causes(&error.without_url()));
     if is_final || why.contains("invalid peer certificate") {
         return permanent(why);
     }

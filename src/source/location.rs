@@ -6,8 +6,9 @@ use std::path::{Component, Path, PathBuf};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::SourceError;
 use super::store::{StoredObject, UrlError};
-use super::{SourceError, redact};
+use crate::k8s::redact;
 
 /// A valid place to read from. `Display` and `Debug` show no credential.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -84,6 +85,18 @@ impl Location {
     /// The text that kOps would put in a record, without credentials.
     pub fn recorded(&self) -> String {
         self.recorded.clone()
+    }
+
+    /// What kOps names a bare manifest after, which is for hashing and never for showing.
+    pub fn with_credentials(&self) -> &str {
+        let has_any = self.url.query().is_some()
+            || !self.url.username().is_empty()
+            || self.url.password().is_some();
+        if has_any {
+            self.url.as_str()
+        } else {
+            &self.recorded
+        }
     }
 
     /// The absolute path, if this is a local file.

@@ -1,9 +1,9 @@
 //! Reads channels and manifests from files, web servers and object stores.
 
-mod failure;
-mod http;
+pub mod failure;
+pub mod http;
 mod location;
-mod redact;
+
 mod store;
 mod web;
 

@@ -121,7 +121,22 @@ impl ControlPlane {
 
     /// A new client certificate that the server accepts.
     pub fn client_certificate(&self, user: &str, group: &str) -> KeyAndCertificate {
-        self.backend.authority.for_client(user, group)
+        self.client_certificate_for(user, group, Duration::from_secs(86_400))
+    }
+
+    /// The same, with a lifetime.
+    pub fn client_certificate_for(
+        &self,
+        user: &str,
+        group: &str,
+        lifetime: Duration,
+    ) -> KeyAndCertificate {
+        self.backend.authority.for_client(user, group, lifetime)
+    }
+
+    /// The key of [`authority`](Self::authority).
+    pub fn authority_key(&self) -> String {
+        self.backend.authority.key()
     }
 
     /// The present point in the audit log.

@@ -51,13 +51,23 @@ impl Authority {
         self.sign(&params)
     }
 
-    pub fn for_client(&self, user: &str, group: &str) -> KeyAndCertificate {
+    pub fn for_client(
+        &self,
+        user: &str,
+        group: &str,
+        lifetime: std::time::Duration,
+    ) -> KeyAndCertificate {
         let mut params = CertificateParams::default();
+        params.not_after = (std::time::SystemTime::now() + lifetime).into();
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         let subject = &mut params.distinguished_name;
         subject.push(DnType::CommonName, user);
         subject.push(DnType::OrganizationName, group);
         self.sign(&params)
+    }
+
+    pub fn key(&self) -> String {
+        self.issuer.key().serialize_pem()
     }
 
     fn sign(&self, params: &CertificateParams) -> KeyAndCertificate {

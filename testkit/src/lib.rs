@@ -34,10 +34,12 @@ mod proxy;
 mod relay;
 mod runner;
 mod scenario;
+mod self_signed;
 mod server;
 mod sole_addon;
 mod stores;
 mod terminal;
+mod tls_front;
 mod tools;
 mod wait;
 
@@ -56,10 +58,12 @@ pub use proxy::Proxy;
 pub use relay::Relay;
 pub use runner::{Outcome, Run, Running, binary, channels};
 pub use scenario::{Scenario, by_inventory, labelled, merged, widgets_crd, words};
+pub use self_signed::self_signed;
 pub use server::{Action, Reply, Request, Server};
 pub use stores::{Azurite, GcsEmulator, Minio, TemporaryKey};
 pub use terminal::on_terminal;
-pub use tools::{Toolbox, conda_package, helm_directory, kubernetes_tool};
+pub use tls_front::TlsFront;
+pub use tools::{Toolbox, conda_package, helm_directory, kubernetes_tool, other_kubernetes};
 pub use wait::{wait_for, wait_for_value};
 
 /// A client for servers on loopback, trusting only the given certificate authority, if any.

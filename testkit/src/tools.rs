@@ -9,8 +9,18 @@ use crate::Releases;
 
 const CONDA_PACKAGES: [&str; 3] = ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"];
 
+/// The version that `CHANNELS_TEST_KUBERNETES` asks for in the place of the usual one, such as `1.29`.
+pub fn other_kubernetes() -> Option<String> {
+    env::var("CHANNELS_TEST_KUBERNETES")
+        .ok()
+        .filter(|version| !version.is_empty())
+}
+
 /// The path of `etcd`, `kube-apiserver`, `kube-controller-manager`, `kube-scheduler` or `kubectl`.
 pub fn kubernetes_tool(name: &str) -> PathBuf {
+    if let Some(version) = other_kubernetes().filter(|_| name.starts_with("kube-")) {
+        return conda_package(&format!("kubernetes-server={version}")).join(name);
+    }
     let found = Toolbox::from_environment().kubernetes_tool(name);
     found.unwrap_or_else(|error| panic!("cannot get {name}: {error}"))
 }

@@ -87,8 +87,10 @@ fn failures_are_found_with_few_false_alarms() {
 
     let well = tally(&judged, WELL, None);
     assert_eq!(well.objects, 295);
-    assert!(well.unhealthy <= 4 && well.binding <= 3 && well.ready >= 280);
+    assert!(well.unhealthy <= 4 && well.binding <= 3 && well.ready >= 283);
     let degraded = tally(&judged, DEGRADED, None);
     assert_eq!(degraded.objects, 258);
-    assert!(degraded.unhealthy >= 100 && degraded.objects - degraded.ready >= 115);
+    assert!(degraded.unhealthy >= 145 && degraded.objects - degraded.ready >= 165);
+    let progressing = tally(&judged, &["Progressing"], None);
+    assert!(progressing.objects - progressing.ready >= 150);
 }

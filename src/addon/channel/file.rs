@@ -24,7 +24,7 @@ pub enum Parsed {
 pub struct ChannelFile {
     pub entries: Vec<Entry>,
     pub overrides: Overrides,
-    /// It has no bytes, as a file may that is being written.
+    /// It has no content, as a file may that is being written or has been commented out.
     pub is_blank: bool,
     pub warnings: Vec<Diagnostic>,
 }
@@ -44,20 +44,23 @@ pub fn parse_channel(bytes: &[u8]) -> Result<ChannelFile, Vec<Diagnostic>> {
 pub fn parse(bytes: &[u8]) -> Result<Parsed, Vec<Diagnostic>> {
     let fail = |line, message: &str| vec![Diagnostic::at(line, message)];
     let text = yaml::decode(bytes).map_err(|error| vec![error.into()])?;
-    if text.trim().is_empty() {
+
+    let mut documents = yaml::trees(&text).map(|tree| tree.map_err(|error| vec![error.into()]));
+    let Some(root) = documents.next().transpose()? else {
+        let what = if text.trim().is_empty() {
+            "is empty"
+        } else {
+            "has only comments"
+        };
         let warnings = vec![Diagnostic::at(
             1,
-            "the file is empty, so it lists no addons",
+            format!("the file {what}, so it lists no addons"),
         )];
         return Ok(Parsed::Channel(ChannelFile {
             warnings,
             is_blank: true,
             ..ChannelFile::default()
         }));
-    }
-    let mut documents = yaml::trees(&text).map(|tree| tree.map_err(|error| vec![error.into()]));
-    let Some(root) = documents.next().transpose()? else {
-        return Err(fail(1, "the file has only comments; was it cut short?"));
     };
     let kind = root.field("kind").and_then(|pair| pair.value.text());
     if kind != Some("Addons") {

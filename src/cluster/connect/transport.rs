@@ -1,73 +1,148 @@
 //! The stack under a client: TCP, a proxy, TLS, and the headers that every request carries.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
 use http::header::{AUTHORIZATION, USER_AGENT};
-use http::{HeaderValue, Request, StatusCode, Uri};
-use hyper_rustls::MaybeHttpsStream;
+use http::{HeaderValue, Request, Response, StatusCode, Uri};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper_rustls::{
+    FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream,
+};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use kube::client::{Body, ConfigExt, RustlsTlsError};
+use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
+use rustls::ClientConfig;
 use tokio::net::TcpStream;
+use tokio::sync::Mutex;
 use tower::util::BoxCloneSyncService;
-use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tower::{BoxError, ServiceExt};
 use url::{Position, Url};
 
-use super::ConnectError;
+use super::credentials::Credential;
 use super::kubeconfig::Access;
-use super::token::Token;
-use crate::k8s::text;
+use super::{ConnectError, off_the_runtime};
+use crate::runtime::tls;
 
-/// Finds a dead peer under a watch, which may rightly be silent for minutes.
+/// Finds a dead peer under a watch, which may rightly be silent for a minute.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// Opens a stream to the API server, on which TLS is yet to start.
 type Dialer = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
+type Pool = hyper_util::client::legacy::Client<HttpsConnector<Dialer>, Full<Bytes>>;
 
-pub fn client(
-    access: &Access,
-    token: Option<Token>,
+pub struct Client {
+    access: Access,
     timeout: Duration,
-) -> Result<kube::Client, ConnectError> {
-    let config = &access.config;
-    let connector = config.rustls_https_connector_with_connector(dialer(access, timeout)?);
-    let connections = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        // When one connection has gone silent, so have the idle ones. They must be gone before the retry.
-        .pool_idle_timeout((timeout * 2 / 3).min(Duration::from_secs(20)))
-        .build::<_, Body>(connector.map_err(unusable)?);
-    let token = token.map(Arc::new);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer().map_err(unusable)?)
-        .layer(config.extra_headers_layer().map_err(unusable)?)
-        .service_fn(move |mut request: Request<Body>| {
-            let (connections, token) = (connections.clone(), token.clone());
-            async move {
-                let agent =
-                    HeaderValue::from_static(concat!("channels/", env!("CARGO_PKG_VERSION")));
-                request.headers_mut().insert(USER_AGENT, agent);
-                let Some(token) = token else {
-                    return Ok(connections.request(request).await?);
-                };
-                let header = token.header().await?;
-                request.headers_mut().insert(AUTHORIZATION, header.clone());
-                let response = connections.request(request).await?;
-                if response.status() == StatusCode::UNAUTHORIZED {
-                    token.refused(&header).await;
-                }
-                Ok::<_, BoxError>(response)
-            }
-        });
-    Ok(kube::Client::new(service, &config.default_namespace))
+    /// The credential, and the connections that were opened with its certificate.
+    session: Mutex<(Credential, Pool)>,
 }
 
-fn dialer(access: &Access, timeout: Duration) -> Result<Dialer, ConnectError> {
+impl Client {
+    pub(super) async fn new(access: Access, timeout: Duration) -> Result<Self, ConnectError> {
+        let credential = access.user.credential(timeout).await?;
+        let pool = pool(&access, &credential, timeout).await?;
+        Ok(Self {
+            access,
+            timeout,
+            session: Mutex::new((credential, pool)),
+        })
+    }
+
+    async fn renew(
+        &self,
+        (current, connections): &mut (Credential, Pool),
+    ) -> Result<(), ConnectError> {
+        let renewed = self.access.user.credential(self.timeout).await?;
+        if renewed.identity != current.identity {
+            *connections = pool(&self.access, &renewed, self.timeout).await?;
+        }
+        *current = renewed;
+        Ok(())
+    }
+
+    /// Takes a request whose URI is a path.
+    pub async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Incoming>, BoxError> {
+        let mut session = self.session.lock().await;
+        if Timestamp::now() >= session.0.renew_at
+            && let Err(error) = self.renew(&mut session).await
+            && !self.access.user.comes_from_files()
+        {
+            return Err(error.into());
+        }
+        let (server, headers) = (&self.access.server, request.headers_mut());
+        headers.insert(
+            USER_AGENT,
+            HeaderValue::from_static(concat!("channels/", env!("CARGO_PKG_VERSION"))),
+        );
+        headers.extend(self.access.user.impersonation.clone());
+        headers.extend(
+            session
+                .0
+                .authorization
+                .clone()
+                .map(|value| (AUTHORIZATION, value)),
+        );
+        let base = server[Position::BeforeHost..Position::AfterPath].trim_end_matches('/');
+        *request.uri_mut() = format!("{}://{base}{}", server.scheme(), request.uri()).parse()?;
+        let (sent_at, reply) = (Timestamp::now(), session.1.request(request.map(Full::new)));
+        let renew_at = session.0.renew_at;
+        drop(session);
+        let reply = reply.await?;
+        if reply.status() == StatusCode::UNAUTHORIZED {
+            let credential = &mut self.session.lock().await.0;
+            // Unless it has been renewed meanwhile, the next request does that.
+            if credential.renew_at == renew_at {
+                credential.renew_at = sent_at;
+            }
+        }
+        Ok(reply)
+    }
+}
+
+async fn pool(
+    access: &Access,
+    credential: &Credential,
+    timeout: Duration,
+) -> Result<Pool, ConnectError> {
+    let (trust, identity) = (access.trust.clone(), credential.identity.clone());
+    let unusable = |error| ConnectError(format!("the kubeconfig cannot be used: {error}"));
+    let tls = off_the_runtime(timeout, move || {
+        tls::client_config(&trust, identity.as_ref()).map_err(unusable)
+    })
+    .await?;
+    Ok(
+        hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            // When one connection has gone silent, so have the idle ones. They must be gone before the retry.
+            .pool_idle_timeout((timeout * 2 / 3).min(Duration::from_secs(20)))
+            .build(secured(access, &tls, dialer(access, &tls, timeout)?)?),
+    )
+}
+
+fn secured<T>(
+    access: &Access,
+    tls: &ClientConfig,
+    inner: T,
+) -> Result<HttpsConnector<T>, ConnectError> {
+    let mut builder = HttpsConnectorBuilder::new()
+        .with_tls_config(tls.clone())
+        .https_or_http();
+    if let Some(name) = access.tls_server_name.clone() {
+        let name = name
+            .try_into()
+            .map_err(|_| ConnectError::new("`tls-server-name` is not a host's name or address"))?;
+        builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
+    }
+    Ok(builder.enable_http1().wrap_connector(inner))
+}
+
+fn dialer(access: &Access, tls: &ClientConfig, timeout: Duration) -> Result<Dialer, ConnectError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -97,12 +172,7 @@ fn dialer(access: &Access, timeout: Duration) -> Result<Dialer, ConnectError> {
     }
     // kubectl, too, verifies an https proxy with the cluster's TLS settings.
     let to_proxy = match proxy.scheme() {
-        "https" => Dialer::new(
-            access
-                .config
-                .rustls_https_connector_with_connector(tcp)
-                .map_err(unusable)?,
-        ),
+        "https" => Dialer::new(secured(access, tls, tcp)?),
         _ => plain,
     };
     let mut tunnel = Tunnel::new(address, to_proxy);
@@ -124,15 +194,4 @@ fn login_of(proxy: &Url) -> Option<(String, String)> {
     let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let password = proxy.password().unwrap_or_default();
     (!proxy.username().is_empty()).then(|| (decoded(proxy.username()), decoded(password)))
-}
-
-fn unusable(error: kube::Error) -> ConnectError {
-    let why = match error {
-        // The PEM reader's message quotes the offending line.
-        kube::Error::RustlsTls(RustlsTlsError::InvalidIdentityPem(_)) => {
-            "the client certificate or key is not valid PEM".to_owned()
-        }
-        other => text::with_causes(&other),
-    };
-    ConnectError(format!("the kubeconfig cannot be used: {why}"))
 }

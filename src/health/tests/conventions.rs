@@ -43,9 +43,18 @@ fn shared_conventions_are_advisory_and_a_channels_rule_overrules_each() {
             "Unhealthy, advisory: condition",
         ),
         (
-            with("FailedScale", "True", ""),
-            "Unhealthy, advisory: condition",
+            with("EtcdHealthy", "False", "NoMembers"),
+            "Progressing, advisory: condition",
         ),
+        (
+            json!({"phase": "UpdateFailed"}),
+            "Unhealthy, advisory: phase",
+        ),
+        (
+            json!({"phase": "Waiting for pods"}),
+            "Progressing, advisory: in progress",
+        ),
+        (json!({"phase": "NotFailed"}), WELL),
         (with("NoErrors", "True", ""), WELL),
         (with("ErrorBudgetAvailable", "True", ""), WELL),
         (

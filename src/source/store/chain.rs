@@ -97,7 +97,7 @@ struct Outside(Http);
 
 impl Env for Outside {
     fn var(&self, name: &str) -> Option<String> {
-        super::variable(name)
+        super::variable(name).or_else(|| super::variable(super::aws_profile::alias(name)?))
     }
 
     fn vars(&self) -> HashMap<String, String> {
@@ -107,6 +107,11 @@ impl Env for Outside {
         std::env::vars_os()
             .filter_map(text)
             .filter(|(_, value)| !value.is_empty())
+            .chain(
+                ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+                    .into_iter()
+                    .filter_map(|name| Some((name.to_owned(), self.var(name)?))),
+            )
             .collect()
     }
 

@@ -2,6 +2,7 @@
 //!
 //! The `reqsign` crates find credentials and sign requests, and do their I/O through ours.
 
+mod aws_profile;
 mod azure;
 mod chain;
 mod crypto;

@@ -12,6 +12,7 @@ use reqsign_aws_v4::{
 use reqsign_core::{Context, SignRequest, SigningCredential};
 use tokio::sync::Mutex;
 
+use super::aws_profile;
 use super::session::Store;
 use super::{StoredObject, base_url, chain, variable};
 use crate::source::failure::{FetchResult, error_field, is_word, permanent};
@@ -27,6 +28,7 @@ pub struct S3 {
 }
 
 pub struct Account {
+    http: Http,
     credential: Credential,
     region: String,
     /// `None` is AWS itself.
@@ -42,9 +44,26 @@ impl S3 {
         }
     }
 
+    /// As in the Go SDK, a bundle takes the place of the machine's roots.
+    async fn trusting(&self, bundle: Option<String>) -> FetchResult<Http> {
+        let Some(path) = variable("AWS_CA_BUNDLE").or(bundle) else {
+            return Ok(self.http.clone());
+        };
+        let pem = self
+            .context
+            .file_read(&path)
+            .await
+            .map_err(|error| chain::setback("reading the AWS CA bundle", &error))?;
+        Ok(self.http.trusting(pem))
+    }
+
     async fn aws_account(&self) -> FetchResult<Account> {
         let profile = SharedConfig::new().load(&self.context).await;
         let profile = profile.map_err(|error| chain::setback("reading the AWS profile", &error))?;
+        aws_profile::check(&self.context, &profile).await?;
+        let http = self
+            .trusting(profile.get("ca_bundle").map(str::to_owned))
+            .await?;
         let profiles = DefaultCredentialProvider::builder()
             .no_env()
             .no_web_identity();
@@ -63,9 +82,19 @@ impl S3 {
             ),
             ("the EC2 metadata service", &instance_metadata()),
         ];
-        let advice = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
+        let (links, advice) = match aws_profile::names_an_identity(&profile) {
+            true => (
+                &links[..4],
+                "the AWS profile's role, single sign-on or process is not complete, or is of a kind that is not supported",
+            ),
+            false => (
+                &links[..],
+                "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+            ),
+        };
         Ok(Account {
-            credential: chain::first(&self.context, &links, advice).await?,
+            credential: chain::first(&chain::context(&http), links, advice).await?,
+            http,
             region: profile.region().unwrap_or(DEFAULT_REGION).to_owned(),
             endpoint: variable("AWS_ENDPOINT_URL_S3").or(profile.endpoint_url().map(str::to_owned)),
         })
@@ -87,14 +116,14 @@ impl S3 {
             .sign_request(&self.context, &mut head, Some(&account.credential), None)
             .await
             .map_err(|error| chain::setback("signing the request", &error))?;
-        self.http.send(Request::from_parts(head, body)).await
+        account.http.send(Request::from_parts(head, body)).await
     }
 
     /// S3 names a bucket's region in reply to a `HEAD` of it, even one that it refuses.
-    async fn ask_for_region(&self, bucket_url: &str) -> FetchResult<Option<String>> {
+    async fn ask_for_region(http: &Http, bucket_url: &str) -> FetchResult<Option<String>> {
         let mut request = get(bucket_url)?;
         *request.method_mut() = Method::HEAD;
-        Ok(region_named_in(&self.http.send(request).await?))
+        Ok(region_named_in(&http.send(request).await?))
     }
 }
 
@@ -117,6 +146,7 @@ impl Store for S3 {
             },
             region: variable("S3_REGION").unwrap_or_else(|| DEFAULT_REGION.to_owned()),
             endpoint: Some(endpoint),
+            http: self.trusting(None).await?,
         })
     }
 
@@ -138,11 +168,10 @@ impl Store for S3 {
         let actual = match region_named_in(&reply) {
             Some(named) => Some(named),
             None => {
-                self.ask_for_region(&bucket_url(
-                    account.endpoint.as_deref(),
-                    region,
-                    &object.bucket,
-                ))
+                Self::ask_for_region(
+                    &account.http,
+                    &bucket_url(account.endpoint.as_deref(), region, &object.bucket),
+                )
                 .await?
             }
         };

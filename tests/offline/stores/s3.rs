@@ -291,3 +291,65 @@ fn a_buckets_region_is_found_once_from_the_replies_that_aws_gives() {
         );
     }
 }
+
+#[test]
+fn a_login_that_is_broken_is_never_replaced_by_the_machines() {
+    let (service, home) = (instance_metadata(3600), Scratch::create());
+    home.write(".aws/config", "[profile half]\naws_access_key_id = hunter2\n[profile role]\nrole_arn = arn:aws:iam::1:role/r\n[profile plain]\nregion = eu-west-1\n");
+    let run = |name, value| {
+        as_on_aws()
+            .env("AWS_EC2_METADATA_SERVICE_ENDPOINT", service.url(""))
+            .env("HOME", home.path())
+            .env(name, value)
+            .run()
+    };
+    for (name, value, cause) in [
+        ("AWS_PROFILE", "misspelt", "names the profile \"misspelt\""),
+        ("AWS_DEFAULT_PROFILE", "misspelt", "names the profile"),
+        ("AWS_PROFILE", "half", "aws_secret_access_key is not"),
+        ("AWS_PROFILE", "role", "AWS profile"),
+        (
+            "AWS_SECRET_ACCESS_KEY",
+            "hunter2",
+            "AWS_ACCESS_KEY_ID is not",
+        ),
+        (
+            "AWS_WEB_IDENTITY_TOKEN_FILE",
+            "/token",
+            "AWS_ROLE_ARN is not",
+        ),
+        ("AWS_CA_BUNDLE", "/nonexistent", "CA bundle"),
+    ] {
+        run(name, value).exits(1).says(cause).never_says("hunter2");
+    }
+    assert!(service.requests().is_empty());
+    run("AWS_PROFILE", "plain").succeeds();
+}
+
+#[test]
+fn a_self_signed_store_is_trusted_by_a_bundle_and_still_checked() {
+    let (files, address) = (
+        Scratch::create(),
+        MINIO
+            .endpoint()
+            .trim_start_matches("http://")
+            .parse()
+            .unwrap(),
+    );
+    for (name, until, code) in [
+        ("127.0.0.1", 2099, 0),
+        ("127.0.0.1", 2020, 1),
+        ("other.test", 2099, 1),
+    ] {
+        let serving = testkit::self_signed(name, until);
+        let (front, bundle) = (
+            testkit::TlsFront::start(address, &serving),
+            files.write("bundle.pem", &serving.certificate),
+        );
+        let run = || with_endpoint(&format!("s3://{CHANNEL}")).env("S3_ENDPOINT", front.url());
+        run().run().exits(1).says("certificate");
+        for variable in ["AWS_CA_BUNDLE", "SSL_CERT_FILE"] {
+            run().env(variable, &bundle).run().exits(code);
+        }
+    }
+}

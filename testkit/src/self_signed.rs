@@ -1,0 +1,22 @@
+//! Certificates of the kinds that people make by hand.
+
+use rcgen::{BasicConstraints, CertificateParams, IsCa, date_time_ymd};
+
+use crate::KeyAndCertificate;
+use crate::credentials::new_key;
+
+/// One that is its own authority, as `openssl req -x509` makes it, and lasts until this year.
+pub fn self_signed(name: &str, until: i32) -> KeyAndCertificate {
+    let (mut params, key) = (
+        CertificateParams::new([name.to_owned()]).expect("a name"),
+        new_key(),
+    );
+    (params.is_ca, params.not_after) = (
+        IsCa::Ca(BasicConstraints::Unconstrained),
+        date_time_ymd(until, 1, 1),
+    );
+    KeyAndCertificate {
+        certificate: params.self_signed(&key).expect("a certificate").pem(),
+        key: key.serialize_pem(),
+    }
+}
