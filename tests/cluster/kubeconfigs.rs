@@ -463,7 +463,9 @@ fn an_oidc_login_that_rotates_serves_kubectl_and_us_in_turn() {
     let user = json!({"auth-provider": {"name": "oidc", "config": config}, "client-certificate-data": base64(&user.certificate), "client-key-data": base64(&user.key)});
     files.write("config", kubeconfig(&cluster, json!({}), user).to_string());
     for _ in 0..2 {
-        for outcome in both(&files) { outcome.succeeds().never_says("hunter2"); }
+        for outcome in both(&files) {
+            outcome.succeeds().never_says("hunter2");
+        }
     }
     let before = *issued.lock().unwrap();
     assert!(before >= 4);

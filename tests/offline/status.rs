@@ -26,7 +26,7 @@ fn pods_in_the_input_explain_their_workload_in_every_format() {
     assert_eq!(report["ready"], false);
     assert_eq!(
         report["objects"][0],
-        json!({"kind": "Deployment", "namespace": "apps", "name": "web", "health": "Unhealthy", "reason": "CrashLoopBackOff",
+        json!({"kind": "Deployment", "namespace": "apps", "name": "web", "health": "Unhealthy", "reason": "CrashLoopBackOff", "rule": "built-in kind",
             "message": "pod web-1, init container setup: CrashLoopBackOff; 0 of 1 pods available"})
     );
     judge("table").prints("0 of 2 objects Ready");

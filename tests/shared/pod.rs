@@ -110,9 +110,9 @@ fn recorded_channels(cluster: &ControlPlane) -> Vec<Value> {
 #[test]
 fn the_static_pod_starts_before_the_api_server_and_applies_a_kops_channel_from_s3() {
     let (cluster, store, image) = (ControlPlane::fresh(), state_store(), Image::build());
-    let pod: Value =
-        serde_saphyr::from_str(&std::fs::read_to_string("deploy/static-pod.yaml").unwrap())
-            .unwrap();
+    let manifest = std::fs::read("deploy/static-pod.yaml").unwrap();
+    let as_json = cluster.kubectl(&["annotate", "--local", "-f-", "-ojson", "absent-"]);
+    let pod = as_json.stdin(manifest).run().succeeds().json();
     let container = &pod["spec"]["containers"][0];
     let issued = cluster.client_certificate("kops", "system:masters");
     let encoded = |pem| base64::Engine::encode(&base64::prelude::BASE64_STANDARD, pem);

@@ -83,11 +83,11 @@ fn refused_pods_are_the_cause_until_they_are_admitted() {
     let scenario = Scenario::on(super::workloads::cluster_with_nodes());
     let daemons = merged(
         scenario.workload("DaemonSet", "d", "d", json!({})),
-        json!({"spec": {"template": {"spec": {"serviceAccountName": "missing"}}}}),
+        json!({"spec": {"template": {"spec": {"priorityClassName": scenario.ns}}}}),
     );
     scenario.files.publish(&[scenario.addon("a", &[daemons])]);
     let run = scenario.command().args(["--wait"]).spawn();
-    let cause = r#"serviceaccount "missing" not found"#;
+    let cause = "no PriorityClass with name";
     wait_for("the cause", || run.stdout().contains(cause));
     status(&scenario, "a")
         .run()
@@ -96,7 +96,7 @@ fn refused_pods_are_the_cause_until_they_are_admitted() {
         .prints(cause);
     scenario
         .api()
-        .apply(&scenario.object("v1", "ServiceAccount", "missing", json!({})));
+        .apply(&json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": scenario.ns}, "value": 1}));
     run.wait().succeeds();
     let mark = scenario.cluster.mark();
     status(&scenario, "a").run().succeeds();

@@ -299,6 +299,7 @@ fn a_login_that_is_broken_is_never_replaced_by_the_machines() {
     let run = |name, value| {
         as_on_aws()
             .env("AWS_EC2_METADATA_SERVICE_ENDPOINT", service.url(""))
+            .env("AWS_EC2_METADATA_DISABLED", "")
             .env("HOME", home.path())
             .env(name, value)
             .run()
