@@ -5,8 +5,10 @@
 
 mod cold;
 mod floor;
+mod growth;
 mod measure;
 mod rest;
+mod upgrade;
 mod validate;
 mod workload;
 
@@ -71,6 +73,20 @@ enum Scenario {
     Scale,
     /// The loop at rest: alone, beside 10,000 unrelated objects, and over 1,000 passes (Linux)
     Rest,
+    /// `diff` and upgrade of cert-manager, beside kubectl and Helm; it needs ../shared
+    Upgrade,
+    /// `diff` and apply of the real channel once it is installed, beside kubectl
+    Idle,
+    /// Memory beside 300 Secrets of 200 KB that are someone else's (Linux)
+    Secrets,
+    /// Memory for 20 MB of CRDs
+    Crds,
+    /// CPU time as a container's `env` grows from 500 to 5,000 entries
+    Env,
+    /// The loop while a DaemonSet of 3,000 pods loses and regains one (Linux)
+    Pods,
+    /// Requests to remove 10 Namespaces from a cluster with 300 CRDs
+    Removal,
     /// `validate cluster` with 5,000 nodes
     Validate,
 }
@@ -119,6 +135,13 @@ impl Options {
                 }
             }
             Scenario::Rest => rest::report(self, &self.real_channel()),
+            Scenario::Upgrade => upgrade::cert_manager(self),
+            Scenario::Idle => upgrade::nothing_to_do(self, &self.real_channel()),
+            Scenario::Secrets => growth::secrets(self),
+            Scenario::Crds => growth::crds(self),
+            Scenario::Env => growth::env(self),
+            Scenario::Pods => growth::pods(self),
+            Scenario::Removal => growth::removal(self),
             Scenario::Validate => validate::report(self),
         }
     }

@@ -15,6 +15,7 @@ use testkit::Scratch;
 pub struct Cost {
     pub seconds: f64,
     pub megabytes: f64,
+    pub cpu_seconds: f64,
     pub failed: bool,
 }
 
@@ -24,6 +25,7 @@ impl Cost {
         Self {
             seconds: self.seconds + next.seconds,
             megabytes: self.megabytes.max(next.megabytes),
+            cpu_seconds: self.cpu_seconds + next.cpu_seconds,
             failed: self.failed || next.failed,
         }
     }
@@ -43,6 +45,8 @@ pub fn cost_of(
     let mut parent = Command::new(this_program());
     parent.args(["measure", "--"]).arg(program).args(arguments);
     parent.env_clear().env("HOME", home.path());
+    // `kubectl diff` runs `diff`.
+    parent.env("PATH", "/usr/bin:/bin");
     let output = parent.env("KUBECONFIG", kubeconfig).output();
     let output = output.expect("the benchmark to start itself");
     let log = String::from_utf8_lossy(&output.stderr);
@@ -61,10 +65,15 @@ pub fn main(command: &[OsString]) -> ExitCode {
     let start = Instant::now();
     match child.status() {
         Ok(status) => {
+            let (peak_bytes, cpu_seconds) = usage_of_children();
             let cost = Cost {
                 seconds: start.elapsed().as_secs_f64(),
-                megabytes: peak_of_children() / 1e6,
-                failed: !status.success(),
+                megabytes: peak_bytes / 1e6,
+                cpu_seconds,
+                // Both kinds of `diff` exit 1 for a difference.
+                failed: !(status.success()
+                    || (status.code() == Some(1)
+                        && command.get(1).is_some_and(|verb| verb == "diff"))),
             };
             println!("{}", serde_json::to_string(&cost).expect("JSON"));
             ExitCode::SUCCESS
@@ -76,9 +85,9 @@ pub fn main(command: &[OsString]) -> ExitCode {
     }
 }
 
-/// In bytes.
+/// The peak memory in bytes, and the CPU time in seconds.
 #[allow(unsafe_code)]
-fn peak_of_children() -> f64 {
+fn usage_of_children() -> (f64, f64) {
     // SAFETY: all zeroes is a valid `rusage`, and `getrusage` writes only within it.
     let usage = unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();
@@ -86,7 +95,11 @@ fn peak_of_children() -> f64 {
         usage
     };
     let unit = if cfg!(target_os = "macos") { 1 } else { 1024 };
-    (usage.ru_maxrss * unit) as f64
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    (
+        (usage.ru_maxrss * unit) as f64,
+        seconds(usage.ru_utime) + seconds(usage.ru_stime),
+    )
 }
 
 pub fn median(values: impl Iterator<Item = f64>) -> f64 {

@@ -87,14 +87,14 @@ fn proc_file(running: &Running, name: &str) -> String {
     std::fs::read_to_string(format!("/proc/{}/{name}", running.id())).expect("Linux's /proc")
 }
 
-fn megabytes(running: &Running, field: &str) -> f64 {
+pub fn megabytes(running: &Running, field: &str) -> f64 {
     let status = proc_file(running, "status");
     let mut words = status.split_whitespace().skip_while(|&word| word != field);
     let kibibytes = words.nth(1).and_then(|word| word.parse::<f64>().ok());
     kibibytes.expect("a running process") * 1024.0 / 1e6
 }
 
-fn cpu_seconds(running: &Running) -> f64 {
+pub fn cpu_seconds(running: &Running) -> f64 {
     let stat = proc_file(running, "stat");
     let (_, after_name) = stat.rsplit_once(") ").expect("a process name");
     let user_and_system = after_name.split(' ').skip(11).take(2);

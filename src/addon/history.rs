@@ -1,5 +1,7 @@
 //! The revisions that an addon has had, kept in Secrets. `docs/state.md` describes the format.
 
+use serde::ser::{Error as _, SerializeSeq};
+use serde::{Deserializer, Serializer};
 use std::collections::BTreeMap;
 use std::io::Read;
 
@@ -75,37 +77,52 @@ pub struct Saved {
     pub recreate: bool,
     pub prune_kinds: Vec<PruneKind>,
     pub health: Vec<Rule>,
-    objects: Vec<Box<RawValue>>,
+    /// Each has its place in the list for a line.
+    #[serde(serialize_with = "write_objects", deserialize_with = "read_objects")]
+    objects: Vec<Object>,
+}
+
+fn write_objects<S: Serializer>(objects: &[Object], out: S) -> Result<S::Ok, S::Error> {
+    let mut list = out.serialize_seq(Some(objects.len()))?;
+    for object in objects {
+        let raw: &RawValue = serde_json::from_slice(object.json()).map_err(S::Error::custom)?;
+        list.serialize_element(raw)?;
+    }
+    list.end()
+}
+
+fn read_objects<'de, D: Deserializer<'de>>(reader: D) -> Result<Vec<Object>, D::Error> {
+    let read = |(raw, line): (&RawValue, usize)| {
+        Object::new(&parse_json(raw.get().as_bytes()).unwrap_or_default(), line)
+    };
+    Ok(Vec::<&RawValue>::deserialize(reader)?
+        .into_iter()
+        .zip(1..)
+        .map(read)
+        .collect())
 }
 
 impl Saved {
     /// Of a Secret only the name is kept.
     pub fn new<'a>(entry: &Entry, objects: impl Iterator<Item = &'a Object>) -> Self {
-        let raw = |object: &Object| match &object.id {
-            id if id.is_secret() => serde_json::value::to_raw_value(
+        let without_values = |object: &Object| match &object.id {
+            id if id.is_secret() => Object::new(
                 &json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": id.name, "namespace": id.namespace}}),
+                0,
             ),
-            _ => parse_json(object.json()),
+            _ => object.clone(),
         };
         Self {
             needs_rolling_update: entry.needs_rolling_update,
             recreate: entry.recreate,
             prune_kinds: entry.prune.kinds.clone(),
             health: entry.health.clone(),
-            objects: objects.filter_map(|object| raw(object).ok()).collect(),
+            objects: objects.map(without_values).collect(),
         }
     }
 
-    /// Each has its place in the list for a line.
     pub fn objects(&self) -> Vec<Object> {
-        let values = self
-            .objects
-            .iter()
-            .map(|raw| parse_json::<Value>(raw.get().as_bytes()).unwrap_or_default());
-        values
-            .zip(1..)
-            .map(|(value, line)| Object::new(&value, line))
-            .collect()
+        self.objects.clone()
     }
 
     pub fn compress(&self) -> std::io::Result<Vec<u8>> {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::edit::{Edit, Source, scalar};
 use super::{entries, pin};
 use crate::addon::channel::{DEFAULT_NAMESPACE, Diagnostic, Entry};
-use crate::report::format::yaml as to_yaml;
+use crate::k8s::text::yaml as to_yaml;
 use crate::yaml::{self, Node, Pair};
 
 /// What is empty is left out.

@@ -5,8 +5,8 @@ use serde_json::Value;
 use crate::addon::diagnostic::Diagnostic;
 use crate::addon::manifest::SkippedHook;
 use crate::k8s::object::ObjectId;
+use crate::k8s::text::yaml as to_yaml;
 use crate::plan::prune::is_system_namespace;
-use crate::report::format::yaml as to_yaml;
 use crate::yaml;
 
 /// A file that starts with this may be overwritten.

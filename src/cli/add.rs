@@ -181,7 +181,7 @@ fn as_documents(bytes: &[u8], file: &str, before: &Entry) -> Result<String, Comm
         // Objects of a JSON stream need no separator, and documents of YAML do.
         true => crate::yaml::documents(bytes)
             .flatten()
-            .map(|it| format!("---\n{}", crate::report::format::yaml(&it.value)))
+            .map(|it| format!("---\n{}", crate::k8s::text::yaml(&it.value)))
             .collect(),
         false => format!(
             "---\n{}{}",

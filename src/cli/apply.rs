@@ -100,6 +100,7 @@ impl ApplyArgs {
         let reconciler = Reconciler {
             node: self.node(),
             refuses_other_clusters: !self.is_loop(),
+            is_loop: self.is_loop(),
             ..self.planning.reconciler(context)?
         };
         if let Some(interval) = self.interval.filter(|_| self.is_loop()) {

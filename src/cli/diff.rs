@@ -4,6 +4,7 @@ use clap::Args;
 
 use super::exit::{CommandError, Finished};
 use super::flags::{Environment, Output, Planning};
+use crate::plan::object_diff::DiffDetail;
 use crate::reconcile::Depth;
 use crate::report::changes::Changes;
 
@@ -15,13 +16,23 @@ use crate::report::changes::Changes;
 pub struct DiffArgs {
     #[command(flatten)]
     planning: Planning,
+    /// Print only the summary of each addon
+    #[arg(long)]
+    stat: bool,
     #[command(flatten)]
     output: Output,
 }
 
 impl DiffArgs {
     pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
-        let reconciler = self.planning.reconciler(context)?;
+        let mut reconciler = self.planning.reconciler(context)?;
+        let style = self.output.style();
+        reconciler.policy.diff_detail =
+            match self.output.is_text() && style.width.is_some() && !style.wide {
+                _ if self.stat => DiffDetail::Summary,
+                true => DiffDetail::FoldDescriptions,
+                false => DiffDetail::Full,
+            };
         let plan = reconciler.pass(Depth::Diff, None).preview().await?;
         let mut changes = Changes::new(&plan);
         plan.warnings
@@ -31,7 +42,7 @@ impl DiffArgs {
         changes.errors.extend(plan.unread);
         let stdout = self
             .output
-            .render(&changes, |style| changes.render_diff(style));
+            .render(&changes, |style| changes.render_diff(style, self.stat));
         Ok(Finished {
             stdout,
             code: changes.has_differences().into(),

@@ -147,6 +147,7 @@ impl Deletion {
             running: Default::default(),
             effects: Default::default(),
             refuses_other_clusters: false,
+            is_loop: false,
         }
     }
 }

@@ -12,11 +12,11 @@ use crate::addon::error::Error;
 use crate::addon::installed::Installation;
 use crate::addon::overrides::images;
 use crate::k8s::object::Object;
+use crate::k8s::text::yaml;
 use crate::plan::Policy;
 use crate::plan::diff::MaskedDiff;
 use crate::plan::select::select;
 use crate::reconcile::load::{HashPolicy, Loader, manifest_location};
-use crate::report::format::yaml;
 use crate::report::overrides::{ImageRow, ImagesReport};
 use crate::source::{Location, Sources};
 
@@ -116,10 +116,7 @@ impl ChannelArgs {
     pub async fn manifests(self, sources: &Sources) -> Result<Finished, CommandError> {
         let addons = self.load(sources, |_| ()).await?;
         let masked = |object: &Object| match object.id.is_secret() {
-            true => MaskedDiff::new(&object.id, Value::Null, object.value())
-                .sides()
-                .1
-                .clone(),
+            true => MaskedDiff::new(&object.id, Value::Null, object.value()).into_sides()[1].take(),
             false => object.value(),
         };
         let objects = || {

@@ -30,7 +30,7 @@ pub fn start(flags: &Global, with_time: bool) {
     let output = tracing_subscriber::fmt::layer().log_internal_errors(false);
     let output = match flags.log_format {
         LogFormat::Text => output
-            .with_writer(io::stderr)
+            .with_writer(|| AboveLive)
             .event_format(Line { with_time })
             .boxed(),
         LogFormat::Json => output
@@ -45,6 +45,20 @@ pub fn start(flags: &Global, with_time: bool) {
         .with(only_ours)
         .with(output)
         .try_init();
+}
+
+/// Standard error, which may be a terminal that shows progress. Each write is a whole event.
+struct AboveLive;
+
+impl io::Write for AboveLive {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        super::screen::above_live(|| io::stderr().write_all(event))?;
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Standard error, for JSON, which may hold characters that a terminal acts on. Each write is a

@@ -4,6 +4,7 @@ use clap::Args;
 
 use super::exit::{CommandError, Finished};
 use super::flags::{Confirmation, Environment};
+use super::screen;
 use crate::addon::error::Error;
 use crate::k8s::text::counted;
 use crate::reconcile::migrate::{Migration, Tally};
@@ -29,14 +30,21 @@ impl MigrateArgs {
         let (cluster, yes) = (&context.cluster, self.confirmation.yes);
         cluster.connect().await?;
         let migration = Migration::of(cluster, &self.name).await?;
+        let doing = format!(
+            "{} the objects of {}",
+            if yes { "rewriting" } else { "reading" },
+            self.name
+        );
+        let activity = cluster.activities().begin("", doing.clone());
         let progress = |tally: &Tally| {
-            tracing::info!(
-                "{} {} so far",
-                if yes { "migrated" } else { "found" },
-                counted(tally.objects, "object")
-            )
+            let so_far = format!("{doing}: {} so far", counted(tally.objects, "object"));
+            if screen::style().width.is_none() {
+                tracing::info!("{so_far}");
+            }
+            activity.set(so_far);
         };
         let tally = migration.visit(cluster, yes, progress).await?;
+        drop(activity);
         let (version, old) = (
             &migration.storage_version,
             migration.old_versions.join(", "),

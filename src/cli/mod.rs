@@ -13,6 +13,7 @@ mod klog;
 mod logging;
 mod migrate;
 mod printer;
+mod progress;
 mod render;
 mod rollback;
 mod screen;
@@ -112,9 +113,11 @@ fn execute(cli: Cli, error_code: u8) -> Result<Finished, CommandError> {
         .enable_all()
         .build()?;
     let context = cli.global.context();
+    let may_draw = !is_endless && context.log_format == logging::LogFormat::Text;
     let result = tokio::task::LocalSet::new().block_on(&runtime, async {
         let result = tokio::select! {
             result = cli.command.run(&context) => result,
+            never = progress::show(context.cluster.activities(), may_draw) => match never {},
             _ = stop => match is_endless {
                 true => Ok(Finished::quiet(0)),
                 false => Err(CommandError("interrupted; whatever was left undone is done by the next run".to_owned())),

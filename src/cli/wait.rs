@@ -67,7 +67,7 @@ pub async fn until_ready(
                 .map(|addon| addon.name.as_str())
                 .collect();
             let whom = if names.is_empty() {
-                "the addons to be read".to_owned()
+                "the API server to send the state of the addons' objects; `channels status` shows what cannot be read".to_owned()
             } else {
                 names.join(", ")
             };

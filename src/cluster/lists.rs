@@ -1,5 +1,6 @@
 //! Reads of many objects, a page at a time and in as few requests as will do.
 
+use serde::de::IgnoredAny;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kube::core::ListMeta;
@@ -69,10 +70,14 @@ impl Query {
 
 /// `items` may be null but not missing: a reply that is no list must not pass for an empty one.
 #[derive(Deserialize)]
-#[serde(bound = "T: DeserializeOwned")]
+struct Envelope {
+    metadata: ListMeta,
+    #[serde(rename = "items", deserialize_with = "or_default")]
+    _emptied: [IgnoredAny; 0],
+}
+
 struct Page<T> {
     metadata: ListMeta,
-    #[serde(deserialize_with = "or_default")]
     items: Vec<T>,
 }
 
@@ -102,11 +107,12 @@ pub fn collections(ids: impl IntoIterator<Item = ObjectId>) -> Vec<(String, BTre
 }
 
 impl Cluster {
-    async fn page<T: DeserializeOwned>(
+    async fn page<T: DeserializeOwned, Kept>(
         &self,
         query: &Query,
         after: &str,
-    ) -> Result<Page<T>, ApiError> {
+        keep: &impl Fn(T) -> Option<Kept>,
+    ) -> Result<Page<Kept>, ApiError> {
         let [label_selector, field_selector] = query.selectors();
         let params = ListParams {
             label_selector,
@@ -115,13 +121,11 @@ impl Cluster {
         };
         let params = params.limit(query.page).continue_token(after);
         let accept = if query.whole { JSON } else { METADATA_LIST };
-        self.call(&Request::to(
-            &query.resource,
-            &query.namespace,
-            accept,
-            |api| api.list(&params),
-        )?)
-        .await
+        let request = Request::to(&query.resource, &query.namespace, accept, |api| {
+            api.list(&params)
+        })?;
+        let (items, Envelope { metadata, .. }) = self.call_for_items(&request, keep).await?;
+        Ok(Page { metadata, items })
     }
 
     /// One page, and the token for the next, which is empty at the end.
@@ -130,7 +134,7 @@ impl Cluster {
         query: &Query,
         after: &str,
     ) -> Result<(Vec<T>, String), ApiError> {
-        let page = self.page(query, after).await?;
+        let page = self.page(query, after, &Some).await?;
         Ok((page.items, page.metadata.continue_.unwrap_or_default()))
     }
 
@@ -138,11 +142,22 @@ impl Cluster {
     pub async fn list<T: DeserializeOwned>(
         &self,
         query: &Query,
-        mut visit: impl FnMut(T),
+        visit: impl FnMut(T),
+    ) -> Result<String, ApiError> {
+        self.list_reduced(query, Some, visit).await
+    }
+
+    /// As `list`, for objects that may be large: of each, only what `reduce` gives is held until its
+    /// page is complete. A page that is retried is reduced again, and visited once.
+    pub async fn list_reduced<T: DeserializeOwned, Kept>(
+        &self,
+        query: &Query,
+        reduce: impl Fn(T) -> Option<Kept>,
+        mut visit: impl FnMut(Kept),
     ) -> Result<String, ApiError> {
         let mut after = String::new();
         loop {
-            let page: Page<T> = self.page(query, &after).await?;
+            let page = self.page(query, &after, &reduce).await?;
             page.items.into_iter().for_each(&mut visit);
             after = page.metadata.continue_.unwrap_or_default();
             if after.is_empty() {
@@ -169,17 +184,12 @@ impl Cluster {
         let mut found = HashMap::new();
         let mut after = String::new();
         loop {
-            let page: Page<PartialObjectMetadata> = self.page(query, &after).await?;
-            let named = page
-                .items
-                .into_iter()
-                .map(|PartialObjectMetadata { metadata }| {
-                    (
-                        query.resource.id(&metadata.namespace, &metadata.name),
-                        metadata,
-                    )
-                });
-            found.extend(named.filter(|(id, _)| ids.contains(id)));
+            let wanted = |PartialObjectMetadata { metadata }| {
+                let id = query.resource.id(&metadata.namespace, &metadata.name);
+                ids.contains(&id).then_some((id, metadata))
+            };
+            let page = self.page(query, &after, &wanted).await?;
+            found.extend(page.items);
             after = page.metadata.continue_.unwrap_or_default();
             if !after.is_empty() && ids.len() - found.len() > FEW_OBJECTS {
                 continue;

@@ -6,6 +6,7 @@ mod discovery;
 pub mod events;
 pub mod history;
 mod lease;
+mod list_items;
 pub mod lists;
 mod nodes;
 pub mod objects;
@@ -26,6 +27,7 @@ use self::connect::{ConnectError, Target};
 use self::lease::{HeldLease, LeaseGuard};
 use self::throttle::Throttle;
 use crate::k8s::object::Object;
+use crate::runtime::activity::Activities;
 use crate::runtime::liveness::Liveness;
 use crate::runtime::task::Task;
 
@@ -34,6 +36,9 @@ pub const PROPAGATION: Duration = Duration::from_secs(2);
 
 /// How much JSON may be worked on as whole objects at once. Parsed, it takes some thirty times that.
 const WHOLE_OBJECT_BYTES: usize = 256 << 10;
+
+/// How many bytes of large requests may be in flight. Each reply can be as large as its request.
+const IN_FLIGHT_BYTES: usize = 3 << 20;
 
 /// A handle that is cheap to clone. Clones share connections and the limit on requests.
 #[derive(Clone)]
@@ -54,6 +59,8 @@ struct Shared {
     throttle: Throttle,
     /// In bytes.
     memory: Semaphore,
+    in_flight: Semaphore,
+    activities: Activities,
     lease: RefCell<Option<HeldLease>>,
     /// The Lease as it was read ahead of acquiring it.
     lease_seen: RefCell<Option<Lease>>,
@@ -73,6 +80,8 @@ impl Cluster {
             client: RefCell::default(),
             throttle: Throttle::new(concurrency),
             memory: Semaphore::new(WHOLE_OBJECT_BYTES),
+            in_flight: Semaphore::new(IN_FLIGHT_BYTES),
+            activities: Activities::default(),
             lease: RefCell::default(),
             lease_seen: RefCell::default(),
             warming: RefCell::default(),
@@ -145,6 +154,29 @@ impl Cluster {
             .acquire_many(bytes.try_into().ok()?)
             .await
             .ok()
+    }
+
+    /// What the work on this cluster is doing or waiting for, for the terminal to show.
+    pub fn activities(&self) -> &Activities {
+        &self.shared.activities
+    }
+
+    /// As `each`, and counts the objects that are done for the addon that `addon_of` names.
+    pub async fn each_counted<'a, T, R>(
+        &self,
+        doing: &str,
+        items: Vec<T>,
+        addon_of: impl Fn(&T) -> &'a str,
+        work: impl AsyncFn(T) -> R,
+    ) -> Vec<R> {
+        let counts = self.activities().counts(doing, items.iter().map(&addon_of));
+        self.each(items, async |item| {
+            let addon = addon_of(&item);
+            let result = work(item).await;
+            counts.advance(addon);
+            result
+        })
+        .await
     }
 
     pub fn timeout(&self) -> Duration {

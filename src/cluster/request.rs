@@ -10,6 +10,7 @@ use hyper::body::Incoming as Body;
 use kube::core::request::Error as BuildError;
 use serde::de::DeserializeOwned;
 
+use super::list_items::ItemSplitter;
 use super::{Cluster, PROPAGATION};
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
@@ -25,7 +26,10 @@ pub const METADATA: &str =
 pub const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
-const MAX_REPLY_BYTES: usize = 512 << 20;
+/// Of a reply, or of one item of a list.
+const MAX_REPLY_BYTES: usize = 64 << 20;
+/// The number of slots is bound enough for requests up to this size.
+const SMALL_REQUEST_BYTES: usize = 32 << 10;
 /// How long an urgent request waits for a slot before it goes without one.
 const URGENT_WAIT: Duration = Duration::from_secs(1);
 
@@ -168,6 +172,36 @@ impl Cluster {
         }
     }
 
+    /// Reads a list an item at a time. Returns what `keep` makes of the items, and the rest of the reply.
+    pub(super) async fn call_for_items<T: DeserializeOwned, Kept, Rest: DeserializeOwned>(
+        &self,
+        request: &Request,
+        keep: &impl Fn(T) -> Option<Kept>,
+    ) -> Result<(Vec<Kept>, Rest), ApiError> {
+        let garbled = |error| RetryError::Transient(error, None);
+        let read = async |mut body: Body| {
+            let (mut splitter, mut kept) = (ItemSplitter::default(), Vec::new());
+            while let Some(frame) = body.frame().await {
+                let frame = frame
+                    .or_else(|error| unanswered("the API server's reply was cut short", &error))?;
+                let chunk = frame.data_ref().map_or(&[][..], |data| data);
+                splitter
+                    .feed(chunk, |item| {
+                        decode(item).map(|item| kept.extend(keep(item)))
+                    })
+                    .map_err(garbled)?;
+                if splitter.bytes_held() > MAX_REPLY_BYTES {
+                    return Err(RetryError::Final(ApiError::Unanswered(format!(
+                        "an item of the API server's reply is larger than {} MiB",
+                        MAX_REPLY_BYTES >> 20
+                    ))));
+                }
+            }
+            Ok((kept, decode(&splitter.envelope).map_err(garbled)?))
+        };
+        retry(|| self.attempt(request, &read)).await
+    }
+
     /// Opens a stream. The deadline and the slot end once its headers are in.
     pub(super) async fn open(&self, request: &Request) -> Result<Body, ApiError> {
         let unread = async |body| Ok(body);
@@ -180,6 +214,15 @@ impl Cluster {
         read: &impl AsyncFn(Body) -> RequestResult<T>,
     ) -> RequestResult<T> {
         let throttle = &self.shared.throttle;
+        let _bytes = match request.inner.body().len() {
+            ..=SMALL_REQUEST_BYTES => None,
+            bytes => self
+                .shared
+                .in_flight
+                .acquire_many(bytes.min(super::IN_FLIGHT_BYTES) as u32)
+                .await
+                .ok(),
+        };
         let _slot = match request.urgent {
             true => tokio::time::timeout(URGENT_WAIT, throttle.slot())
                 .await

@@ -107,7 +107,9 @@ fn by_condition(condition: &Condition, is_up: bool) -> Option<Health> {
 fn by_phase(path: &str, phase: &str, codes: [&str; 2]) -> Option<Health> {
     let (words, said) = (split_words(phase), format!("{path} is {phase}"));
     let first = words.first()?.as_str();
-    if FAILURE_STATES.contains(&first)
+    // A database that has failed over is serving.
+    let is_failover = words.get(1).is_some_and(|word| word == "over");
+    if (FAILURE_STATES.contains(&first) && !is_failover)
         || (words.len() == 2 && words[1] == "failed" && mentions(phase, FAILURE_STATES))
     {
         return Some(Health::advisory(codes[0], said));

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::fmt;
 
 use base64::Engine;
@@ -48,9 +49,10 @@ fn collect<'a>(set: &Value, path: &str, value: Option<&'a Value>, found: &mut Ve
     if !path.is_empty() && (children.is_empty() || children.contains_key(".")) {
         found.push(Field::new(path.to_owned(), value, set));
     }
+    let mut parent = Parent::new(value);
     for (element, subset) in children {
         if let Some(element) = Element::parse(element) {
-            let inner = value.and_then(|value| element.find(value));
+            let inner = parent.find(&element);
             collect(subset, &format!("{path}{element}"), inner, found);
         }
     }
@@ -74,15 +76,19 @@ impl<'a> Element<'a> {
         })
     }
 
-    fn position(&self, list: &Value) -> Option<usize> {
-        list.as_array()?.iter().position(|item| match self {
+    fn is(&self, item: &Value) -> bool {
+        match self {
             Self::Field(_) => false,
             // The server fills in keys that have a default, such as a port's protocol.
             Self::Key(keys) => keys
                 .iter()
                 .all(|(key, wanted)| item.get(key).is_none_or(|given| given == wanted)),
             Self::Value(_, wanted) => item == wanted,
-        })
+        }
+    }
+
+    fn position(&self, list: &Value) -> Option<usize> {
+        list.as_array()?.iter().position(|item| self.is(item))
     }
 
     fn find<'v>(&self, parent: &'v Value) -> Option<&'v Value> {
@@ -105,6 +111,58 @@ impl<'a> Element<'a> {
             (_, Some(index), Value::Array(items)) => drop(items.remove(index)),
             _ => {}
         }
+    }
+}
+
+/// Finds many elements in one value. A long list is indexed, or the time would grow with its square.
+struct Parent<'v> {
+    value: Option<&'v Value>,
+    /// The positions of the items by what they have under a key, or with no key by the whole item.
+    indexes: BTreeMap<Option<String>, HashMap<Option<&'v Value>, Vec<usize>>>,
+}
+
+impl<'v> Parent<'v> {
+    const SHORT_LIST: usize = 32;
+
+    fn new(value: Option<&'v Value>) -> Self {
+        Self {
+            value,
+            indexes: BTreeMap::new(),
+        }
+    }
+
+    fn find(&mut self, element: &Element) -> Option<&'v Value> {
+        let value = self.value?;
+        let items = value
+            .as_array()
+            .filter(|items| items.len() > Self::SHORT_LIST);
+        let (items, key, wanted) = match (items, element) {
+            (Some(items), Element::Value(_, wanted)) => (items, None, wanted),
+            (Some(items), Element::Key(keys)) if !keys.is_empty() => {
+                let (key, wanted) = keys.first_key_value()?;
+                (items, Some(key), wanted)
+            }
+            _ => return element.find(value),
+        };
+        let index: &HashMap<Option<&Value>, Vec<usize>> =
+            self.indexes.entry(key.cloned()).or_insert_with(|| {
+                let mut index: HashMap<_, Vec<usize>> = HashMap::new();
+                for (position, item) in items.iter().enumerate() {
+                    index
+                        .entry(key.map_or(Some(item), |key| item.get(key)))
+                        .or_default()
+                        .push(position);
+                }
+                index
+            });
+        let first = |given| {
+            index
+                .get(&given)?
+                .iter()
+                .copied()
+                .find(|at| element.is(&items[*at]))
+        };
+        items.get([Some(wanted), None].into_iter().filter_map(first).min()?)
     }
 }
 
@@ -202,15 +260,12 @@ fn take_under(
     let Some(children) = set.as_object_mut() else {
         return taken.into();
     };
+    let mut parent = Parent::new(value);
     children.retain(|name, subset| {
         let Some(element) = Element::parse(name) else {
             return true;
         };
-        let field = Field::new(
-            format!("{path}{element}"),
-            value.and_then(|value| element.find(value)),
-            subset,
-        );
+        let field = Field::new(format!("{path}{element}"), parent.find(&element), subset);
         if is_taken(&field) {
             taken.insert(name.clone(), subset.take());
             return false;
@@ -379,5 +434,32 @@ mod tests {
                 .unwrap()
                 .contains("a")
         );
+    }
+}
+
+#[cfg(test)]
+mod index_tests {
+    use super::*;
+
+    #[test]
+    fn a_long_list_gives_the_item_that_a_search_gives() {
+        let mut random = fastrand::Rng::with_seed(18);
+        for _ in 0..50 {
+            let mut item = || match random.u8(..20) {
+                0 => json!({"protocol": random.u8(..3)}),
+                1 => json!({"port": random.u8(..40)}),
+                _ => json!({"port": random.u8(..40), "protocol": random.u8(..3)}),
+            };
+            let list: Value = (0..60).map(|_| item()).collect();
+            let mut parent = Parent::new(Some(&list));
+            for name in (0..60).flat_map(|_| ["k", "v"].map(|form| format!("{form}:{}", item()))) {
+                let element = Element::parse(&name).unwrap();
+                assert_eq!(
+                    parent.find(&element).map(std::ptr::from_ref),
+                    element.find(&list).map(std::ptr::from_ref),
+                    "{name}"
+                );
+            }
+        }
     }
 }

@@ -1,8 +1,10 @@
 //! Text from a file or a cluster, made fit to show.
 
+use serde_json::Value;
 use std::borrow::Cow;
 use std::error::Error;
 use std::fmt::Display;
+use unicode_width::UnicodeWidthChar;
 
 use sha2::{Digest, Sha256};
 
@@ -75,6 +77,34 @@ pub fn with_causes(error: &dyn Error) -> String {
 
 pub fn sha256_hex(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
+}
+
+/// YAML that Kubernetes reads back as the same value, so with `yes` and `on` quoted.
+pub fn yaml(value: &Value) -> String {
+    // The emitter leaves marks that reorder a line unescaped. JSON is YAML too, and can escape them.
+    serde_saphyr::to_string(value)
+        .ok()
+        .filter(|yaml| yaml.split('\n').all(|line| printable(line) == line))
+        .unwrap_or_else(|| inert_json(&format!("{value:#}\n")).into_owned())
+}
+
+/// `text` in lines of at most `room` columns, broken at spaces where it has any.
+pub fn wrapped(text: &str, room: usize) -> Vec<&str> {
+    let (mut lines, mut rest) = (Vec::new(), text);
+    loop {
+        let mut columns = 0;
+        let overflow = rest.char_indices().find(|(at, c)| {
+            columns += c.width().unwrap_or(0);
+            columns > room && *at > 0
+        });
+        let Some((limit, next)) = overflow else { break };
+        let space = rest[..limit + next.len_utf8()].rfind(' ');
+        let (line, tail) = rest.split_at(space.unwrap_or(limit));
+        lines.push(line.trim_end());
+        rest = tail.trim_start();
+    }
+    lines.push(rest);
+    lines
 }
 
 #[cfg(test)]

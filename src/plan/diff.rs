@@ -46,8 +46,8 @@ impl MaskedDiff {
         self.before == self.after
     }
 
-    pub fn sides(&self) -> (&Value, &Value) {
-        (&self.before, &self.after)
+    pub fn into_sides(self) -> [Value; 2] {
+        [self.before, self.after]
     }
 }
 

@@ -5,9 +5,9 @@ use std::ops::Deref;
 
 use super::addon::Planner;
 use super::desired::DesiredState;
-use super::diff::MaskedDiff;
 use super::dry_run::{DryRun, Warning};
 use super::live::LiveState;
+use super::object_diff::ObjectDiff;
 use super::owners::Owners;
 use super::prune::cascade::{self, Cascades, PendingDeletes};
 use super::prune::{Guard, PruneDecision};
@@ -79,13 +79,16 @@ impl<'a> Draft<'a> {
 
     pub fn add_dry_runs(
         &mut self,
-        results: Vec<(OpIndex, DryRun, Option<MaskedDiff>)>,
+        results: Vec<(OpIndex, DryRun, Option<ObjectDiff>)>,
         warnings: Vec<(OpIndex, Warning)>,
     ) {
         let mut refused = HashSet::new();
         for ((a, index), warning) in warnings {
             let addon = &mut self.plan.addons[a];
             let object = &addon.applies[index].object;
+            if let Warning::DataLoss(text) = &warning {
+                addon.data_losses.push(format!("{}: {text}", object.id));
+            }
             match warning {
                 Warning::DataLoss(text) | Warning::Deprecation(text) if self.policy.strict => {
                     let error = addon.error_at(
@@ -134,7 +137,7 @@ impl<'a> Draft<'a> {
             .for_each(|a| self.plan.addons[a].refuse());
     }
 
-    pub fn add_drift_previews(&mut self, mut diffs: HashMap<ObjectId, MaskedDiff>) {
+    pub fn add_drift_previews(&mut self, mut diffs: HashMap<ObjectId, ObjectDiff>) {
         let drift = self
             .plan
             .addons
@@ -146,7 +149,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Takes in what releasing each object would change, or why the server refuses that.
-    pub fn add_release_dry_runs(&mut self, results: Vec<(OpIndex, Result<MaskedDiff, ApiError>)>) {
+    pub fn add_release_dry_runs(&mut self, results: Vec<(OpIndex, Result<ObjectDiff, ApiError>)>) {
         for ((a, index), result) in results {
             let op = &mut self.plan.addons[a].prunes[index];
             match result.map_err(|error| Guard::of_refused_release(&error)) {

@@ -35,15 +35,18 @@ fn why(addon: &DesiredAddon, done: &Outcome) -> Option<(DueReason, String)> {
     })
 }
 
-/// Brings `notes` up to date for the addons that the plan looked at.
+/// Brings `notes` up to date for the addons that the plan looked at. A single run that
+/// cannot load an addon says so itself, and writes nothing; only the loop has to leave a note of that.
 pub fn update(
     notes: &mut BTreeMap<AddonKey, Option<DueRevision>>,
     desired: &DesiredState,
     done: &Outcome,
+    is_loop: bool,
 ) {
     let was_looked_at = |addon: &&DesiredAddon| {
         addon.not_adopted.is_some()
-            || !matches!(addon.hold, Some(Hold::NextPass | Hold::NotSelected))
+            || (!matches!(addon.hold, Some(Hold::NextPass | Hold::NotSelected))
+                && (is_loop || addon.errors.is_empty()))
     };
     for addon in desired.addons.iter().filter(was_looked_at) {
         let note = why(addon, done).map(|(reason, message)| DueRevision {

@@ -18,6 +18,7 @@ pub mod found;
 pub mod helm;
 mod hooks;
 pub mod live;
+pub mod object_diff;
 pub mod order;
 mod origin;
 pub mod outcome;
@@ -38,9 +39,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use self::desired::Hold;
-use self::diff::MaskedDiff;
 pub use self::draft::Draft;
 use self::drift::Drift;
+use self::object_diff::{DiffDetail, ObjectDiff};
 use self::ownership::Handover;
 use self::prune::PruneDecision;
 use self::prune::cascade::PendingDeletes;
@@ -72,6 +73,7 @@ pub struct Policy {
     /// The only addons to act on, as the operator typed them. Empty for all.
     pub only: Vec<String>,
     pub forget_overrides: bool,
+    pub diff_detail: DiffDetail,
 }
 
 #[derive(Default)]
@@ -110,6 +112,8 @@ pub enum Action {
 
 #[derive(Default)]
 pub struct AddonPlan {
+    /// The fields that a new schema of one of its CRDs would drop from objects.
+    pub data_losses: Vec<String>,
     pub key: AddonKey,
     pub entry: Entry,
     pub channel: String,
@@ -180,7 +184,7 @@ pub struct ApplyOp {
     pub entry: InventoryEntry,
     /// False if the object is sent only because we cannot tell what was applied last.
     pub known_to_differ: bool,
-    pub diff: Option<MaskedDiff>,
+    pub diff: Option<ObjectDiff>,
     /// Why its dry run was inconclusive.
     pub unchecked: Option<String>,
     /// Who has written an existing object that no inventory has.
@@ -195,7 +199,7 @@ pub struct PruneOp {
     pub resource_version: String,
     pub decision: PruneDecision,
     /// What a release changes.
-    pub diff: Option<MaskedDiff>,
+    pub diff: Option<ObjectDiff>,
 }
 
 pub struct Drifted {

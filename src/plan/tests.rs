@@ -28,6 +28,7 @@ const POLICY: Policy = Policy {
     history: 0,
     only: Vec::new(),
     forget_overrides: false,
+    diff_detail: super::object_diff::DiffDetail::Full,
 };
 
 /// The objects that each addon in the channel declares.

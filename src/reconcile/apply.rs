@@ -21,6 +21,7 @@ use crate::k8s::object::{Object, ObjectId, text_at};
 use crate::plan::drift;
 use crate::plan::order::{ADMISSION, Stage};
 use crate::plan::{AddonPlan, ApplyOp, Change, OpIndex, Plan, found, ownership, prune};
+use crate::runtime::activity::Activity;
 
 #[derive(Clone, Copy)]
 pub enum Job {
@@ -30,6 +31,11 @@ pub enum Job {
 }
 
 impl Job {
+    fn addon(self, plan: &Plan) -> &str {
+        let (Self::Apply((a, _)) | Self::Prerequisite((a, _)) | Self::Claim((a, _))) = self;
+        &plan.addons[a].key.name
+    }
+
     /// The object, its resource, and whether that is known to be served.
     fn subject(self, plan: &Plan) -> (&ObjectId, &ApiResource, bool) {
         match self {
@@ -126,18 +132,27 @@ impl<'a> Applier<'a> {
                 !self.needed_crds.contains(id),
             )
         });
-        let results = self.cluster.each(jobs, async |job| {
-            let result = self.run_one(job).await;
-            if let Some(gate) = self.gates.get(job.subject(self.plan).0) {
-                let _ = gate.set(result.is_ok());
-            }
-            (job, result)
-        });
+        let results = self.cluster.each_counted(
+            "applying",
+            jobs,
+            |job| job.addon(self.plan),
+            async |job| {
+                let result = self.run_one(job).await;
+                if let Some(gate) = self.gates.get(job.subject(self.plan).0) {
+                    let _ = gate.set(result.is_ok());
+                }
+                (job, result)
+            },
+        );
         (results.await, self.effects.take())
     }
 
     async fn run_one(&self, job: Job) -> Result<InventoryEntry, ApplyError> {
         let (id, resource, _) = job.subject(self.plan);
+        let waiting = self.cluster.activities().begin(
+            job.addon(self.plan),
+            format!("{id} waits for the Namespaces and CRDs that come before it"),
+        );
         self.passed(&ObjectId::of_namespace(&id.namespace)).await;
         // The server accepts new CRDs one at a time, and a large one takes it long.
         if id.is_crd() && !self.needed_crds.contains(id) {
@@ -147,16 +162,18 @@ impl<'a> Applier<'a> {
         }
         let crd_applied = self.passed(&resource.crd_id()).await;
         if let Some(served) = self.awaited.get(resource) {
+            waiting.set(format!("waiting for {} to be served", resource.crd_id()));
             served
                 .get_or_init(|| self.await_kind(id, resource, crd_applied))
                 .await
                 .clone()
                 .map_err(ApplyError::KindNotServed)?;
         }
+        waiting.set(format!("waiting for the API server to accept {id}"));
         match job {
             Job::Apply(at) => {
                 return self
-                    .apply(at.0, self.plan.apply(at), crd_applied.is_some())
+                    .apply(at.0, self.plan.apply(at), crd_applied.is_some(), &waiting)
                     .await;
             }
             Job::Claim((a, index)) => {
@@ -234,6 +251,7 @@ impl<'a> Applier<'a> {
         a: usize,
         op: &ApplyOp,
         crd_changed: bool,
+        waiting: &Activity,
     ) -> Result<InventoryEntry, ApplyError> {
         let (addon, id) = (&self.plan.addons[a], &op.object.id);
         // The token controller deletes a Secret whose ServiceAccount it cannot find.
@@ -298,6 +316,7 @@ impl<'a> Applier<'a> {
             Err(error)
                 if error.rejection() == Rejection::Immutable && op.change == Change::Recreate =>
             {
+                waiting.set(format!("waiting for {id} to go, to make it again"));
                 self.delete_for_recreation(a, op, error).await?;
                 send().await?
             }

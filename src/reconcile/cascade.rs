@@ -17,6 +17,10 @@ const FEW_NAMESPACES: usize = 2;
 
 /// Reads what the Namespaces and CRDs among `deletes` hold, and if `with_owned` what any may own.
 pub async fn read(cluster: &Cluster, deletes: &[&ObjectId], with_owned: bool) -> Cascades {
+    let _reading = cluster.activities().begin(
+        "",
+        "looking for objects that the deletes would take along".to_owned(),
+    );
     let mut cascades = Cascades::default();
     let containers: Vec<&ObjectId> = deletes
         .iter()

@@ -19,7 +19,6 @@ use crate::plan::resolve::DesiredObject;
 
 /// So few Secrets are read one by one, which leaves other people's unread.
 const FEW_SECRETS: usize = 8;
-const SECRETS_PAGE: u32 = 100;
 
 impl Pass<'_> {
     pub(super) async fn compare_all(
@@ -64,22 +63,20 @@ impl Pass<'_> {
         for (namespace, ids) in collections(declared.keys().copied().cloned()) {
             let query = Query {
                 whole: true,
-                page: SECRETS_PAGE,
+
                 ..Query::new(&resource, &namespace)
             };
-            let note = |live: Map<String, Value>| {
+            let if_applied = |live: Map<String, Value>| {
                 let mut live = Value::Object(live);
                 // The items of a list do not state their type.
                 (live["apiVersion"], live["kind"]) = ("v1".into(), "Secret".into());
                 let id = ObjectId::of(&live);
-                if declared.get(&id).is_some_and(|secret| {
-                    diff::is_applied(&live, &Metadata::of(&live), &secret.value())
-                }) {
-                    same.insert(id, Ok(Comparison::Same));
-                }
+                let secret = declared.get(&id)?.value();
+                diff::is_applied(&live, &Metadata::of(&live), &secret).then_some(id)
             };
+            let note = |id| drop(same.insert(id, Ok(Comparison::Same)));
             if ids.len() > FEW_SECRETS
-                && let Err(error) = self.cluster.list(&query, note).await
+                && let Err(error) = self.cluster.list_reduced(&query, if_applied, note).await
             {
                 tracing::debug!("cannot list Secrets to compare them: {error}");
             }

@@ -14,7 +14,6 @@ use crate::k8s::schema;
 use crate::plan::dry_run::Warning;
 use crate::plan::{OpIndex, Plan};
 
-const PAGE: u32 = 100;
 const SHOWN: usize = 5;
 
 /// By the path of a field: how many objects have it, and the first few.
@@ -90,29 +89,30 @@ async fn losses(
             continue;
         };
         let mut found = Losses::new();
-        let note = |object: Value| {
+        let lost = |object: Value| {
             let id = ObjectId::of(&object);
             // What a manifest of this pass drops along with the schema is meant to go.
             let is_rewritten =
                 applied.contains(&id) && Metadata::of(&object).other_entries().next().is_none();
-            for path in schema::unknown_fields(&object, schema::of_version(&crd, version)) {
-                if !pruned.contains(&id) && (!is_rewritten || path.starts_with(".status")) {
-                    let (count, ids) = found.entry(path).or_default();
-                    *count += 1;
-                    ids.extend((ids.len() < SHOWN).then(|| id.clone()));
-                }
+            let paths =
+                schema::unknown_fields(&object, schema::of_version(&crd, version)).into_iter();
+            let paths: Vec<_> = paths
+                .filter(|path| !is_rewritten || path.starts_with(".status"))
+                .collect();
+            (!pruned.contains(&id)).then_some((id, paths))
+        };
+        let note = |(id, paths): (ObjectId, Vec<String>)| {
+            for path in paths {
+                let (count, ids) = found.entry(path).or_default();
+                *count += 1;
+                ids.extend((ids.len() < SHOWN).then(|| id.clone()));
             }
         };
-        cluster
-            .list(
-                &Query {
-                    whole: true,
-                    page: PAGE,
-                    ..Query::new(served, "")
-                },
-                note,
-            )
-            .await?;
+        let query = Query {
+            whole: true,
+            ..Query::new(served, "")
+        };
+        cluster.list_reduced(&query, lost, note).await?;
         losses.extend(found);
     }
     Ok(losses)

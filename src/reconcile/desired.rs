@@ -183,6 +183,10 @@ impl Pass<'_> {
             true => HashPolicy::Skip(&addon.entry.manifest_hash),
             false => HashPolicy::Check(&addon.entry.manifest_hash),
         };
+        let _reading = self
+            .cluster
+            .activities()
+            .begin(&addon.key.name, format!("reading {at}"));
         let loaded = self.loader.addon(&at, &addon.entry, policy).await;
         let mut loaded = loaded.map_err(|error| {
             addon.has_bad_overrides = matches!(error, LoadError::Overrides(_));

@@ -9,20 +9,23 @@ use crate::addon::overrides::ignore;
 use crate::cluster::Cluster;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::object::{Object, ObjectId};
+use crate::plan::Policy;
 use crate::plan::diff::MaskedDiff;
 use crate::plan::dry_run::{DryRun, PlannedWrites, Warning};
+use crate::plan::object_diff::{DiffDetail, ObjectDiff};
 use crate::plan::ownership::Handover;
 use crate::plan::{AddonPlan, ApplyOp, OpIndex, Plan, PruneOp, explain, found};
 
-type Results = Vec<(OpIndex, DryRun, Option<MaskedDiff>)>;
+type Results = Vec<(OpIndex, DryRun, Option<ObjectDiff>)>;
 
-/// With `strict`, every object is tried, for what the server warns of.
+/// With `--strict`, every object is tried, for what the server warns of.
 pub async fn applies(
     cluster: &Cluster,
     plan: &Plan,
     depth: Depth,
-    strict: bool,
+    policy: &Policy,
 ) -> (Results, Vec<(OpIndex, Warning)>) {
+    let strict = policy.strict;
     let ops = plan.find_applies(|(a, _), op| match (&plan.addons[a], depth) {
         _ if strict || depth == Depth::Diff => true,
         (addon, Depth::Apply) if !addon.is_waiting() => addon.is_all_or_nothing(),
@@ -48,7 +51,7 @@ pub async fn applies(
                 }
                 (DryRun::Inconclusive(why.to_owned()), None)
             }
-            None => match try_apply(cluster, op, with_diff).await {
+            None => match try_apply(cluster, op, with_diff && op.live.is_some()).await {
                 Ok((verdict, result)) => (verdict, Some(result)),
                 Err(error) => (judge(cluster, plan, addon, op, writes, &error).await, None),
             },
@@ -57,21 +60,26 @@ pub async fn applies(
             // Whoever may only read can still ask what is due.
             (Depth::Outline, DryRun::Rejected(why)) => (at, DryRun::Inconclusive(why), None),
             (Depth::Outline | Depth::Apply, verdict) => (at, verdict, None),
-            (Depth::Diff, verdict) => match (diff(cluster, op, result).await, verdict) {
-                (Err(error), DryRun::Accepted) => (
-                    at,
-                    DryRun::Inconclusive(format!("it cannot be read: {error}")),
-                    None,
-                ),
-                (diff, verdict) => (at, verdict, diff.ok()),
-            },
+            (Depth::Diff, verdict) => {
+                match (diff(cluster, op, result, policy.diff_detail).await, verdict) {
+                    (Err(error), DryRun::Accepted) => (
+                        at,
+                        DryRun::Inconclusive(format!("it cannot be read: {error}")),
+                        None,
+                    ),
+                    (diff, verdict) => (at, verdict, diff.ok()),
+                }
+            }
         }
     };
     let (mut results, mut warnings) = (Vec::new(), plan.deprecated_by_new_crds());
     for (result, texts) in cluster
-        .each(ops, async |at| {
-            cluster.with_warnings(async |it| run(it, at).await).await
-        })
+        .each_counted(
+            "checking with dry runs",
+            ops,
+            |at| &plan.addons[at.0].key.name,
+            async |at| cluster.with_warnings(async |it| run(it, at).await).await,
+        )
         .await
     {
         let is_known = |text: &String| {
@@ -95,13 +103,18 @@ pub async fn applies(
 pub async fn releases(
     cluster: &Cluster,
     plan: &Plan,
-) -> Vec<(OpIndex, Result<MaskedDiff, ApiError>)> {
+    detail: DiffDetail,
+) -> Vec<(OpIndex, Result<ObjectDiff, ApiError>)> {
     let release = async |op: &PruneOp| {
         let live: Value = cluster.get(&op.resource, &op.id).await?.unwrap_or_default();
         let result = cluster
             .update(&op.resource, &op.id, &found::released(live.clone()), true)
             .await?;
-        Ok(MaskedDiff::new(&op.id, live, result))
+        Ok(ObjectDiff::new(
+            &op.id,
+            MaskedDiff::new(&op.id, live, result),
+            detail,
+        ))
     };
     let ops = plan.find_prunes(|_, op| op.writes() && !op.deletes());
     cluster
@@ -110,7 +123,11 @@ pub async fn releases(
 }
 
 /// What correcting each drifted object would change.
-pub async fn drift(cluster: &Cluster, plan: &Plan) -> HashMap<ObjectId, MaskedDiff> {
+pub async fn drift(
+    cluster: &Cluster,
+    plan: &Plan,
+    detail: DiffDetail,
+) -> HashMap<ObjectId, ObjectDiff> {
     let drift = plan.addons.iter().flat_map(|addon| &addon.drift);
     let ops = drift
         .filter_map(|drifted| drifted.preview.as_ref())
@@ -120,7 +137,7 @@ pub async fn drift(cluster: &Cluster, plan: &Plan) -> HashMap<ObjectId, MaskedDi
         let result = try_apply(cluster, op, true).await.map(|(_, result)| result);
         Some((
             op.object.id.clone(),
-            diff(cluster, op, result.ok()).await.ok()?,
+            diff(cluster, op, result.ok(), detail).await.ok()?,
         ))
     });
     diffs.await.into_iter().flatten().collect()
@@ -218,19 +235,21 @@ async fn diff(
     cluster: &Cluster,
     op: &ApplyOp,
     result: Option<Value>,
-) -> Result<MaskedDiff, ApiError> {
+    detail: DiffDetail,
+) -> Result<ObjectDiff, ApiError> {
     let id = &op.object.id;
     let live = match op.live {
         Some(_) => cluster.get(&op.resource, id).await?,
         None => None,
     };
-    Ok(match (live, result) {
+    let masked = match (live, result) {
         (Some(live), Some(result)) => MaskedDiff::new(id, live, result),
         (Some(live), None) => MaskedDiff::estimated(
             id,
             &live,
             ignore::with_live_values(&op.object, &op.ignored, &live).value(),
         ),
-        (None, _) => MaskedDiff::new(id, Value::Null, op.object.value()),
-    })
+        (None, _) => return Ok(ObjectDiff::of_creation(&op.object, detail)),
+    };
+    Ok(ObjectDiff::new(id, masked, detail))
 }

@@ -69,6 +69,13 @@ async fn await_discovery(cluster: &Cluster, kinds: HashSet<&ApiResource>) {
     let is_listed = async |kind: &ApiResource| cluster.listing(kind).await.ok()?;
     cluster
         .each(kinds, async |kind| {
+            let _waiting = cluster.activities().begin(
+                "",
+                format!(
+                    "waiting for the API server to list the new kind {}",
+                    kind.kind
+                ),
+            );
             cluster
                 .poll(cluster.timeout(), async || is_listed(kind).await)
                 .await

@@ -56,6 +56,7 @@ pub struct Reconciler {
     /// Whether a file that is for another cluster stops the whole pass. The loop goes on, since a
     /// rebuilt cluster has a new UID and must still come up.
     pub refuses_other_clusters: bool,
+    pub is_loop: bool,
 }
 
 /// How much a plan asks of the API server.
@@ -275,7 +276,7 @@ impl Pass<'_> {
         self.failed
             .extend(errors.filter_map(|error| error.addon.clone()));
         self.write_history(writer, &mut desired, &mut done).await;
-        crate::plan::due::update(&mut self.due, &desired, &done);
+        crate::plan::due::update(&mut self.due, &desired, &done, self.reconciler.is_loop);
         self.noted_due = std::mem::take(&mut desired.installation.due);
         for (addon, held) in &done.rolled_back {
             let message = format!("rolled back; {held}");
@@ -324,7 +325,7 @@ impl Pass<'_> {
         let live = self.observe(desired).await?;
         let mut draft = Draft::new(desired, &live, policy);
         drop(live);
-        let dry_runs = dry_run::applies(self.cluster, &draft, self.depth, policy.strict);
+        let dry_runs = dry_run::applies(self.cluster, &draft, self.depth, policy);
         let ((results, mut warnings), losses) = futures::join!(
             dry_runs,
             crds::dropped_fields(self.cluster, &draft, &desired.discovery)
@@ -332,10 +333,13 @@ impl Pass<'_> {
         warnings.extend(losses);
         draft.add_dry_runs(results, warnings);
         if self.depth == Depth::Diff {
-            draft.add_drift_previews(dry_run::drift(self.cluster, &draft).await);
+            draft
+                .add_drift_previews(dry_run::drift(self.cluster, &draft, policy.diff_detail).await);
         }
         draft.add_helm_releases(helm::read(self.cluster, &draft).await);
-        draft.add_release_dry_runs(dry_run::releases(self.cluster, &draft).await);
+        draft.add_release_dry_runs(
+            dry_run::releases(self.cluster, &draft, policy.diff_detail).await,
+        );
         // An addon that waits is planned again before it is applied, and may wait for many passes.
         let deletes = draft.deletes(self.depth != Depth::Apply);
         let cascades = cascade::read(self.cluster, &deletes, true).await;

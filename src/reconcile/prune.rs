@@ -93,10 +93,15 @@ impl Execution<'_> {
     pub async fn delete(&mut self, deletes: &[OpIndex]) {
         let (cluster, plan) = (self.cluster, self.plan);
         let results = cluster
-            .each(deletes, async |at| match plan.prune(*at) {
-                op if op.deletes() => delete(cluster, op).await,
-                op => release(cluster, op).await,
-            })
+            .each_counted(
+                "deleting",
+                deletes.to_vec(),
+                |at| &plan.addons[at.0].key.name,
+                async |at| match plan.prune(at) {
+                    op if op.deletes() => delete(cluster, op).await,
+                    op => release(cluster, op).await,
+                },
+            )
             .await;
         if deletes
             .iter()
@@ -140,6 +145,12 @@ impl Execution<'_> {
         const WHY: &str = "it is deleted, but a finalizer still holds it, so what it may need is not deleted yet; try again once it has gone";
         let (cluster, plan) = (self.cluster, self.plan);
         let has_gone = async |at: &OpIndex| {
+            let why = format!(
+                "waiting for the finalizers of {} to let it go",
+                plan.prune(*at).id
+            );
+            let _waiting = cluster.activities().begin(&plan.addons[at.0].key.name, why);
+
             cluster
                 .await_gone(&plan.prune(*at).resource, &plan.prune(*at).id)
                 .await

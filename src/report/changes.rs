@@ -4,16 +4,15 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::Serialize;
 
-use super::format::yaml;
 use super::history::Held;
 use crate::addon::error::Error;
 use crate::addon::overrides::{InForce, advice};
 use crate::addon::record::AddonKey;
 use crate::k8s::object::ObjectId;
 use crate::plan::desired::Hold;
-use crate::plan::diff::MaskedDiff;
 use crate::plan::explain::held_because;
 use crate::plan::helm::HelmTakeover;
+use crate::plan::object_diff::ObjectDiff;
 use crate::plan::order::Stage;
 use crate::plan::outcome::Outcome;
 use crate::plan::prune::Guard;
@@ -60,6 +59,9 @@ pub struct AddonChanges {
     /// It only does what its upgrade put off.
     #[serde(skip)]
     pub finishes: bool,
+    /// The fields that a new schema would drop from objects. JSON has them among the warnings.
+    #[serde(skip)]
+    pub data_losses: Vec<String>,
     pub pki: bool,
     /// Why it is held or waits.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -95,8 +97,8 @@ pub struct ObjectChange {
     pub reason: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unchecked: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub diff: Option<String>,
+    #[serde(skip_serializing_if = "lacks_text", serialize_with = "as_text")]
+    pub diff: Option<ObjectDiff>,
     /// Who has written an existing object that no inventory has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub managers: Option<BTreeSet<String>>,
@@ -146,7 +148,7 @@ impl ObjectChange {
         // An object that we have just found is annotated as such.
         let is_annotated =
             op.entry.found && op.managers.is_some() && !is_system_namespace(&op.object.id);
-        let looks_same = !is_annotated && op.diff.as_ref().is_some_and(MaskedDiff::is_empty);
+        let looks_same = !is_annotated && op.diff.as_ref().is_some_and(|diff| diff.is_empty);
         let remnants = op.handover.iter().flat_map(|handover| &handover.remnants).map(|(path, manager)| {
 format!("{path} has left the manifest, and what the field manager {manager:?} has set in it goes too")
 });
@@ -175,7 +177,7 @@ format!("{path} has left the manifest, and what the field manager {manager:?} ha
         };
         Some(Self {
             unchecked: op.unchecked.clone(),
-            diff: unified(op.diff.as_ref()),
+            diff: op.diff.clone(),
             managers: op.managers.clone(),
             notes: exists.into_iter().chain(remnants).collect(),
             ..Self::new(&op.object.id, change, String::new())
@@ -197,21 +199,12 @@ format!("{path} has left the manifest, and what the field manager {manager:?} ha
     }
 }
 
-pub(super) fn unified(diff: Option<&MaskedDiff>) -> Option<String> {
-    let (before, after) = diff.filter(|diff| !diff.is_empty())?.sides();
-    let (before, after) = (
-        if before.is_null() {
-            String::new()
-        } else {
-            yaml(before)
-        },
-        yaml(after),
-    );
-    // Past the deadline the diff is still right, only longer.
-    let diff = similar::TextDiff::configure()
-        .timeout(std::time::Duration::from_secs(2))
-        .diff_lines(&before, &after);
-    Some(diff.unified_diff().context_radius(3).to_string())
+fn lacks_text(diff: &Option<ObjectDiff>) -> bool {
+    !diff.as_ref().is_some_and(ObjectDiff::has_text)
+}
+
+fn as_text<S: serde::Serializer>(diff: &Option<ObjectDiff>, out: S) -> Result<S::Ok, S::Error> {
+    diff.as_ref().and_then(ObjectDiff::text).serialize(out)
 }
 
 impl AddonChanges {
@@ -272,6 +265,7 @@ impl AddonChanges {
             },
             overrides: addon.state.settings.overrides.clone(),
             helm: addon.helm.clone(),
+            data_losses: addon.data_losses.clone(),
             finishes: addon.rollout == Some(RolloutStep::Finish),
             pki: addon.prerequisites.iter().any(|(id, _)| !id.is_namespace()),
             reason,
@@ -340,10 +334,7 @@ fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
         )
     }));
     for drifted in addon.drift.iter().filter(|drifted| !drifted.corrected) {
-        let diff = drifted
-            .preview
-            .as_ref()
-            .and_then(|op| unified(op.diff.as_ref()));
+        let diff = drifted.preview.as_ref().and_then(|op| op.diff.clone());
         objects.push(ObjectChange {
             diff,
             ..ObjectChange::new(&drifted.id, ChangeKind::Drift, drifted.drift.to_string())
@@ -368,7 +359,7 @@ fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
                 },
             )),
             PruneDecision::Release { .. } => objects.push(ObjectChange {
-                diff: unified(op.diff.as_ref()),
+                diff: op.diff.clone(),
                 ..ObjectChange::new(
                     &op.id,
                     ChangeKind::Release,

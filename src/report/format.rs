@@ -3,10 +3,10 @@
 use std::str::FromStr;
 
 use serde::Serialize;
-use serde_json::Value;
 
 use super::template::{Template, TemplateError};
-use crate::k8s::text::{inert_json, printable};
+use crate::k8s::text::inert_json;
+use crate::k8s::text::yaml;
 
 #[derive(Clone, Debug, Default)]
 pub enum Format {
@@ -59,17 +59,11 @@ impl Format {
     }
 }
 
-/// YAML that Kubernetes reads back as the same value, so with `yes` and `on` quoted.
-pub fn yaml(value: &Value) -> String {
-    // The emitter leaves marks that reorder a line unescaped. JSON is YAML too, and can escape them.
-    serde_saphyr::to_string(value)
-        .ok()
-        .filter(|yaml| yaml.split('\n').all(|line| printable(line) == line))
-        .unwrap_or_else(|| inert_json(&format!("{value:#}\n")).into_owned())
-}
-
 #[cfg(test)]
 mod tests {
+    use crate::k8s::text::printable;
+    use serde_json::Value;
+
     use serde_json::json;
 
     use super::*;

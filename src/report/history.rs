@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::changes::unified;
 use super::style::{Colour, Style};
 use super::table::Table;
 use crate::addon::history::History;
@@ -13,6 +12,7 @@ use crate::addon::record::AddonKey;
 use crate::addon::rollback::Rollback;
 use crate::k8s::object::{Object, ObjectId};
 use crate::plan::diff::MaskedDiff;
+use crate::plan::object_diff::{DiffDetail, ObjectDiff};
 
 #[derive(Serialize)]
 pub struct HistoryReport {
@@ -75,11 +75,11 @@ impl HistoryReport {
 pub struct RevisionDiff {
     from: u64,
     to: u64,
-    objects: Vec<ObjectDiff>,
+    objects: Vec<ChangedObject>,
 }
 
 #[derive(Serialize)]
-struct ObjectDiff {
+struct ChangedObject {
     #[serde(flatten)]
     id: ObjectId,
     change: &'static str,
@@ -100,12 +100,16 @@ impl RevisionDiff {
             let (change, diff) = match sides.map(|side| side.map(Object::value)) {
                 [Some(before), Some(after)] => (
                     "changed",
-                    Some(unified(Some(&MaskedDiff::new(id, before, after)))?),
+                    Some(
+                        ObjectDiff::new(id, MaskedDiff::new(id, before, after), DiffDetail::Full)
+                            .text()?
+                            .to_string(),
+                    ),
                 ),
                 [None::<Value>, _] => ("added", None),
                 [_, None] => ("removed", None),
             };
-            Some(ObjectDiff {
+            Some(ChangedObject {
                 id: id.clone(),
                 change,
                 diff,
@@ -128,7 +132,7 @@ impl RevisionDiff {
             Colour::Bold,
             &format!("revision {} → {} (current){same}", self.from, self.to),
         ) + "\n";
-        for ObjectDiff { id, change, diff } in &self.objects {
+        for ChangedObject { id, change, diff } in &self.objects {
             text += &format!(
                 "  {}\n",
                 style.paint(Colour::Yellow, &format!("{change} {id}"))

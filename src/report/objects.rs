@@ -247,9 +247,10 @@ mod tests {
             json!(report),
             json!({"ready": false, "objects": [
                 {"kind": "Secret", "namespace": "n", "name": "a", "health": "Ready",
-                    "reason": "", "message": ""},
+                    "reason": "", "message": "", "rule": "existence"},
                 {"kind": "Db", "namespace": "", "name": "b", "health": "Unhealthy",
-                    "reason": "FailurePhase", "message": "status.phase is Failed", "advisory": true},
+                    "reason": "FailurePhase", "message": "status.phase is Failed", "advisory": true,
+                    "rule": "advisory: phase"},
             ]})
         );
         assert_eq!(

@@ -1,6 +1,7 @@
 //! Columns of text.
 
 use crate::k8s::text::printable;
+use crate::k8s::text::wrapped;
 
 const GAP: usize = 2;
 /// A last column narrower than this is too hard to read wrapped.
@@ -78,24 +79,16 @@ impl Table {
 }
 
 fn length(text: &str) -> usize {
-    text.chars().count()
+    unicode_width::UnicodeWidthStr::width(text)
 }
 
 fn padded(cell: &str, width: usize) -> String {
     format!("{cell}{}", " ".repeat(width + GAP - length(cell)))
 }
 
-/// `lead`, then `text` in lines of at most `room` characters that all start in the same column.
+/// `lead`, then `text` in lines of at most `room` columns that all start in the same column.
 fn hanging(lead: &str, text: &str, room: usize) -> String {
-    let mut lines = Vec::new();
-    let mut rest = text;
-    while let Some((limit, next)) = rest.char_indices().nth(room.max(1)) {
-        let space = rest[..limit + next.len_utf8()].rfind(' ');
-        let (line, tail) = rest.split_at(space.unwrap_or(limit));
-        lines.push(line.trim_end());
-        rest = tail.trim_start();
-    }
-    lines.push(rest);
+    let lines = wrapped(text, room);
     let line_break = format!("\n{}", " ".repeat(length(lead)));
     format!("{lead}{}\n", lines.join(&line_break))
 }

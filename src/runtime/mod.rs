@@ -1,5 +1,6 @@
 //! What everything with I/O shares: retries, proxies, tasks and liveness.
 
+pub mod activity;
 pub mod blocking;
 pub mod files;
 pub mod liveness;

@@ -42,6 +42,11 @@ pub struct Audited {
 }
 
 impl Audited {
+    /// Whether it is about the Lease or the note of what is pending, and so about no addon's objects or state.
+    pub fn is_lease_or_note(&self) -> bool {
+        self.resource == "leases" || self.name == "channels-due-revisions"
+    }
+
     /// Whether it asked for a change.
     pub fn is_write(&self) -> bool {
         !self.dry_run && !matches!(self.verb.as_str(), "get" | "list" | "watch" | "head")

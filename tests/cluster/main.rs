@@ -24,5 +24,6 @@ mod rollback;
 mod sharing_with_kops;
 mod stale_state;
 mod switching;
+mod terminal;
 mod upgrades;
 mod with_helm;

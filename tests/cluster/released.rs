@@ -91,6 +91,9 @@ fn stored(scenario: &Scenario) -> Value {
     let namespace = api.get("Namespace", "", "kube-system").unwrap();
     let mut stored = json!({"annotations": namespace["metadata"]["annotations"]});
     for map in api.list_labelled("ConfigMap", "kube-system", "channels.addons.k8s.io/state") {
+        if map["metadata"]["name"] == "channels-due-revisions" {
+            continue;
+        }
         let mut state: Value =
             serde_json::from_str(map["data"]["state.json"].as_str().unwrap()).unwrap();
         let hide = |value: Option<&mut Value>| value.map(|value| *value = json!(value.is_string()));

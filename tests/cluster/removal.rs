@@ -249,7 +249,11 @@ fn a_paused_addon_is_left_alone() {
         .apply(&addon("2"))
         .succeeds()
         .prints("it is paused");
-    assert!(scenario.cluster.writes(mark).is_empty());
+    let writes = scenario.cluster.writes(mark);
+    assert_eq!(
+        Vec::from_iter(writes.iter().map(|it| &it.name)),
+        ["channels-due-revisions"]
+    );
     run(&["resume", "addon"]).prints("Resumed");
     scenario.apply(&addon("2")).succeeds();
     assert_eq!(scenario.value("a"), "2");

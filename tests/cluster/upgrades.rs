@@ -24,7 +24,7 @@ fn a_rejected_upgrade_writes_nothing_of_its_addon() {
                 .cluster
                 .writes(mark)
                 .iter()
-                .all(|write| write.resource == "leases")
+                .all(|write| write.is_lease_or_note())
         );
     }
     scenario

@@ -45,7 +45,6 @@ fn fields_are_read_in_any_case_and_as_written() {
 fn what_could_hide_an_entry_fails_the_channel() {
     let entry = "  - name: a\n    manifest: m\n";
     for (text, line, cause) in [
-        ("# My chan".to_owned(), 1, "only comments"),
         ("kind: Addon\nspec: {}".to_owned(), 1, "neither a channel"),
         ("<html>Sign in</html>".to_owned(), 1, "neither a channel"),
         ("kind: Addons\n".to_owned(), 1, "no `spec.addons`"),

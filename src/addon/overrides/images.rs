@@ -23,7 +23,7 @@ fn is_registry(component: &str) -> bool {
 }
 
 /// An image's name, and its tag and digest with their separators.
-fn split(image: &str) -> (&str, &str) {
+pub fn split(image: &str) -> (&str, &str) {
     let name = image.split('@').next().unwrap_or_default();
     let last = name.rfind('/').map_or(0, |slash| slash + 1);
     image.split_at(

@@ -19,7 +19,7 @@ use super::kubeconfig::Kubeconfig;
 use super::sections::{self, Pem, Section};
 use super::{ConnectError, off_the_runtime};
 use crate::k8s::object::{parse_json, text_at};
-use crate::report::format::yaml as to_yaml;
+use crate::k8s::text::yaml as to_yaml;
 use crate::runtime::files;
 use crate::runtime::retry::RetryError;
 use crate::source::http::{Http, HttpOptions};

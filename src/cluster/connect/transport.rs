@@ -119,6 +119,8 @@ async fn pool(
     Ok(
         hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
+            // Each connection keeps its buffer, which would grow to 400 KB.
+            .http1_max_buf_size(64 << 10)
             // When one connection has gone silent, so have the idle ones. They must be gone before the retry.
             .pool_idle_timeout((timeout * 2 / 3).min(Duration::from_secs(20)))
             .build(secured(access, &tls, dialer(access, &tls, timeout)?)?),

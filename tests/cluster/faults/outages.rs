@@ -99,7 +99,7 @@ fn a_dead_aggregated_api_or_a_restart_harms_no_addon() {
     });
     run.wait_for_probe("/readyz/addons", 200, "ok");
     scenario.cluster.stop_api_server();
-    run.wait_for_log("may be out of date");
+    run.wait_for_log("some health is unknown");
     assert_eq!(
         [run.get("/livez").0, run.get("/readyz/addons").0],
         [200, 200]

@@ -26,13 +26,14 @@ fn status_gives_the_version_the_verdict_and_the_cause_in_every_format() {
         [&row["name"], &row["namespace"], &row["health"]],
         [&name, "kube-system", "Unhealthy"]
     );
-    let object = |kind, health, reason, message| json!({"kind": kind, "namespace": NAMESPACE, "name": name, "health": health, "reason": reason, "message": message});
+    let object = |kind, rule, health, reason, message| json!({"kind": kind, "rule": rule, "namespace": NAMESPACE, "name": name, "health": health, "reason": reason, "message": message});
     assert_eq!(
         row["objects"],
         json!([
-            object("ConfigMap", "Ready", "", ""),
+            object("ConfigMap", "existence", "Ready", "", ""),
             object(
                 "Deployment",
+                "built-in kind",
                 "Unhealthy",
                 "Unavailable",
                 "0 of 1 pods available"

@@ -1,0 +1,107 @@
+//! The summary of `diff`, and what a long command shows while it waits.
+
+use serde_json::json;
+use testkit::{Action, Scenario, by_inventory, on_terminal};
+
+#[test]
+fn diff_starts_with_a_summary_and_a_terminal_folds_descriptions() {
+    let scenario = Scenario::new();
+    let addon = |version: &str| {
+        let mut crd = scenario.crd(&["v1"]);
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] =
+            json!(format!("words of {version}"));
+        let workload = scenario.workload(
+            "Deployment",
+            "web",
+            "web",
+            json!({"image": format!("example.com/web:{version}")}),
+        );
+        [by_inventory(scenario.addon(
+            "a",
+            &[
+                crd,
+                workload,
+                scenario.map(&format!("settings-{version}"), "1"),
+            ],
+        ))
+        .with("version", version)]
+    };
+    scenario.apply(&addon("1.0.0")).succeeds();
+    let summary = format!(
+        "addon {:?}: upgrade\n  version: 1.0.0 → 2.0.0\n  objects: 1 to create, 2 to change, 1 to prune\n  \
+         image example.com/web: 1.0.0 → 2.0.0\n  deletes ConfigMap {}/settings-1.0.0\n",
+        scenario.name("a"),
+        scenario.ns
+    );
+    assert_eq!(
+        scenario
+            .run("diff", &addon("2.0.0"), &["--stat"])
+            .exits(1)
+            .stdout,
+        summary
+    );
+    assert!(
+        scenario
+            .diff(&addon("2.0.0"))
+            .exits(1)
+            .prints("words of 2.0.0")
+            .stdout
+            .starts_with(&summary)
+    );
+
+    let channel = scenario.files.publish(&addon("2.0.0"));
+    let shown = |format| {
+        on_terminal(
+            100,
+            scenario.cluster.kubeconfig(),
+            &["diff", "channel", &channel, "-o", format],
+        )
+    };
+    let folded = shown("table");
+    assert!(
+        folded.contains("1 description changed") && !folded.contains("words of"),
+        "{folded}"
+    );
+    assert!(shown("wide").contains("words of 2.0.0"));
+}
+
+#[test]
+fn a_slow_install_says_how_far_it_is_and_what_it_waits_for() {
+    let scenario = Scenario::new();
+    let proxy = scenario.cluster.proxy();
+    proxy.on_request(
+        |request| match request.is_write() && request.path.ends_with("/slow") {
+            true => Action::Hang,
+            false => Action::Pass,
+        },
+    );
+    let channel = scenario.files.publish(&[scenario.addon(
+        "a",
+        &[scenario.map("quick", "1"), scenario.map("slow", "1")],
+    )]);
+    let arguments = [
+        "apply",
+        "channel",
+        &channel,
+        "--yes",
+        "--request-timeout=3s",
+    ];
+    let line = format!(
+        "addon {:?}: applying, 1 of 2 objects done; waiting for the API server to accept ConfigMap {}/slow",
+        scenario.name("a"),
+        scenario.ns
+    );
+
+    let shown = on_terminal(40, proxy.kubeconfig(), &arguments);
+    assert!(shown.replace("\n  ", " ").contains(&line), "{shown}");
+    assert!(!shown.contains(&line), "it is not wrapped: {shown}");
+    // The progress is erased before the result is printed.
+    let (_, last) = shown.rsplit_once("\x1b[J").unwrap();
+    assert!(last.starts_with("Error: "), "{shown}");
+
+    let cause = format!(
+        "waiting for the API server to accept ConfigMap {}/slow",
+        scenario.ns
+    );
+    proxy.channels(&arguments).run().exits(1).logs(&cause);
+}
