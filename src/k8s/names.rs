@@ -40,29 +40,6 @@ fn is_word(text: &str, punctuation: &str) -> bool {
             .all(|c| is_alphanumeric(c) || punctuation.contains(c))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn nothing_that_could_change_a_path_passes() {
-        for text in ["", ".", "..", "a/b", "a?b", "a#b", "a%2f", "a b", "é"] {
-            for check in [is_dns_label, is_dns_subdomain, is_kind, is_key_name] {
-                assert!(!check(text), "{text:?}");
-            }
-        }
-    }
-
-    #[test]
-    fn label_keys_may_have_one_prefix() {
-        assert!(is_label_key("app.kubernetes.io/Managed_by"));
-        assert!(is_label_key(&"a".repeat(63)));
-        for key in ["/a", "a/", "a/b/c", "Upper.io/a", "-a", &"a".repeat(64)] {
-            assert!(!is_label_key(key), "{key}");
-        }
-    }
-}
-
 /// Whether the API server itself serves this group. Other groups under `k8s.io` come from CRDs.
 pub fn is_built_in(group: &str) -> bool {
     const GROUPS: &[&str] = &[
@@ -88,4 +65,27 @@ pub fn is_built_in(group: &str) -> bool {
     ];
 
     GROUPS.contains(&group)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_could_change_a_path_passes() {
+        for text in ["", ".", "..", "a/b", "a?b", "a#b", "a%2f", "a b", "é"] {
+            for check in [is_dns_label, is_dns_subdomain, is_kind, is_key_name] {
+                assert!(!check(text), "{text:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn label_keys_may_have_one_prefix() {
+        assert!(is_label_key("app.kubernetes.io/Managed_by"));
+        assert!(is_label_key(&"a".repeat(63)));
+        for key in ["/a", "a/", "a/b/c", "Upper.io/a", "-a", &"a".repeat(64)] {
+            assert!(!is_label_key(key), "{key}");
+        }
+    }
 }

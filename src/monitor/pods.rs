@@ -142,8 +142,11 @@ impl Follower {
             .await?;
         *slot(&mut self.findings.borrow_mut()) = listed;
         (self.changed)(false);
+        if !self.follows {
+            return Ok(());
+        }
         let mut watch = self.cluster.watch(query, version);
-        while self.follows {
+        loop {
             let event = watch.next().await?;
             if note(
                 slot(&mut self.findings.borrow_mut()),
@@ -153,7 +156,6 @@ impl Follower {
                 (self.changed)(false);
             }
         }
-        Ok(())
     }
 
     async fn pods(&self, query: &Query) {

@@ -168,7 +168,7 @@ fn leave_injected_bundles(value: &mut Value, live: &Metadata) {
     let wants_injection = value["metadata"]["annotations"]
         .as_object()
         .is_some_and(|annotations| annotations.keys().any(|key| key.contains("/inject-ca")));
-    let webhooks = (0..items_at(&value, "/webhooks").len())
+    let webhooks = (0..items_at(value, "/webhooks").len())
         .map(|index| format!("/webhooks/{index}/clientConfig"));
     for holder in webhooks.chain([
         "/spec".to_owned(),

@@ -117,6 +117,21 @@ fn concerns(cause: &StatusCause, path: &str) -> bool {
     path.starts_with(parent) && (is_named(parent.len()) || cause.message.contains("more than"))
 }
 
+pub fn held_because(hold: &Hold) -> String {
+    match hold {
+        Hold::Paused => "it is paused; `channels resume addon` ends that".to_owned(),
+        Hold::ChannelFailed(url) => {
+            format!("it was recorded from {url}, which could not be loaded")
+        }
+        Hold::NewerServer(version) => format!(
+            "Kubernetes {version} chose another entry; after a real downgrade, pass --allow-downgrade"
+        ),
+        Hold::OverridesMissing(file) => overrides_missing(file),
+        Hold::NotSelected => "--only does not name it".to_owned(),
+        Hold::NextPass => "it is left to the next pass".to_owned(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -164,20 +179,5 @@ mod tests {
             };
             assert_eq!(concerns(&cause, path), expected, "{field} {path}");
         }
-    }
-}
-
-pub fn held_because(hold: &Hold) -> String {
-    match hold {
-        Hold::Paused => "it is paused; `channels resume addon` ends that".to_owned(),
-        Hold::ChannelFailed(url) => {
-            format!("it was recorded from {url}, which could not be loaded")
-        }
-        Hold::NewerServer(version) => format!(
-            "Kubernetes {version} chose another entry; after a real downgrade, pass --allow-downgrade"
-        ),
-        Hold::OverridesMissing(file) => overrides_missing(file),
-        Hold::NotSelected => "--only does not name it".to_owned(),
-        Hold::NextPass => "it is left to the next pass".to_owned(),
     }
 }

@@ -255,9 +255,9 @@ mod tests {
         );
         assert_eq!(
             report.render(true, None),
-            "KIND    NAMESPACE  NAME  HEALTH     REASON        MESSAGE\n\
-             Secret  n          a     Ready      -             -\n\
-             Db      -          b     Unhealthy  FailurePhase  (advisory) status.phase is Failed\n\
+            "KIND    NAMESPACE  NAME  HEALTH     REASON        RULE             MESSAGE\n\
+             Secret  n          a     Ready      -             existence        -\n\
+             Db      -          b     Unhealthy  FailurePhase  advisory: phase  (advisory) status.phase is Failed\n\
              \n1 of 2 objects Ready\n"
         );
     }

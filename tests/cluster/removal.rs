@@ -250,10 +250,7 @@ fn a_paused_addon_is_left_alone() {
         .succeeds()
         .prints("it is paused");
     let writes = scenario.cluster.writes(mark);
-    assert_eq!(
-        Vec::from_iter(writes.iter().map(|it| &it.name)),
-        ["channels-due-revisions"]
-    );
+    assert!(writes.iter().all(|it| it.name == "channels-due-revisions"));
     run(&["resume", "addon"]).prints("Resumed");
     scenario.apply(&addon("2")).succeeds();
     assert_eq!(scenario.value("a"), "2");

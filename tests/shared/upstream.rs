@@ -84,6 +84,8 @@ fn cert_manager_is_rolled_back_with_its_source_gone_and_a_certificate_intact() {
     for version in ["1.18.2", "1.19.5"] {
         let addon = upstream(&format!("cert-manager-{version}"))
             .with("namespace", "cert-manager")
+            // Its startup check is a Job, whose template cannot change.
+            .with("recreate", true)
             .with("version", version);
         scenario.apply(&[addon]).succeeds();
         assert!(image().contains(version));

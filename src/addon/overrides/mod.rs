@@ -281,13 +281,15 @@ impl Entry {
     }
 }
 
-/// Applies the entry's overrides to its parsed manifest. `digest` must leave out a Secret's values.
 /// A problem comes with its file, unless that is the entry's own channel.
+pub type Problem = (Option<String>, Diagnostic);
+
+/// Applies the entry's overrides to its parsed manifest. `digest` must leave out a Secret's values.
 pub fn apply(
     entry: &Entry,
     parsed: &ParsedManifest,
     digest: fn(&Object) -> String,
-) -> Result<(Vec<Object>, Effect), Vec<(Option<String>, Diagnostic)>> {
+) -> Result<(Vec<Object>, Effect), Vec<Problem>> {
     let (attached, mut objects, mut problems) =
         (&entry.overrides, parsed.objects.clone(), Vec::new());
     let mut effect = Effect {

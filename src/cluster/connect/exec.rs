@@ -123,7 +123,7 @@ impl Plugin {
         };
         tokio::time::timeout(timeout, self.credential(interactive))
             .await
-            .unwrap_or_else(|_| Err(PluginError::TimedOut(timeout)))
+            .unwrap_or(Err(PluginError::TimedOut(timeout)))
             .map_err(|why| {
                 ConnectError(format!(
                     "the kubeconfig's exec plugin {:?} {why}",
