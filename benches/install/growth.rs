@@ -164,14 +164,14 @@ fn large_crd(number: usize, version: &str) -> Value {
 
 pub fn crds(options: &Options) {
     let all = |version: &str| {
-        (0..options.shrunk(28).max(1))
+        (0..options.shrunk(31).max(1))
             .map(|it| large_crd(it, version))
             .collect::<Vec<_>>()
     };
     let bytes: usize = all("1").iter().map(|it| format!("{it:#}").len()).sum();
     let bench = Bench::start(
         options,
-        &format!("{:.1} MB of CRDs  in one manifest", bytes as f64 / 1e6),
+        &format!("{:.1} MB of CRDs in one manifest", bytes as f64 / 1e6),
     );
     bench.install_diff_and_upgrade(|version| bench.scenario.addon("crds", &all(version)));
 }

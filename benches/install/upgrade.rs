@@ -117,10 +117,12 @@ pub fn nothing_to_do(options: &Options, workload: &Workload) {
         |arguments: &[&str]| cost_of(&options.binary, arguments, clusters[0].kubeconfig(), &home);
     let kubectl = |flags: &[&str]| {
         let mut arguments: Vec<String> = flags.iter().map(|it| (*it).to_owned()).collect();
+        // With no kubelet, the webhooks of the last stage would refuse whatever kubectl sends again.
         arguments.extend(
             workload
                 .lists
                 .iter()
+                .take(2)
                 .map(|list| format!("--filename={}", list.display())),
         );
         cost_of(

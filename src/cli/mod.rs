@@ -66,7 +66,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
             return ExitCode::from(if error.use_stderr() { error_code } else { 0 });
         }
     };
-    crate::runtime::memory::use_one_arena();
+    crate::runtime::memory::tune_allocator();
     logging::start(&cli.global, cli.command.is_loop());
     let printed = execute(cli, error_code).and_then(|finished| {
         screen::print(&finished.stdout);

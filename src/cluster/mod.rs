@@ -34,8 +34,8 @@ use crate::runtime::task::Task;
 /// The API server learns of a changed CRD or webhook through a watch of its own, a moment late.
 pub const PROPAGATION: Duration = Duration::from_secs(2);
 
-/// How much JSON may be worked on as whole objects at once. Parsed, it takes some thirty times that.
-const WHOLE_OBJECT_BYTES: usize = 256 << 10;
+/// How much JSON may be worked on as whole objects at once. Parsed, it takes ten to thirty times that.
+const WHOLE_OBJECT_BYTES: usize = 640 << 10;
 
 /// How many bytes of large requests may be in flight. Each reply can be as large as its request.
 const IN_FLIGHT_BYTES: usize = 3 << 20;

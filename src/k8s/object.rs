@@ -96,6 +96,14 @@ impl Object {
         }
     }
 
+    /// Only for holding its JSON compressed, and for undoing that.
+    pub(crate) fn with_bytes(self, bytes: Vec<u8>) -> Self {
+        Self {
+            json: bytes.into_boxed_slice().into(),
+            ..self
+        }
+    }
+
     /// Keys are sorted, so equal objects have equal bytes.
     pub fn json(&self) -> &Bytes {
         &self.json

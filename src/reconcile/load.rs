@@ -160,7 +160,7 @@ impl Loader {
             return Ok(parsed.clone());
         }
         let parsed =
-            blocking::run(Duration::MAX, move || manifest::parse_with(&bytes, &values)).await;
+            blocking::run(Duration::MAX, move || manifest::parse_with(bytes, &values)).await;
         let unparsed = |error| vec![Diagnostic::at(1, format!("cannot run the parser: {error}"))];
         let parsed = Rc::new(parsed.map_err(unparsed)??);
         self.objects.update(|count| count + parsed.objects.len());

@@ -3,11 +3,13 @@
 
 #![allow(unsafe_code)]
 
-pub fn use_one_arena() {
+pub fn tune_allocator() {
     // SAFETY: it takes two integers, and may be called at any time.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
+        // Or freeing one large file would raise this, and later large buffers would never be given back.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
     }
 }
 

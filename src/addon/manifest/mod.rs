@@ -2,11 +2,13 @@
 //!
 //! No message here quotes a value, since it may be a Secret's.
 
+mod held;
 mod hooks;
 mod secret;
 #[cfg(test)]
 mod tests;
 
+use self::held::HeldObject;
 use super::overrides::values::{Substitution, Values};
 use std::collections::HashMap;
 
@@ -46,15 +48,29 @@ pub fn parse(bytes: &[u8]) -> Result<ParsedManifest, Vec<Diagnostic>> {
     parse_with(bytes, &Values::new())
 }
 
-pub fn parse_with(bytes: &[u8], values: &Values) -> Result<ParsedManifest, Vec<Diagnostic>> {
+/// Bytes that it is given to own are freed before the objects take their full size.
+pub fn parse_with(
+    bytes: impl AsRef<[u8]>,
+    values: &Values,
+) -> Result<ParsedManifest, Vec<Diagnostic>> {
     let mut values = Substitution::new(values);
-    let text = yaml::decode(bytes).map_err(|error| vec![error.into()])?;
-    let mut found = Found::default();
+    let text = yaml::decode(bytes.as_ref()).map_err(|error| vec![error.into()])?;
+    let mut found = Found {
+        file_bytes: text.len(),
+        ..Found::default()
+    };
     let outcome = yaml::trees(&text).try_for_each(|root| found.add(&root?, None, &mut values));
     found.problems.extend(outcome.err());
+    drop(text);
+    drop(bytes);
     if found.problems.is_empty() {
+        let objects: Result<_, _> = found
+            .objects
+            .into_iter()
+            .map(HeldObject::into_object)
+            .collect();
         Ok(ParsedManifest {
-            objects: found.objects,
+            objects: objects.map_err(|error| vec![Diagnostic::new(error.to_string())])?,
             skipped: found.skipped,
             substituted: found.substituted,
         })
@@ -65,7 +81,8 @@ pub fn parse_with(bytes: &[u8], values: &Values) -> Result<ParsedManifest, Vec<D
 
 #[derive(Default)]
 struct Found {
-    objects: Vec<Object>,
+    file_bytes: usize,
+    objects: Vec<HeldObject>,
     skipped: Vec<SkippedHook>,
     substituted: Vec<ObjectId>,
     positions: HashMap<ObjectId, usize>,
@@ -126,22 +143,23 @@ impl Found {
     }
 
     fn insert(&mut self, object: Object) -> Result<(), Diagnostic> {
+        let (id, held) = (object.id.clone(), HeldObject::new(object, self.file_bytes));
         match self
             .positions
-            .get(&object.id)
+            .get(&id)
             .map(|&position| &self.objects[position])
         {
-            Some(first) if first.json() == object.json() => {}
+            Some(first) if first.has_same_content(&held) => {}
             Some(first) => {
                 let message = format!(
-                    "{} is declared twice with different content, first on line {}; remove one",
-                    object.id, first.line
+                    "{id} is declared twice with different content, first on line {}; remove one",
+                    first.line()
                 );
-                return Err(Diagnostic::at(object.line, message));
+                return Err(Diagnostic::at(held.line(), message));
             }
             None => {
-                self.positions.insert(object.id.clone(), self.objects.len());
-                self.objects.push(object);
+                self.positions.insert(id, self.objects.len());
+                self.objects.push(held);
             }
         }
         Ok(())
