@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 
 use crate::{lock, wait_for, wait_for_value};
 
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+/// Kubernetes 1.29 has only the beta version, which has the same fields.
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+    application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
 
 /// Reads and writes objects as JSON.
 ///
