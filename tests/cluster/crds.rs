@@ -222,10 +222,15 @@ fn a_deprecation_is_shown_once_or_with_strict_refused_before_any_write() {
         scenario.object("v1", "Endpoints", "e", json!({})),
         json!({"metadata": {"namespace": home}}),
     );
-    for objects in [
+    let cases = [
         [testkit::namespace(&home), endpoints],
         [crd, scenario.widget("w", json!({}))],
-    ] {
+    ];
+    // Endpoints are deprecated only since Kubernetes 1.33.
+    for objects in cases
+        .into_iter()
+        .skip(testkit::other_kubernetes().is_some().into())
+    {
         let mark = scenario.cluster.mark();
         scenario
             .run("apply", &addon(&scenario, &objects), &["--yes", "--strict"])

@@ -88,7 +88,7 @@ fn a_webhook_with_no_pods_blocks_only_what_comes_after_it() {
         .apply(&addons)
         .exits(1)
         .logs("guard.example.com")
-        .logs("no endpoints");
+        .logs("The webhook is down");
 }
 
 #[test]

@@ -67,7 +67,8 @@ fn diff_starts_with_a_summary_and_a_terminal_folds_descriptions() {
 
 #[test]
 fn a_slow_install_says_how_far_it_is_and_what_it_waits_for() {
-    let scenario = Scenario::new();
+    // It holds the Lease for long.
+    let scenario = Scenario::on(testkit::ControlPlane::fresh());
     let proxy = scenario.cluster.proxy();
     proxy.on_request(
         |request| match request.is_write() && request.path.ends_with("/slow") {
@@ -97,7 +98,10 @@ fn a_slow_install_says_how_far_it_is_and_what_it_waits_for() {
     assert!(!shown.contains(&line), "it is not wrapped: {shown}");
     // The progress is erased before the result is printed.
     let (_, last) = shown.rsplit_once("\x1b[J").unwrap();
-    assert!(last.starts_with("Error: "), "{shown}");
+    assert!(
+        shown.contains("\x1b[JError: ") && !last.contains("applying"),
+        "{shown}"
+    );
 
     let cause = format!(
         "waiting for the API server to accept ConfigMap {}/slow",

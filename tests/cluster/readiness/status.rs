@@ -223,5 +223,9 @@ fn a_load_balancer_waits_for_its_address_and_then_shows_it() {
         .channels(&["status", &name])
         .run()
         .succeeds()
-        .prints("192.0.2.7 (ipMode Proxy)");
+        // Kubernetes 1.29 drops `ipMode`.
+        .prints(match testkit::other_kubernetes() {
+            Some(_) => "192.0.2.7",
+            None => "192.0.2.7 (ipMode Proxy)",
+        });
 }
