@@ -1,7 +1,5 @@
 //! The revisions that an addon has had, kept in Secrets. `docs/state.md` describes the format.
 
-use serde::ser::{Error as _, SerializeSeq};
-use serde::{Deserializer, Serializer};
 use std::collections::BTreeMap;
 use std::io::Read;
 
@@ -9,7 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use serde::{Deserialize, Serialize};
+use serde::ser::{Error as _, SerializeSeq};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 

@@ -1,11 +1,11 @@
 //! What the cluster's records and state say is installed.
 
-use super::due::{self, DueRevision};
-use super::record::{AnnotationPatch, Revision};
-use super::rollback::{PAUSED_FOR_ROLLBACK, ROLLBACK_PREFIX, ROLLOUT_PREFIX, Rollback, Rollout};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use super::due::{self, DueRevision};
+use super::record::{AnnotationPatch, Revision};
+use super::rollback::{PAUSED_FOR_ROLLBACK, ROLLBACK_PREFIX, ROLLOUT_PREFIX, Rollback, Rollout};
 use crate::addon::error::Error;
 use crate::addon::pending::{self, PendingAnnotation};
 use crate::addon::record::{

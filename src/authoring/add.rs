@@ -1,10 +1,9 @@
 //! Adds an entry to the end of a channel.
 
-use serde_json::json;
 use std::path::Path;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::edit::{Edit, Source, scalar};
 use super::{entries, pin};

@@ -15,8 +15,7 @@ use crate::cluster::Cluster;
 use crate::k8s::text::counted;
 use crate::monitor::Monitor;
 use crate::plan::outcome::Outcome;
-use crate::reconcile::Pass;
-use crate::reconcile::Reconciler;
+use crate::reconcile::{Pass, Reconciler};
 use crate::report::snapshot::StatusSnapshot;
 use crate::report::style::lines;
 

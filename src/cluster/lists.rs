@@ -1,12 +1,11 @@
 //! Reads of many objects, a page at a time and in as few requests as will do.
 
-use serde::de::IgnoredAny;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kube::core::ListMeta;
 use kube::core::params::ListParams;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::Cluster;
 use super::request::{JSON, METADATA_LIST, Request};

@@ -21,8 +21,7 @@ use serde_json::Value;
 use self::allowlists::{BUILT_IN_KINDS_WITH_HEALTH, GATEWAY_API};
 pub use self::pods::{PodState, before_pods, pod_state, with_deadline, with_pods};
 pub use self::status::Condition;
-pub use self::verdict::reason;
-pub use self::verdict::{Cause, Health};
+pub use self::verdict::{Cause, Health, reason};
 pub use crate::health::rule::Rule;
 use crate::k8s::object::{ObjectId, items_at, text_at};
 

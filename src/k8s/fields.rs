@@ -1,8 +1,7 @@
 //! The sets of fields in `managedFields`, read as paths.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use base64::Engine;

@@ -1,12 +1,12 @@
 //! Text from a file or a cluster, made fit to show.
 
-use serde_json::Value;
 use std::borrow::Cow;
 use std::error::Error;
 use std::fmt::Display;
-use unicode_width::UnicodeWidthChar;
 
+use serde_json::Value;
 use sha2::{Digest, Sha256};
+use unicode_width::UnicodeWidthChar;
 
 /// Whether it could move a terminal's cursor, reorder a line or start a new one, or has no place in
 /// YAML.

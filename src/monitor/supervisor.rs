@@ -1,11 +1,9 @@
 //! Starts and stops watchers as the inventories change, and puts their results together.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
 

@@ -1,8 +1,8 @@
 //! A refused apply, with its cause and the way out.
 
-use super::desired::Hold;
 use kube::core::response::StatusCause;
 
+use super::desired::Hold;
 use crate::addon::record::AddonKey;
 use crate::k8s::api_error::{ApiError, Rejection, is_by_transition_rule};
 use crate::k8s::fields::field_names;

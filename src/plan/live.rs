@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::desired::{DesiredAddon, DesiredState, SyncStatus};
 use super::owners::Owners;
-use super::resolve::DesiredObject;
-use super::resolve::Sending;
+use super::resolve::{DesiredObject, Sending};
 use super::{Policy, drift};
 use crate::addon::channel::DriftMode;
 use crate::addon::pki::pki_ids;

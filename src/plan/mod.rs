@@ -32,8 +32,6 @@ pub mod select;
 #[cfg(test)]
 mod tests;
 
-use self::helm::HelmTakeover;
-use self::rollback::RolloutStep;
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
@@ -41,10 +39,12 @@ use std::time::Duration;
 use self::desired::Hold;
 pub use self::draft::Draft;
 use self::drift::Drift;
+use self::helm::HelmTakeover;
 use self::object_diff::{DiffDetail, ObjectDiff};
 use self::ownership::Handover;
 use self::prune::PruneDecision;
 use self::prune::cascade::PendingDeletes;
+use self::rollback::RolloutStep;
 use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::error::Error;
 use crate::addon::hooks::Hook;

@@ -1,11 +1,9 @@
 //! What a pass did.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::Action;
-use super::Plan;
 use super::desired::Hold;
+use super::{Action, Plan};
 use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
 use crate::addon::rollback::Rollout;

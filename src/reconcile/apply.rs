@@ -18,9 +18,8 @@ use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::{Object, ObjectId, text_at};
-use crate::plan::drift;
 use crate::plan::order::{ADMISSION, Stage};
-use crate::plan::{AddonPlan, ApplyOp, Change, OpIndex, Plan, found, ownership, prune};
+use crate::plan::{AddonPlan, ApplyOp, Change, OpIndex, Plan, drift, found, ownership, prune};
 use crate::runtime::activity::Activity;
 
 #[derive(Clone, Copy)]

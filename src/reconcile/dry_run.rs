@@ -9,12 +9,11 @@ use crate::addon::overrides::ignore;
 use crate::cluster::Cluster;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::object::{Object, ObjectId};
-use crate::plan::Policy;
 use crate::plan::diff::MaskedDiff;
 use crate::plan::dry_run::{DryRun, PlannedWrites, Warning};
 use crate::plan::object_diff::{DiffDetail, ObjectDiff};
 use crate::plan::ownership::Handover;
-use crate::plan::{AddonPlan, ApplyOp, OpIndex, Plan, PruneOp, explain, found};
+use crate::plan::{AddonPlan, ApplyOp, OpIndex, Plan, Policy, PruneOp, explain, found};
 
 type Results = Vec<(OpIndex, DryRun, Option<ObjectDiff>)>;
 

@@ -1,8 +1,9 @@
 //! Carries a plan out, in an order that leaves the state true wherever it is cut short. It may do
 //! less than the plan shows, and never more.
 
-use jiff::Timestamp;
 use std::collections::HashSet;
+
+use jiff::Timestamp;
 
 use super::admission::is_webhook;
 use super::apply::{Applier, Job};
@@ -12,12 +13,11 @@ use crate::addon::error::Error;
 use crate::cluster::Cluster;
 use crate::k8s::api_error::Rejection;
 use crate::k8s::discovery::ApiResource;
-use crate::plan::Change;
 use crate::plan::order::Stage;
 use crate::plan::outcome::Outcome;
 use crate::plan::prune::cascade::PendingDeletes;
 use crate::plan::rollback::RolloutStep;
-use crate::plan::{Action, AddonPlan, ApplyOp, OpIndex, Plan, prerequisite_purpose};
+use crate::plan::{Action, AddonPlan, ApplyOp, Change, OpIndex, Plan, prerequisite_purpose};
 
 pub struct Execution<'a> {
     pub cluster: &'a Cluster,

@@ -23,13 +23,11 @@ mod remove;
 mod rollback;
 mod state;
 
-pub use self::rollback::RollbackRequest;
-
 use std::cell::RefCell;
-use std::collections::HashMap;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use self::load::Loader;
+pub use self::rollback::RollbackRequest;
 use crate::addon::due::DueRevision;
 use crate::addon::error::Error;
 use crate::addon::record::AddonKey;

@@ -15,8 +15,7 @@ use crate::plan::helm::HelmTakeover;
 use crate::plan::object_diff::ObjectDiff;
 use crate::plan::order::Stage;
 use crate::plan::outcome::Outcome;
-use crate::plan::prune::Guard;
-use crate::plan::prune::{PruneDecision, is_system_namespace};
+use crate::plan::prune::{Guard, PruneDecision, is_system_namespace};
 use crate::plan::rollback::RolloutStep;
 use crate::plan::{Action, AddonPlan, ApplyOp, Change, Plan, prerequisite_purpose};
 

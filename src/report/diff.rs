@@ -1,12 +1,12 @@
 //! What `diff` prints.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::changes::{ActionKind, AddonChanges, ChangeKind, Changes, ObjectChange};
 use super::plan::orphan_note;
 use super::style::{Colour, Style, lines};
 use crate::addon::overrides::images;
-use crate::k8s::text::counted;
-use crate::k8s::text::printable;
-use std::collections::{BTreeMap, BTreeSet};
+use crate::k8s::text::{counted, printable};
 
 impl Changes {
     /// A summary of each addon and then, unless `only_summary`, its objects.

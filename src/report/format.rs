@@ -5,8 +5,7 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use super::template::{Template, TemplateError};
-use crate::k8s::text::inert_json;
-use crate::k8s::text::yaml;
+use crate::k8s::text::{inert_json, yaml};
 
 #[derive(Clone, Debug, Default)]
 pub enum Format {
@@ -61,12 +60,10 @@ impl Format {
 
 #[cfg(test)]
 mod tests {
-    use crate::k8s::text::printable;
-    use serde_json::Value;
-
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
+    use crate::k8s::text::printable;
 
     fn printed(format: &str, report: &Value) -> Option<String> {
         format.parse::<Format>().unwrap().structured(report)

@@ -1,21 +1,16 @@
 //! How the installed addons are doing, from their state and the last read of their objects.
 
-use std::collections::BTreeSet;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use crate::addon::channel::DriftMode;
 use crate::addon::due::{DueReason, DueRevision};
 use crate::addon::installed::Installed;
 use crate::addon::overrides::InForce;
-use crate::addon::record::AddonKey;
-use crate::addon::record::Revision;
+use crate::addon::record::{AddonKey, Revision};
 use crate::addon::rollback::{Rollback, Rollout};
 use crate::addon::state::Role;
 use crate::addon::state::storage::Stored;
-use crate::health::Rule;
-use crate::health::reason;
-use crate::health::{Cause, Health};
-
+use crate::health::{Cause, Health, Rule, reason};
 use crate::k8s::object::ObjectId;
 use crate::plan::drift::Drift;
 use crate::plan::outcome::Outcome;

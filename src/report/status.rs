@@ -1,7 +1,8 @@
 //! How the addons are doing, as `status` reports it.
 
-use serde::Serialize;
 use std::collections::BTreeSet;
+
+use serde::Serialize;
 
 use super::addons::NO_ADDONS;
 use super::history::Held;

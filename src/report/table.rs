@@ -1,7 +1,6 @@
 //! Columns of text.
 
-use crate::k8s::text::printable;
-use crate::k8s::text::wrapped;
+use crate::k8s::text::{printable, wrapped};
 
 const GAP: usize = 2;
 /// A last column narrower than this is too hard to read wrapped.

@@ -10,10 +10,9 @@ use url::Url;
 
 use super::failure::{FetchError, FetchResult, permanent};
 use crate::k8s::text;
-use crate::runtime::blocking;
-use crate::runtime::proxy;
 use crate::runtime::retry::RetryError;
 use crate::runtime::tls::{self, Trust};
+use crate::runtime::{blocking, proxy};
 use crate::yaml::MAX_FILE_BYTES;
 
 /// Enough of an error's body to find its code.

@@ -12,11 +12,10 @@ mod tests;
 
 use std::borrow::Cow;
 
-use serde_json::Value;
-
 pub use encoding::{decode, encode_like};
 pub use loader::trees;
 pub use node::{Content, Node, Pair};
+use serde_json::Value;
 
 /// The largest channel or manifest that is read.
 pub const MAX_FILE_BYTES: usize = 64 << 20;

@@ -1,9 +1,7 @@
 //! `apply channel` and `get addons`: output, records and failures.
 
 use serde_json::{Value, json};
-use testkit::{ControlPlane, Server, config_map, digest};
-
-use testkit::{Scenario, merged, words};
+use testkit::{ControlPlane, Scenario, Server, config_map, digest, merged, words};
 
 fn conditions(pairs: &[(&str, &str)]) -> Value {
     let condition = |(kind, status): &(&str, &str)| json!({"type": kind, "status": status, "reason": "Because", "message": "it is so"});

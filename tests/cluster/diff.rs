@@ -1,9 +1,7 @@
 //! `diff channel`, and drift in a single run.
 
 use serde_json::json;
-use testkit::{config_map, namespace};
-
-use testkit::{Scenario, merged};
+use testkit::{Scenario, config_map, merged, namespace};
 
 #[test]
 fn a_first_install_shows_as_creations() {

@@ -2,9 +2,7 @@
 
 use base64::Engine;
 use serde_json::json;
-use testkit::{ControlPlane, config_map, namespace};
-
-use testkit::{Scenario, merged, words};
+use testkit::{ControlPlane, Scenario, config_map, merged, namespace, words};
 
 #[test]
 fn order_within_and_between_addons_does_not_matter() {

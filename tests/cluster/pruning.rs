@@ -1,9 +1,9 @@
 //! Pruning, by selector and by inventory.
 
 use serde_json::{Value, json};
-use testkit::{Action, Addon, Reply, config_map, namespace};
-
-use testkit::{Scenario, by_inventory, labelled, merged};
+use testkit::{
+    Action, Addon, Reply, Scenario, by_inventory, config_map, labelled, merged, namespace,
+};
 
 /// An addon that labels its objects, and prunes ConfigMaps and Services by that label.
 fn by_selector(scenario: &Scenario, short: &str, objects: &[Value]) -> Addon {

@@ -1,9 +1,7 @@
 //! `delete addon`, orphans, and `pause`.
 
 use serde_json::{Value, json};
-use testkit::{Outcome, config_map, namespace};
-
-use testkit::{Scenario, merged};
+use testkit::{Outcome, Scenario, config_map, merged, namespace};
 
 fn delete(scenario: &Scenario, short: &str, flags: &[&str]) -> Outcome {
     scenario

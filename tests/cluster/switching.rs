@@ -1,9 +1,7 @@
 //! Following kOps's program: adoption, taking over fields, and nodes.
 
 use serde_json::{Value, json};
-use testkit::{Action, ControlPlane, Reply};
-
-use testkit::{Scenario, by_inventory, merged};
+use testkit::{Action, ControlPlane, Reply, Scenario, by_inventory, merged};
 
 #[test]
 fn adoption_writes_to_no_object_and_keeps_the_record() {

@@ -1,7 +1,6 @@
 //! Upgrades that do not half-happen, `recreate`, and `dependsOn`.
 
 use serde_json::{Value, json};
-
 use testkit::{Scenario, merged};
 
 #[test]

@@ -2,9 +2,10 @@
 //!
 //! The comments on these types are also what an editor shows, through the JSON Schema.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
 
 use super::Diagnostic;
 use super::fields::{Diagnostics, Fields, quoted};

@@ -1,9 +1,9 @@
 //! An entry's `prune`. A slip here deletes objects, so whatever is in doubt is an error.
 
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::fields::{Diagnostics, Fields, quoted};
 use crate::k8s::names;

@@ -1,10 +1,10 @@
 //! The channel file's JSON Schema, for editors.
 
-use crate::addon::overrides::Overrides;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::Entry;
+use crate::addon::overrides::Overrides;
 
 pub fn schema() -> Value {
     // Draft 7 is what editors support best.

@@ -8,14 +8,14 @@ mod secret;
 #[cfg(test)]
 mod tests;
 
-use self::held::HeldObject;
-use super::overrides::values::{Substitution, Values};
 use std::collections::HashMap;
 
 use serde_json::Value;
 
+use self::held::HeldObject;
 pub use self::hooks::SkippedHook;
 pub use self::secret::normalise as normalise_secret;
+use super::overrides::values::{Substitution, Values};
 use crate::addon::channel::Diagnostic;
 use crate::k8s::names;
 use crate::k8s::object::{Object, ObjectId, split_api_version, text_at};

@@ -4,13 +4,14 @@
 mod last_apply;
 pub mod storage;
 
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::last_apply::LastApply;
 use super::hooks::HookProgress;
 use super::overrides::ignore::Ignore;
 use super::overrides::{Effect, InForce};
-use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
-
-pub use self::last_apply::LastApply;
 use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::record::{AddonKey, Attempt, Revision};
 use crate::health::rule::Rule;

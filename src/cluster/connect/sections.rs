@@ -1,11 +1,11 @@
 //! A kubeconfig's cluster and user, as client-go reads and checks them. A field that is missing,
 //! null or empty says nothing.
 
-use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

@@ -12,9 +12,8 @@ use reqsign_aws_v4::{
 use reqsign_core::{Context, SignRequest, SigningCredential};
 use tokio::sync::Mutex;
 
-use super::aws_profile;
 use super::session::Store;
-use super::{StoredObject, base_url, chain, variable};
+use super::{StoredObject, aws_profile, base_url, chain, variable};
 use crate::source::failure::{FetchResult, error_field, is_word, permanent};
 use crate::source::http::{Http, get};
 

@@ -12,12 +12,12 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+pub use node::{CONTROL_PLANE_NODE, WORKER_NODES};
+pub use pod::Fate;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::Api;
-pub use node::{CONTROL_PLANE_NODE, WORKER_NODES};
-pub use pod::Fate;
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(250);

@@ -1,10 +1,9 @@
 //! An error is never taken for absence.
 
 use serde_json::json;
-use testkit::{Action, Reply, Request, config_map, namespace};
+use testkit::{Action, Reply, Request, Scenario, config_map, namespace};
 
 use super::{crd, inject, is_lease, is_state, refusal, widget};
-use testkit::Scenario;
 
 type Target = fn(&Request) -> bool;
 

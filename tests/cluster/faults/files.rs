@@ -1,10 +1,9 @@
 //! Files that arrive damaged, or merely unusual.
 
 use serde_json::json;
-use testkit::{Action, Addon, Outcome, Reply, Run, Server, config_map};
+use testkit::{Action, Addon, Outcome, Reply, Run, Scenario, Server, config_map};
 
 use super::{crd, widget};
-use testkit::Scenario;
 
 const SIGN_IN: &str = "<!DOCTYPE html>\n<html><head><title>Sign in</title></head></html>\n";
 

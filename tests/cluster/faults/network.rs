@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use testkit::{Action, Proxy, Reply, Request, Server};
+use testkit::{Action, Proxy, Reply, Request, Scenario, Server};
 
 use super::snapshot::{Resettable, Revision};
 use super::{inject, refusal, seed};
-use testkit::Scenario;
 
 /// Spoils one request in `one_in`, but leaves each an attempt to succeed with.
 fn spoil(

@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 
 use serde_json::json;
-use testkit::{Action, ControlPlane, Reply, Running, wait_for};
+use testkit::{Action, ControlPlane, Reply, Running, Scenario, wait_for};
 
 use super::inject;
-use testkit::Scenario;
 
 /// With an hour between passes, only a watch can have seen it.
 fn edit_is_put_back(scenario: &Scenario, name: &str, run: &Running) {

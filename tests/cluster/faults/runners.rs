@@ -4,10 +4,9 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use testkit::{Action, ControlPlane, Proxy, Reply, Running, Signal, wait_for};
+use testkit::{Action, ControlPlane, Proxy, Reply, Running, Scenario, Signal, wait_for};
 
 use super::{LEASE, is_lease, lease_holder, node};
-use testkit::Scenario;
 
 /// Starts an apply, and keeps the reply to its write of `a` from it until the sender is dropped.
 fn held_at_first_object(scenario: &Scenario, proxy: &Proxy) -> (Running, mpsc::Sender<()>) {

@@ -1,10 +1,9 @@
 //! What must never come out: a Secret's value, and a terminal's escape sequences.
 
 use serde_json::{Value, json};
-use testkit::{Addon, Running, wait_for};
+use testkit::{Addon, Running, Scenario, wait_for};
 
 use super::{crd, widget};
-use testkit::Scenario;
 
 /// Each value, and its base64.
 const VALUES: [&str; 6] = [

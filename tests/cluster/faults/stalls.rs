@@ -3,10 +3,9 @@
 use std::io::Write;
 use std::sync::mpsc;
 
-use testkit::{Action, ControlPlane, Reply, Request, Run, Server, binary, wait_for};
+use testkit::{Action, ControlPlane, Reply, Request, Run, Scenario, Server, binary, wait_for};
 
 use super::{LEASE, is_lease, lease_holder};
-use testkit::Scenario;
 
 #[test]
 fn a_hung_source_or_api_server_fails_readyz_but_not_livez() {

@@ -1,10 +1,9 @@
 //! Records and state that are corrupt, from the future, unwritable or large.
 
 use serde_json::json;
-use testkit::Action;
+use testkit::{Action, Scenario};
 
 use super::{inject, is_state, refusal};
-use testkit::Scenario;
 
 fn overwrite_state(scenario: &Scenario, text: &str) {
     let head = &scenario.states()[0]["metadata"]["name"];
