@@ -247,7 +247,14 @@ pub fn pods(options: &Options) {
             "containerStatuses": [{"name": "main", "ready": is_ready, "state": state}]})
     };
     let pods = || {
-        (0..count).map(|number| scenario.object("v1", "Pod", &format!("agent-{number}"), json!({"metadata": {"labels": {"app": "agent"}}, "spec": {"containers": [{"name": "main", "image": "agent"}]}})))
+        (0..count).map(|number| {
+            scenario.object(
+                "v1",
+                "Pod",
+                &format!("agent-{number}"),
+                json!({"metadata": {"labels": {"app": "agent"}}, "spec": {"containers": [{"name": "main", "image": "agent"}]}}),
+            )
+        })
     };
     bench.others_make(pods());
     let running_status = pods().map(|pod| {

@@ -227,7 +227,13 @@ pub fn add(channel: &[u8], new: &NewEntry) -> Result<Vec<u8>, Vec<Diagnostic>> {
             })
         };
         let by_hand = || {
-            vec![Diagnostic::at(before[index].line, "cannot change this entry's `source`; give a new --version, or edit it and run `channels render channel`").of_addon(&new.name)]
+            vec![
+                Diagnostic::at(
+                    before[index].line,
+                    "cannot change this entry's `source`; give a new --version, or edit it and run `channels render channel`",
+                )
+                .of_addon(&new.name),
+            ]
         };
         return pin(
             &replace_source(channel, index, recipe)

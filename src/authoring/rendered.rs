@@ -159,7 +159,8 @@ pub fn manifest(
     }
     let has_generated = !generated.is_empty();
     notes.extend(generated);
-    notes.extend(has_generated.then(|| "the file now holds a secret, such as a password or a key; store it as you would one, or have the chart use an existing Secret".to_owned()));
+    notes
+        .extend(has_generated.then(|| "the file now holds a secret, such as a password or a key; store it as you would one, or have the chart use an existing Secret".to_owned()));
     let (id, mut text) = (ObjectId::of_namespace(namespace), HEADER.to_owned());
     if !is_system_namespace(&id) && all.iter().all(|it| ObjectId::of(&it.value) != id) {
         text += &format!(

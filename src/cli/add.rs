@@ -210,11 +210,19 @@ fn refuse_what_needs_rendering(path: &Path) -> Result<(), CommandError> {
 impl AddArgs {
     fn recipe(&self, before: &Entry, folder: &Path) -> Result<Recipe, CommandError> {
         let mut recipe = match (&self.kustomize, &before.source) {
-            (Some(typed), _) => return from_channel(folder, typed).map(Recipe::Kustomize).ok_or_else(|| CommandError(format!("there is no folder {typed:?}"))),
+            (Some(typed), _) => {
+                return from_channel(folder, typed)
+                    .map(Recipe::Kustomize)
+                    .ok_or_else(|| CommandError(format!("there is no folder {typed:?}")));
+            }
             (None, Some(Recipe::Helm(recipe))) => self.helm.amend(recipe.clone(), folder),
             _ if self.helm.chart.is_some() => self.helm.amend(HelmRecipe::default(), folder),
             (None, Some(recipe)) if self.helm == HelmFlags::default() => return Ok(recipe.clone()),
-            _ => return Err(CommandError("give --manifest, --helm or --kustomize; the channel has no recipe for this addon to inherit".to_owned())),
+            _ => {
+                return Err(CommandError(
+                    "give --manifest, --helm or --kustomize; the channel has no recipe for this addon to inherit".to_owned(),
+                ));
+            }
         };
         recipe.version = self
             .version
@@ -228,10 +236,12 @@ impl AddArgs {
         let is_outside = !crate::addon::range::loose_version(&recipe.kube_version)
             .is_some_and(|version| range.matches(&version));
         if self.helm.kube_version.is_none() && is_outside {
-            recipe.kube_version = authoring::version_to_render_for(&range).map(|it| it.to_string()).unwrap_or_else(|| {
-                tracing::info!("rendering for Kubernetes {DEFAULT_KUBE_VERSION}; --kube-version chooses another");
-                DEFAULT_KUBE_VERSION.to_owned()
-            });
+            recipe.kube_version = authoring::version_to_render_for(&range)
+                .map(|it| it.to_string())
+                .unwrap_or_else(|| {
+                    tracing::info!("rendering for Kubernetes {DEFAULT_KUBE_VERSION}; --kube-version chooses another");
+                    DEFAULT_KUBE_VERSION.to_owned()
+                });
         }
         Ok(Recipe::Helm(recipe))
     }

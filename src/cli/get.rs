@@ -125,8 +125,14 @@ impl ChannelArgs {
             })
         };
         let stdout = match self.output.is_text() {
-            true => objects().map(|(name, object)| format!("---\n# addon: {name}\n{}", yaml(&object))).collect(),
-            false => self.output.render(&json!({"apiVersion": "v1", "kind": "List", "items": objects().map(|it| it.1).collect::<Value>()}), |_| String::new()),
+            true => objects()
+                .map(|(name, object)| format!("---\n# addon: {name}\n{}", yaml(&object)))
+                .collect(),
+            false => self
+                .output
+                .render(&json!({"apiVersion": "v1", "kind": "List", "items": objects().map(|it| it.1).collect::<Value>()}), |_| {
+                    String::new()
+                }),
         };
         Ok(Finished { stdout, code: 0 })
     }

@@ -48,9 +48,13 @@ impl HistoryArgs {
             .running(&installation.addons[&key])
             .map(|entry| entry.number);
         let stdout = if let Some(number) = self.diff {
-            let current = current.ok_or_else(|| failed("the revision that runs is not in its history, so there is nothing to compare with".to_owned()))?;
+            let current = current.ok_or_else(|| {
+                failed("the revision that runs is not in its history, so there is nothing to compare with".to_owned())
+            })?;
             let objects = async |number: u64| {
-                let entry = history.numbered(number).ok_or_else(|| failed(format!("its history has no revision {number}; without --diff this lists those that it has")))?;
+                let entry = history.numbered(number).ok_or_else(|| {
+                    failed(format!("its history has no revision {number}; without --diff this lists those that it has"))
+                })?;
                 let saved = cluster.saved_revision(entry).await;
                 saved
                     .map(|it| it.objects())

@@ -276,9 +276,9 @@ impl Cluster {
         if let Some(warnings) = &self.warnings {
             for header in head.headers.get_all(header::WARNING) {
                 let text = match request.is_masked {
-true => "the API server gave a warning, which is withheld as it may quote the Secret".to_owned(),
-false => warning_text(&String::from_utf8_lossy(header.as_bytes())),
-};
+                    true => "the API server gave a warning, which is withheld as it may quote the Secret".to_owned(),
+                    false => warning_text(&String::from_utf8_lossy(header.as_bytes())),
+                };
                 if !warnings.borrow().contains(&text) {
                     warnings.borrow_mut().push(text);
                 }

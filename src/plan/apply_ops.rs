@@ -207,13 +207,20 @@ impl Planner<'_> {
                         .unwrap_or(InventoryEntry { found, ..pending })
                 }
                 Err(PlanError::LeftAlone) => match self.live.get(id) {
-Some(live) => leave_alone(object, live, pending, addon),
-None => {
-plan.warnings.push(Error::of_object(&addon.key, id, "it is missing, and the history holds no Secret's values; make it again by hand").to_string());
-continue;
-}
-},
-Err(error) => {
+                    Some(live) => leave_alone(object, live, pending, addon),
+                    None => {
+                        plan.warnings.push(
+                            Error::of_object(
+                                &addon.key,
+                                id,
+                                "it is missing, and the history holds no Secret's values; make it again by hand",
+                            )
+                            .to_string(),
+                        );
+                        continue;
+                    }
+                },
+                Err(error) => {
                     errors.push((&object.object, error));
                     pending
                 }

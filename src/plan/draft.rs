@@ -259,11 +259,14 @@ impl<'a> Draft<'a> {
                 .iter()
                 .filter(|op| op.change == Change::Recreate);
             let refusals: Vec<Error> = recreated
-            .filter_map(|op| {
-                let guard = guard(&op.live.as_ref()?.uid, op.object.id.clone())?;
-                Some(addon.error_at(&op.object, format!("an immutable field changes, and `recreate` does not replace the object: {guard}")))
-            })
-            .collect();
+                .filter_map(|op| {
+                    let guard = guard(&op.live.as_ref()?.uid, op.object.id.clone())?;
+                    Some(addon.error_at(
+                        &op.object,
+                        format!("an immutable field changes, and `recreate` does not replace the object: {guard}"),
+                    ))
+                })
+                .collect();
             if !refusals.is_empty() {
                 addon.errors.extend(refusals);
                 addon.refuse();

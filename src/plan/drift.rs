@@ -169,10 +169,12 @@ impl fmt::Display for Drift {
         };
         match self {
             Self::Deleted => f.write_str("deleted"),
-            _ if *self == Self::overwritten() => write!(
-                f,
-                "it differs from the manifest, as if overwritten by kOps or another program that applies as {ADDON_MANAGER:?}"
-            ),
+            _ if *self == Self::overwritten() => {
+                write!(
+                    f,
+                    "it differs from the manifest, as if overwritten by kOps or another program that applies as {ADDON_MANAGER:?}"
+                )
+            }
             Self::Replaced { managers } if managers.is_empty() => {
                 f.write_str("deleted and made again")
             }

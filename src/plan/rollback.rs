@@ -231,21 +231,31 @@ impl DesiredAddon {
         let warning = match self.verdict.clone() {
             _ if !rollout.applied => {
                 self.rollout = Some(RolloutStep::Apply(rollout.clone()));
-                return (is_overdue && !failure.is_empty()).then(|| self.roll_back_for(&failure, &rollout, server).err())?;
+                return (is_overdue && !failure.is_empty())
+                    .then(|| self.roll_back_for(&failure, &rollout, server).err())?;
             }
-            verdict if is_finishing || matches!(verdict, Verdict::Ready | Verdict::AwaitsNodeRoll) => {
-                (self.entry.needs_rolling_update, self.rollout) = (rollout.nodes, Some(RolloutStep::Finish));
+            verdict
+                if is_finishing || matches!(verdict, Verdict::Ready | Verdict::AwaitsNodeRoll) =>
+            {
+                (self.entry.needs_rolling_update, self.rollout) =
+                    (rollout.nodes, Some(RolloutStep::Finish));
                 return None;
             }
             Verdict::Failing(why) if is_overdue && self.history.is_some() => {
-                let cause = format!("not Ready after {:?}: {why}", Duration::from_secs(rollout.seconds));
+                let cause = format!(
+                    "not Ready after {:?}: {why}",
+                    Duration::from_secs(rollout.seconds)
+                );
                 let refusal = self.roll_back_for(&cause, &rollout, server).err()?;
                 rollout.deadline = None;
                 Some(refusal)
             }
             Verdict::Doubtful(why) if is_overdue => {
                 rollout.deadline = None;
-                Some(format!("it is not Ready by its deadline, and is not rolled back for so loose a sign: {why}. Its prune and node marks go on waiting; say what counts with {}", overrides::advice(&self.key.name, "health: […]")))
+                Some(format!(
+                    "it is not Ready by its deadline, and is not rolled back for so loose a sign: {why}. Its prune and node marks go on waiting; say what counts with {}",
+                    overrides::advice(&self.key.name, "health: […]")
+                ))
             }
             _ => is_overdue.then(|| "its deadline has passed, and it is not rolled back while its objects or its history cannot be read".to_owned()),
         };

@@ -230,7 +230,12 @@ impl Pass<'_> {
                 Err(errors) if addon.is_free() => {
                     if addon.sync_status() == SyncStatus::NotAdopted {
                         addon.hold = Some(Hold::NextPass);
-                        addon.not_adopted = errors.first().map(|error| format!("kOps applied it, and its objects are not known while its manifest cannot be loaded: {}. To adopt it as it is, apply once with --skip-hash-check if only the hash is stale", error.message));
+                        addon.not_adopted = errors.first().map(|error| {
+                            format!(
+                                "kOps applied it, and its objects are not known while its manifest cannot be loaded: {}. To adopt it as it is, apply once with --skip-hash-check if only the hash is stale",
+                                error.message
+                            )
+                        });
                     }
                     return errors;
                 }
@@ -330,7 +335,10 @@ impl Pass<'_> {
             match differences.into_iter().collect::<Result<Vec<bool>, _>>() {
                 Ok(differences) => addon.differs_from_cluster = differences.contains(&true),
                 Err(error) => {
-                    desired.warnings.push(format!("addon {:?} has no hash and cannot be compared with the cluster, so it is not adopted yet: {error}", addon.key.name));
+                    desired.warnings.push(format!(
+                        "addon {:?} has no hash and cannot be compared with the cluster, so it is not adopted yet: {error}",
+                        addon.key.name
+                    ));
                     addon.hold = Some(Hold::NextPass);
                 }
             }

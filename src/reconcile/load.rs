@@ -87,9 +87,11 @@ impl LoadError {
         } = entry;
         match self {
             Self::Source(error) => vec![error.to_string()],
-            Self::HashMismatch(_) => vec![format!(
-                "{file} {self}, but {channel}:{line} declares manifestHash {manifest_hash}; it was changed or cut short. If the change is meant, `channels pin channel` updates the hash"
-            )],
+            Self::HashMismatch(_) => {
+                vec![format!(
+                    "{file} {self}, but {channel}:{line} declares manifestHash {manifest_hash}; it was changed or cut short. If the change is meant, `channels pin channel` updates the hash"
+                )]
+            }
             Self::Invalid(diagnostics) => diagnostics.iter().map(|it| it.located(file)).collect(),
             Self::Overrides(problems) => problems
                 .iter()

@@ -188,7 +188,14 @@ impl Migration {
                 return Err(MigrationError::Changed(self.crd.clone()));
             }
             let metadata = json!({"resourceVersion": crd["metadata"]["resourceVersion"]});
-            match cluster.patch_status(&crds, &self.crd, json!({"metadata": metadata, "status": {"storedVersions": [self.storage_version]}})).await {
+            match cluster
+                .patch_status(
+                    &crds,
+                    &self.crd,
+                    json!({"metadata": metadata, "status": {"storedVersions": [self.storage_version]}}),
+                )
+                .await
+            {
                 Err(error) if error.rejection() == Rejection::Conflict => {}
                 done => return Ok(done?),
             }

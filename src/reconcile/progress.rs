@@ -94,10 +94,12 @@ impl std::fmt::Display for ApplyError {
             Self::HeldByFinalizer => {
                 f.write_str("it was deleted to be made again, and a finalizer still holds it")
             }
-            Self::NotRecreated(error) => write!(
-                f,
-                "{error}; it is not recreated, as the addon's state could not be written"
-            ),
+            Self::NotRecreated(error) => {
+                write!(
+                    f,
+                    "{error}; it is not recreated, as the addon's state could not be written"
+                )
+            }
         }
     }
 }

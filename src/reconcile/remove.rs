@@ -170,7 +170,9 @@ impl Pass<'_> {
             ));
             if addon.entry.needs_pki {
                 let [secret, issuer] = pki_ids(&addon.key.name);
-                desired.warnings.push(format!("{secret} and {issuer} stay, since a CA cannot be made again; delete them by hand if nothing trusts it"));
+                desired
+                    .warnings
+                    .push(format!("{secret} and {issuer} stay, since a CA cannot be made again; delete them by hand if nothing trusts it"));
             }
         }
         let listed = desired

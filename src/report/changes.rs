@@ -148,9 +148,11 @@ impl ObjectChange {
         let is_annotated =
             op.entry.found && op.managers.is_some() && !is_system_namespace(&op.object.id);
         let looks_same = !is_annotated && op.diff.as_ref().is_some_and(|diff| diff.is_empty);
-        let remnants = op.handover.iter().flat_map(|handover| &handover.remnants).map(|(path, manager)| {
-format!("{path} has left the manifest, and what the field manager {manager:?} has set in it goes too")
-});
+        let remnants = op
+            .handover
+            .iter()
+            .flat_map(|handover| &handover.remnants)
+            .map(|(path, manager)| format!("{path} has left the manifest, and what the field manager {manager:?} has set in it goes too"));
         let exists = op.managers.as_ref().map(|managers| {
             let names = Vec::from_iter(managers.iter().map(String::as_str)).join(", ");
             let by = if names.is_empty() {
@@ -208,7 +210,12 @@ fn as_text<S: serde::Serializer>(diff: &Option<ObjectDiff>, out: S) -> Result<S:
 
 impl AddonChanges {
     pub(super) fn rollback_notes(&self) -> impl Iterator<Item = String> {
-        let protected = self.rollback_after.map(|seconds| format!("it is rolled back unless it is Ready within {:?}; its prune and node marks wait until it is", std::time::Duration::from_secs(seconds)));
+        let protected = self.rollback_after.map(|seconds| {
+            format!(
+                "it is rolled back unless it is Ready within {:?}; its prune and node marks wait until it is",
+                std::time::Duration::from_secs(seconds)
+            )
+        });
         let held = self.held.as_ref().map(|held| match self.action {
             ActionKind::Rollback => format!("afterwards {}", held.message),
             _ => held.message.clone(),

@@ -268,6 +268,19 @@ pub fn render_outcome(outcome: &Outcome) -> String {
             .chain(named("Updated", &updated))
             .chain(named("Finished the upgrade of", &outcome.finished))
             .chain(named("Rolled back", &rolled_back))
-            .chain(named("Removed", &outcome.removed)).chain(outcome.retired.iter().cloned()).chain(outcome.hooks.iter().filter(|hook| hook.retry_at.is_none()).map(|hook| format!("{:?} waits for its {}; --wait, the loop or another apply goes on from there", hook.addon.name, hook.message))),
+            .chain(named("Removed", &outcome.removed))
+            .chain(outcome.retired.iter().cloned())
+            .chain(
+                outcome
+                    .hooks
+                    .iter()
+                    .filter(|hook| hook.retry_at.is_none())
+                    .map(|hook| {
+                        format!(
+                            "{:?} waits for its {}; --wait, the loop or another apply goes on from there",
+                            hook.addon.name, hook.message
+                        )
+                    }),
+            ),
     )
 }

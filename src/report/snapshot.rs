@@ -314,17 +314,44 @@ fn note_on(installed: &Installed) -> Option<Cause> {
         .or(failed)
         .unwrap_or_default();
     let (reason, message) = match (&installed.stored, installed.unfinished()) {
-        (Stored::Newer(_), _) => ("StateUnreadable", installed.check_format().err()?.to_string()),
-        _ if installed.corruption().is_some() => ("StateUnreadable", format!("{}; the next apply repairs it", installed.corruption()?)),
-        (_, Some(attempt)) if attempt.removing => ("Removing", "its removal has not finished".to_owned()),
+        (Stored::Newer(_), _) => (
+            "StateUnreadable",
+            installed.check_format().err()?.to_string(),
+        ),
+        _ if installed.corruption().is_some() => (
+            "StateUnreadable",
+            format!("{}; the next apply repairs it", installed.corruption()?),
+        ),
+        (_, Some(attempt)) if attempt.removing => {
+            ("Removing", "its removal has not finished".to_owned())
+        }
         (_, Some(_)) if !hook.is_empty() => ("AwaitingHook", format!("it waits for its {hook}")),
-(_, Some(_)) if failure.is_empty() => ("Applying", "an apply has begun and not finished".to_owned()),
+        (_, Some(_)) if failure.is_empty() => {
+            ("Applying", "an apply has begun and not finished".to_owned())
+        }
         (_, Some(_)) => ("ApplyFailed", failure.to_owned()),
-        _ if installed.record.is_none() && !failure.is_empty() => ("ApplyFailed", failure.to_owned()),
-_ if installed.record.is_none() && installed.due.is_some() => ("NotApplied", "it is not installed yet".to_owned()),
-_ if installed.trusted_state().is_none() && let Some(due) = installed.due.as_ref().filter(|due| due.reason == DueReason::NotAdopted) => ("NotAdopted", due.message.clone()),
-_ if installed.record.is_none() => ("NotApplied", "it has no record; the next apply installs it".to_owned()),
-        _ if installed.trusted_state().is_none() => ("NotAdopted", "kOps applied it, and its objects are not known until `channels apply channel URL --yes` has run".to_owned()),
+        _ if installed.record.is_none() && !failure.is_empty() => {
+            ("ApplyFailed", failure.to_owned())
+        }
+        _ if installed.record.is_none() && installed.due.is_some() => {
+            ("NotApplied", "it is not installed yet".to_owned())
+        }
+        _ if installed.trusted_state().is_none()
+            && let Some(due) = installed
+                .due
+                .as_ref()
+                .filter(|due| due.reason == DueReason::NotAdopted) =>
+        {
+            ("NotAdopted", due.message.clone())
+        }
+        _ if installed.record.is_none() => (
+            "NotApplied",
+            "it has no record; the next apply installs it".to_owned(),
+        ),
+        _ if installed.trusted_state().is_none() => (
+            "NotAdopted",
+            "kOps applied it, and its objects are not known until `channels apply channel URL --yes` has run".to_owned(),
+        ),
         _ => return None,
     };
     Some(Cause::new(reason, message))

@@ -86,7 +86,11 @@ impl StatusReport {
                 held: addon.rollback.as_ref().map(|it| Held::new(&addon.key, it)),
                 rollback_deadline: addon.rollout.as_ref().and_then(|it| it.deadline),
                 objects: addon.objects.iter().map(object).collect(),
-                leftovers: addon.leftovers.clone(), pending: addon.pending.as_ref().map(|due| serde_json::json!({"version": due.version, "hash": due.revision.manifest_hash, "reason": due.reason, "message": due.message})),
+                leftovers: addon.leftovers.clone(),
+                pending: addon
+                    .pending
+                    .as_ref()
+                    .map(|due| serde_json::json!({"version": due.version, "hash": due.revision.manifest_hash, "reason": due.reason, "message": due.message})),
                 overrides: addon.overrides.clone(),
             }
         };

@@ -292,10 +292,17 @@ impl<'a> Tree<'a, '_> {
             return Err(self.events.error(at, too_deep()));
         }
         let weight = anchor.size.nodes * NODE_BYTES + anchor.size.text_bytes;
-        self.allowance.alias_bytes = self.allowance.alias_bytes.checked_sub(weight).ok_or_else(|| {
-            let limit = ALIAS_ALLOWANCE >> 20;
-            self.events.error(at, format!("aliases expand to more than the limit, which is {limit} MiB plus the file's size"))
-        })?;
+        self.allowance.alias_bytes =
+            self.allowance
+                .alias_bytes
+                .checked_sub(weight)
+                .ok_or_else(|| {
+                    let limit = ALIAS_ALLOWANCE >> 20;
+                    self.events.error(
+                        at,
+                        format!("aliases expand to more than the limit, which is {limit} MiB plus the file's size"),
+                    )
+                })?;
         self.size.nodes += anchor.size.nodes;
         self.size.text_bytes += anchor.size.text_bytes;
         Ok((anchor.content.clone(), anchor.height))

@@ -293,6 +293,11 @@ impl crate::Api {
         };
         let conditions =
             types.map(|kind| json!({"type": kind, "status": "True", "reason": reason}));
-        self.patch_status("Job", namespace, name, &json!({"startTime": time, "completionTime": succeeds.then_some(time), "conditions": conditions}));
+        self.patch_status(
+            "Job",
+            namespace,
+            name,
+            &json!({"startTime": time, "completionTime": succeeds.then_some(time), "conditions": conditions}),
+        );
     }
 }

@@ -446,16 +446,24 @@ fn an_oidc_login_that_rotates_serves_kubectl_and_us_in_turn() {
     let (url, issued) = (front.url(), Arc::new(Mutex::new(0)));
     let count = issued.clone();
     provider.on_request(move |request| {
-        let (mut count, form) = (count.lock().unwrap(), String::from_utf8_lossy(&request.body).into_owned() + "&");
+        let (mut count, form) = (
+            count.lock().unwrap(),
+            String::from_utf8_lossy(&request.body).into_owned() + "&",
+        );
         let answer = match request.path.as_str() {
-            "/token" if form.contains(&format!("refresh_token=r{count}&")) && form.contains("client_secret=hunter2") => {
+            "/token"
+                if form.contains(&format!("refresh_token=r{count}&"))
+                    && form.contains("client_secret=hunter2") =>
+            {
                 *count += 1;
                 json!({"access_token": "a", "token_type": "Bearer", "id_token": id_token, "refresh_token": format!("r{count}")})
             }
             "/token" => return Action::Reply(Reply::new(400, "{}")),
             _ => json!({"token_endpoint": format!("{url}/token")}),
         };
-        Action::Reply(Reply::new(200, answer.to_string()).header("content-type", "application/json"))
+        Action::Reply(
+            Reply::new(200, answer.to_string()).header("content-type", "application/json"),
+        )
     });
     let config = json!({"idp-issuer-url": front.url(), "client-id": "c", "client-secret": "hunter2", "refresh-token": "r0", "idp-certificate-authority-data": base64(&serving.certificate)});
     // The certificate is what the API server goes by.
@@ -484,7 +492,10 @@ fn a_plugin_runs_again_when_its_certificate_expires_during_a_watch() {
     let (cluster, files) = (&scenario.cluster, &scenario.files);
     scenario.install(&["a"], "1");
     let issue = |file, issued: KeyAndCertificate| {
-        files.write(file, json!({"kind": "ExecCredential", "status": {"clientCertificateData": issued.certificate, "clientKeyData": issued.key}}).to_string())
+        files.write(
+            file,
+            json!({"kind": "ExecCredential", "status": {"clientCertificateData": issued.certificate, "clientKeyData": issued.key}}).to_string(),
+        )
     };
     issue(
         "lasting",
@@ -504,7 +515,15 @@ fn a_plugin_runs_again_when_its_certificate_expires_during_a_watch() {
         .in_directory(files.path())
         .spawn();
     wait_for("the first report", || watch.stdout().contains("Ready"));
-    files.write("config", kubeconfig(cluster, json!({}), json!({"client-certificate-data": base64(&short.certificate), "client-key-data": base64(&short.key)})).to_string());
+    files.write(
+        "config",
+        kubeconfig(
+            cluster,
+            json!({}),
+            json!({"client-certificate-data": base64(&short.certificate), "client-key-data": base64(&short.key)}),
+        )
+        .to_string(),
+    );
     wait_for("the certificate to expire", || {
         both(files)[0].code != Some(0)
     });

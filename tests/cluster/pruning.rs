@@ -258,7 +258,22 @@ fn the_inventory_knows_every_kind_and_namespace() {
     let scenario = Scenario::new();
     let role = format!("system:{}", scenario.ns);
     let stays = scenario.map("stays", "1");
-    let all = [stays.clone(), config_map("default", &scenario.ns, "1"), scenario.object("rbac.authorization.k8s.io/v1", "ClusterRole", &role, json!({})), scenario.object("v1", "PersistentVolumeClaim", "claim", json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}))];
+    let all = [
+        stays.clone(),
+        config_map("default", &scenario.ns, "1"),
+        scenario.object(
+            "rbac.authorization.k8s.io/v1",
+            "ClusterRole",
+            &role,
+            json!({}),
+        ),
+        scenario.object(
+            "v1",
+            "PersistentVolumeClaim",
+            "claim",
+            json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}),
+        ),
+    ];
     scenario.apply(&[scenario.addon("a", &all)]).succeeds();
     let smaller = scenario.addon("a", &[stays]);
     scenario

@@ -75,7 +75,12 @@ fn a_bare_manifest_with_a_token_is_found_under_either_name() {
         scenario.api().apply_as("kops", &scenario.map("a", "1"));
         let name = format!("manifest-{}", &testkit::digest(server.url(recorded))[..12]);
         let record = json!({"channel": server.url(recorded), "manifestHash": testkit::digest(&manifest), "systemGeneration": 1});
-        scenario.api().patch("Namespace", "", "kube-system", &json!({"metadata": {"annotations": {format!("addons.k8s.io/{name}"): record.to_string()}}}));
+        scenario.api().patch(
+            "Namespace",
+            "",
+            "kube-system",
+            &json!({"metadata": {"annotations": {format!("addons.k8s.io/{name}"): record.to_string()}}}),
+        );
         for token in ["hunter2", "rotated"] {
             scenario
                 .command_for(&server.url(&format!("{file}?token={token}")))
@@ -189,7 +194,9 @@ fn a_secret_that_kops_has_upgraded_and_rolled_back_is_no_drift() {
 #[test]
 fn diff_says_all_that_swapping_the_image_would_do() {
     let scenario = Scenario::on(ControlPlane::fresh());
-    scenario.api().apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "cp", "labels": {"node-role.kubernetes.io/control-plane": ""}}}));
+    scenario
+        .api()
+        .apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "cp", "labels": {"node-role.kubernetes.io/control-plane": ""}}}));
     let addon = |name, value| scenario.addon(name, &[scenario.map(name, value)]);
     for name in ["current", "due", "bad"] {
         scenario.apply_as_kops(

@@ -138,7 +138,12 @@ fn fields_of_client_side_apply_are_taken_over() {
         .stdin(budget(&scenario, json!({"minAvailable": 1})).to_string())
         .run()
         .succeeds();
-    scenario.edit("kubectl-edit", "PodDisruptionBudget", "budget", json!({"metadata": {"labels": {"edited": "yes"}, "annotations": {"channels.addons.k8s.io/keep": "true"}}}));
+    scenario.edit(
+        "kubectl-edit",
+        "PodDisruptionBudget",
+        "budget",
+        json!({"metadata": {"labels": {"edited": "yes"}, "annotations": {"channels.addons.k8s.io/keep": "true"}}}),
+    );
     scenario.edit(
         "controller",
         "PodDisruptionBudget",
@@ -215,7 +220,9 @@ fn an_injected_bundle_survives() {
 }
 
 fn join(scenario: &Scenario, name: &str, role: &str) {
-    scenario.api().apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {role: ""}}}));
+    scenario
+        .api()
+        .apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {role: ""}}}));
 }
 
 /// Returns the marked nodes, and unmarks them as a roll would.

@@ -167,12 +167,42 @@ fn recreate_knows_each_way_of_being_immutable_and_keeps_data() {
         let pod = json!({"restartPolicy": "Never", "containers": [{"name": "a", "image": value}]});
         [
             merged(scenario.map("map", value), json!({"immutable": true})),
-            scenario.object("v1", "Secret", "secret", json!({"immutable": true, "stringData": {"a": value}})),
-            scenario.object("rbac.authorization.k8s.io/v1", "RoleBinding", "binding", json!({"roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": value}})),
-            scenario.object("storage.k8s.io/v1", "StorageClass", &scenario.ns, json!({"provisioner": value})),
-            scenario.object("batch/v1", "Job", "job", json!({"spec": {"template": {"spec": pod}}})),
-            merged(scenario.workload("StatefulSet", "set", "a", json!({})), json!({"spec": {"serviceName": value}})),
-            scenario.service("service", if value == "a" { json!({}) } else { json!({"clusterIP": "None"}) }),
+            scenario.object(
+                "v1",
+                "Secret",
+                "secret",
+                json!({"immutable": true, "stringData": {"a": value}}),
+            ),
+            scenario.object(
+                "rbac.authorization.k8s.io/v1",
+                "RoleBinding",
+                "binding",
+                json!({"roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": value}}),
+            ),
+            scenario.object(
+                "storage.k8s.io/v1",
+                "StorageClass",
+                &scenario.ns,
+                json!({"provisioner": value}),
+            ),
+            scenario.object(
+                "batch/v1",
+                "Job",
+                "job",
+                json!({"spec": {"template": {"spec": pod}}}),
+            ),
+            merged(
+                scenario.workload("StatefulSet", "set", "a", json!({})),
+                json!({"spec": {"serviceName": value}}),
+            ),
+            scenario.service(
+                "service",
+                if value == "a" {
+                    json!({})
+                } else {
+                    json!({"clusterIP": "None"})
+                },
+            ),
         ]
     };
     for value in ["a", "b"] {

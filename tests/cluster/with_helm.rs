@@ -16,8 +16,14 @@ fn a_release_is_retired_only_when_asked_for_and_covered_and_that_can_be_undone()
             .workload("Deployment", "app", "app", serde_json::json!({}))
             .to_string(),
     );
-    files.write("chart/templates/extra.yaml", "{{ if .Values.extra }}\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: extra}\n{{ end }}\n");
-    files.write("chart/templates/hook.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: first, annotations: {helm.sh/hook: pre-install, helm.sh/hook-delete-policy: hook-succeeded}}\n");
+    files.write(
+        "chart/templates/extra.yaml",
+        "{{ if .Values.extra }}\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: extra}\n{{ end }}\n",
+    );
+    files.write(
+        "chart/templates/hook.yaml",
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: first, annotations: {helm.sh/hook: pre-install, helm.sh/hook-delete-policy: hook-succeeded}}\n",
+    );
     let run = |run: Run| {
         run.env("KUBECONFIG", scenario.cluster.kubeconfig())
             .env("PATH", helm_directory())

@@ -56,8 +56,14 @@ fn chart(version: &str) -> Scratch {
         testkit::widgets_crd("example.com", &["v1"]).to_string(),
     );
     let data = "{kube: '{{ .Capabilities.KubeVersion.Minor }}', chart: '{{ .Chart.Version }}', a: '{{ .Values.a }}', b: '{{ .Values.b }}'}";
-    files.write("chart/templates/map.yaml", format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: '{{{{ .Release.Name }}}}'}}\ndata: {data}\n"));
-    files.write("chart/templates/hook.yaml", "apiVersion: batch/v1\nkind: Job\nmetadata: {name: wipe, annotations: {helm.sh/hook: pre-delete}}\n");
+    files.write(
+        "chart/templates/map.yaml",
+        format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: '{{{{ .Release.Name }}}}'}}\ndata: {data}\n"),
+    );
+    files.write(
+        "chart/templates/hook.yaml",
+        "apiVersion: batch/v1\nkind: Job\nmetadata: {name: wipe, annotations: {helm.sh/hook: pre-delete}}\n",
+    );
     files
 }
 
@@ -209,7 +215,10 @@ fn a_chart_comes_from_an_archive_a_repository_or_a_registry() {
 #[test]
 fn generated_values_are_named_never_shown_and_never_rotated() {
     let files = chart("1.0.0");
-    files.write("chart/templates/secret.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData:\n  password: x{{ randAlpha 20 }}\n  user: '{{ .Values.a }}'\n");
+    files.write(
+        "chart/templates/secret.yaml",
+        "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData:\n  password: x{{ randAlpha 20 }}\n  user: '{{ .Values.a }}'\n",
+    );
     let said = add(&files, "--helm chart")
         .succeeds()
         .logs("Secret s differs at each render in .stringData.password")

@@ -76,7 +76,10 @@ fn image_rule(node: &Node, diagnostics: &mut Diagnostics) -> ImageRule {
     let [from, to] = ["from", "to"].map(|key| {
         let text = fields.text(key).trim().trim_end_matches('/').to_owned();
         if !images::is_prefix(&text) {
-            fields.error(key, format!("`{key}` must be a registry or a name in one, such as `registry.k8s.io/coredns`, with no scheme, tag or digest"));
+            fields.error(
+                key,
+                format!("`{key}` must be a registry or a name in one, such as `registry.k8s.io/coredns`, with no scheme, tag or digest"),
+            );
         }
         text
     });
@@ -176,7 +179,9 @@ fn patch(node: &Node, diagnostics: &mut Diagnostics) -> Patch {
         Value::Null => Some("there is neither a `patch` nor `exclude: true`"),
         _ if read.exclude => Some("there is both a `patch` and `exclude: true`; remove one"),
         Value::Object(_) => None,
-        Value::Array(_) => json_patch::Patch::deserialize(&read.patch).err().map(|_| "a list is a JSON patch, whose items are like `{op: replace, path: /spec/replicas, value: 2}`"),
+        Value::Array(_) => json_patch::Patch::deserialize(&read.patch)
+            .err()
+            .map(|_| "a list is a JSON patch, whose items are like `{op: replace, path: /spec/replicas, value: 2}`"),
         _ => Some("`patch` must be a mapping or a list, not text; remove the `|` or the quotes"),
     };
     if let Some(fault) = fault {
@@ -216,7 +221,13 @@ pub(super) fn ignore(parent: &mut Fields) -> Vec<Ignore> {
                         it.is_number() || it.get("name").is_some() || it.get("kind").is_some()
                     }) && !text.contains("..") =>
                 {
-                    fields.error("fields", format!("the path {} covers the object's identity; leave `fields` out to ignore the whole object", quoted(text)));
+                    fields.error(
+                        "fields",
+                        format!(
+                            "the path {} covers the object's identity; leave `fields` out to ignore the whole object",
+                            quoted(text)
+                        ),
+                    );
                 }
                 Ok(_) => {}
             }

@@ -274,7 +274,10 @@ fn check_identity(object: &Value) -> Result<(), (&'static [&'static str], String
     if kind == "Kustomization"
         && (api_version.is_empty() || api_version.starts_with("kustomize.config.k8s.io/"))
     {
-        return Err((&["kind"], "this is a kustomization, not a manifest; `channels add addon --kustomize DIR` renders it".into()));
+        return Err((
+            &["kind"],
+            "this is a kustomization, not a manifest; `channels add addon --kustomize DIR` renders it".into(),
+        ));
     } else if kind.is_empty()
         && object["name"].is_string()
         && !object["version"].is_null()

@@ -207,11 +207,21 @@ fn access(cluster: &Section, user: &Section) -> Result<Access, ConnectError> {
     let mut user = User::read(user, for_plugin)?;
     let trust = match (authority, is_insecure) {
         _ if server.scheme() == "http" => {
-// kubectl sends no credential over plain HTTP. We do to this machine, as our first release did.
-if !server.host().is_some_and(|host| proxy::is_loopback(&host)) { user = User { impersonation: user.impersonation, ..User::default() }; }
+            // kubectl sends no credential over plain HTTP. We do to this machine, as our first release did.
+            if !server.host().is_some_and(|host| proxy::is_loopback(&host)) {
+                user = User {
+                    impersonation: user.impersonation,
+                    ..User::default()
+                };
+            }
             Trust::Nobody
         }
-        (Some(_), true) => return Err(cluster.error("insecure-skip-tls-verify", "the cluster has both a certificate authority and `insecure-skip-tls-verify`; remove one")),
+        (Some(_), true) => {
+            return Err(cluster.error(
+                "insecure-skip-tls-verify",
+                "the cluster has both a certificate authority and `insecure-skip-tls-verify`; remove one",
+            ));
+        }
         (Some(pem), false) => Trust::Only(pem),
         (None, true) => Trust::Anybody,
         (None, false) => Trust::System,

@@ -93,10 +93,12 @@ impl fmt::Display for Guard {
             Self::Found => {
                 f.write_str("it was there before the addon; --take-ownership makes it the addon's")
             }
-            Self::NeedsOurFields(why) => write!(
-                f,
-                "it was there before the addon, and stays as it is, since it is invalid without the addon's fields: {why}"
-            ),
+            Self::NeedsOurFields(why) => {
+                write!(
+                    f,
+                    "it was there before the addon, and stays as it is, since it is invalid without the addon's fields: {why}"
+                )
+            }
             Self::Owns(what) => write!(f, "the garbage collector would delete {what} with it"),
             Self::ControllerOwned(owner) => write!(f, "{owner} controls it"),
             Self::SystemNamespace => f.write_str("it is a system namespace"),

@@ -190,7 +190,12 @@ fn a_daemon_set_whose_pod_never_gets_ready_stalls_by_the_clock_alone() {
     runner.wait_for_probe("/readyz/addons", 200, "ok");
     let started = format!("{:.0}", jiff::Timestamp::now() - Duration::from_secs(597));
     let container = json!({"name": "main", "image": "i", "imageID": "", "ready": false, "restartCount": 0, "state": {"running": {"startedAt": started}}});
-    api.patch_status("Pod", ns, "p", &json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": started}], "containerStatuses": [container]}));
+    api.patch_status(
+        "Pod",
+        ns,
+        "p",
+        &json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": started}], "containerStatuses": [container]}),
+    );
     runner.wait_for_log("Stalled: pod p has run for over 10 minutes");
     assert_eq!(runner.get("/readyz/addons").0, 200);
 }
@@ -239,7 +244,13 @@ fn what_waits_or_is_paused_is_shown_with_its_reason() {
         status(&scenario, short)
             .run()
             .prints(&format!("is pending: {why}"));
-        assert_eq!(runner.metric(&format!(r#"channels_addon_pending{{addon="{name}",addon_namespace="{}",reason="{reason}"}}"#, scenario.ns)), 1.0);
+        assert_eq!(
+            runner.metric(&format!(
+                r#"channels_addon_pending{{addon="{name}",addon_namespace="{}",reason="{reason}"}}"#,
+                scenario.ns
+            )),
+            1.0
+        );
     }
     drop(runner);
     scenario.apply(&channel("1")[2..]).succeeds();

@@ -295,7 +295,10 @@ fn a_buckets_region_is_found_once_from_the_replies_that_aws_gives() {
 #[test]
 fn a_login_that_is_broken_is_never_replaced_by_the_machines() {
     let (service, home) = (instance_metadata(3600), Scratch::create());
-    home.write(".aws/config", "[profile half]\naws_access_key_id = hunter2\n[profile role]\nrole_arn = arn:aws:iam::1:role/r\n[profile plain]\nregion = eu-west-1\n");
+    home.write(
+        ".aws/config",
+        "[profile half]\naws_access_key_id = hunter2\n[profile role]\nrole_arn = arn:aws:iam::1:role/r\n[profile plain]\nregion = eu-west-1\n",
+    );
     let run = |name, value| {
         as_on_aws()
             .env("AWS_EC2_METADATA_SERVICE_ENDPOINT", service.url(""))

@@ -46,9 +46,12 @@ fn cloud(expiry: &'static str, uses: u32) -> Server {
 
 fn catalog(host: &str) -> Value {
     let service = |kind| {
-        let endpoints = [("public", "south"), ("internal", "north"), ("public", "north")].map(|(interface, region)| {
-            json!({"interface": interface, "region_id": region, "url": format!("http://{host}/{kind}/{interface}/{region}")})
-        });
+        let endpoints = [
+            ("public", "south"),
+            ("internal", "north"),
+            ("public", "north"),
+        ]
+        .map(|(interface, region)| json!({"interface": interface, "region_id": region, "url": format!("http://{host}/{kind}/{interface}/{region}")}));
         json!({"type": kind, "endpoints": endpoints})
     };
     json!([service("compute"), service("object-store")])
