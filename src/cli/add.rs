@@ -1,16 +1,16 @@
 //! `add addon`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytes::Bytes;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use percent_encoding::percent_decode_str;
-use semver::Version;
 use serde_json::json;
 
-use super::authoring::{failure, kubernetes_version, load_to_pin, local, save};
+use super::authoring::{failure, load_to_pin, local, save};
 use super::exit::{CommandError, Finished};
+use super::helm_flags::{HelmFlags, from_channel};
+use super::joined::{as_documents, concatenated};
 use super::render::{about, finish, replaceable};
 use super::status::standard_input;
 use crate::addon::channel::{DEFAULT_NAMESPACE, Diagnostic, Entry};
@@ -63,132 +63,6 @@ pub struct AddArgs {
     kubernetes_version: Option<String>,
     #[command(flatten)]
     helm: HelmFlags,
-}
-
-#[derive(Args, Debug, Default, PartialEq)]
-#[command(next_help_heading = "Helm")]
-struct HelmFlags {
-    /// Render this chart: a folder, an archive, a repository's chart or an oci:// reference
-    #[arg(long = "helm", value_name = "CHART")]
-    chart: Option<String>,
-    /// The chart's repository
-    #[arg(long, value_name = "URL")]
-    repo: Option<String>,
-    /// A values file; may be repeated
-    #[arg(short = 'f', long, value_name = "FILE")]
-    values: Vec<String>,
-    /// A value, which is stored in the channel; may be repeated
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
-    /// The Kubernetes version to render for [default: from the entry's range]
-    #[arg(long, value_name = "VERSION", value_parser = kubernetes_version)]
-    kube_version: Option<Version>,
-    /// The release's name [default: the addon's]
-    #[arg(long, value_name = "NAME")]
-    release: Option<String>,
-    /// Reach an OCI registry over HTTP
-    #[arg(long)]
-    plain_http: bool,
-}
-
-/// A path as a recipe holds it, or `None` if nothing is there.
-fn from_channel(folder: &Path, typed: &str) -> Option<String> {
-    let path = Location::parse(typed)
-        .ok()?
-        .path()
-        .filter(|path| path.exists())?
-        .to_owned();
-    let relative = authoring::relative_url(folder, &path);
-    let relative = percent_decode_str(&relative).decode_utf8_lossy();
-    Some(if relative.starts_with("..") {
-        relative.into_owned()
-    } else {
-        format!("./{relative}")
-    })
-}
-
-impl HelmFlags {
-    /// `recipe` with these flags. Values are added to those that it has.
-    fn amend(&self, mut recipe: HelmRecipe, folder: &Path) -> HelmRecipe {
-        if let Some(chart) = &self.chart {
-            let chart = from_channel(folder, chart)
-                .filter(|_| self.repo.is_none())
-                .unwrap_or_else(|| chart.clone());
-            if chart != recipe.chart {
-                (recipe.chart, recipe.repo, recipe.plain_http) = (chart, String::new(), false);
-            }
-        }
-        for file in self
-            .values
-            .iter()
-            .map(|file| from_channel(folder, file).unwrap_or_else(|| file.clone()))
-        {
-            recipe.values.retain(|other| *other != file);
-            recipe.values.push(file);
-        }
-        for pair in &self.set {
-            recipe.set.retain(|other| {
-                other.contains(',') || other.split('=').next() != pair.split('=').next()
-            });
-            recipe.set.push(pair.clone());
-        }
-        HelmRecipe {
-            repo: self.repo.clone().unwrap_or(recipe.repo),
-            release: self.release.clone().unwrap_or(recipe.release),
-            kube_version: self
-                .kube_version
-                .as_ref()
-                .map_or(recipe.kube_version, Version::to_string),
-            plain_http: self.plain_http || recipe.plain_http,
-            ..recipe
-        }
-    }
-}
-
-/// The manifests of a directory as one file, in the order of their names.
-async fn concatenated(
-    folder: &Path,
-    sources: &Sources,
-    before: &Entry,
-) -> Result<String, CommandError> {
-    let mut files = folder
-        .read_dir()?
-        .map(|entry| Ok(entry?.path()))
-        .collect::<std::io::Result<Vec<PathBuf>>>()?;
-    files.retain(|file| {
-        file.is_file()
-            && file.extension().is_some_and(|it| {
-                ["yaml", "yml", "json"]
-                    .iter()
-                    .any(|known| it.eq_ignore_ascii_case(known))
-            })
-    });
-    files.sort();
-    let mut text = HEADER.to_owned();
-    for file in files {
-        let at = Location::parse(&file.to_string_lossy())?;
-        text += &as_documents(&sources.fetch(&at).await?, &at.shown(), before)?;
-    }
-    Ok(text)
-}
-
-/// A manifest in a form that can follow another in one file.
-fn as_documents(bytes: &[u8], file: &str, before: &Entry) -> Result<String, CommandError> {
-    manifest::parse_with(bytes, &with_stand_ins(&before.values))
-        .map_err(|problems| failure(file, &problems))?;
-    let text = crate::yaml::decode(bytes).map_err(|error| failure(file, &[error.into()]))?;
-    Ok(match text.trim_start().starts_with('{') {
-        // Objects of a JSON stream need no separator, and documents of YAML do.
-        true => crate::yaml::documents(bytes)
-            .flatten()
-            .map(|it| format!("---\n{}", crate::k8s::text::yaml(&it.value)))
-            .collect(),
-        false => format!(
-            "---\n{}{}",
-            text.strip_prefix("---\n").unwrap_or(&text),
-            if text.ends_with('\n') { "" } else { "\n" }
-        ),
-    })
 }
 
 fn refuse_what_needs_rendering(path: &Path) -> Result<(), CommandError> {

@@ -9,6 +9,8 @@ mod diff;
 mod exit;
 mod flags;
 mod get;
+mod helm_flags;
+mod joined;
 mod klog;
 mod logging;
 mod migrate;

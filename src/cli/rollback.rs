@@ -14,7 +14,7 @@ use crate::addon::history::Mark;
 use crate::addon::record::AnnotationPatch;
 use crate::k8s::duration::positive_duration;
 use crate::monitor::Monitor;
-use crate::plan::rollback::Verdict;
+use crate::plan::rollout::Verdict;
 use crate::reconcile::{Depth, RollbackRequest};
 use crate::report::history::{HistoryReport, RevisionDiff};
 

@@ -4,6 +4,7 @@ pub mod api_error;
 pub mod discovery;
 pub mod duration;
 pub mod fields;
+pub mod fingerprint;
 pub mod jsonpath;
 pub mod metadata;
 pub mod names;

@@ -1,7 +1,5 @@
 //! Which of an addon's objects are sent, and what the inventory says of each meanwhile.
 
-use std::collections::HashMap;
-
 use serde_json::Value;
 
 use super::addon::Planner;
@@ -10,7 +8,7 @@ use super::drift::{self, Drift};
 use super::live::Comparison;
 use super::order::{ADMISSION, Stage};
 use super::resolve::{DesiredObject, Mapping, Sending};
-use super::{Action, AddonPlan, ApplyOp, Change, Drifted, Plan, controllers, diff, ownership};
+use super::{Action, AddonPlan, ApplyOp, Change, Drifted, Plan, controllers, ownership};
 use crate::addon::channel::DriftMode;
 use crate::addon::error::Error;
 use crate::addon::state::{InventoryEntry, LastApply, Role, State};
@@ -21,7 +19,7 @@ use crate::k8s::object::{ObjectId, items_at, text_at};
 
 /// Why an object cannot be sent.
 #[derive(Debug, thiserror::Error)]
-enum PlanError {
+pub(super) enum PlanError {
     #[error(transparent)]
     GroupUnavailable(GroupUnavailable),
     #[error("cannot be read: {0}")]
@@ -57,7 +55,7 @@ impl PlanError {
     }
 }
 
-fn new_entry(desired: &DesiredObject, role: Role) -> InventoryEntry {
+pub(super) fn new_entry(desired: &DesiredObject, role: Role) -> InventoryEntry {
     let object = &desired.object;
     let has_ttl = || {
         object
@@ -79,7 +77,7 @@ fn new_entry(desired: &DesiredObject, role: Role) -> InventoryEntry {
 }
 
 impl Planner<'_> {
-    fn metadata(&self, desired: &DesiredObject) -> Result<Option<&Metadata>, PlanError> {
+    pub(super) fn metadata(&self, desired: &DesiredObject) -> Result<Option<&Metadata>, PlanError> {
         match (&desired.mapping, self.live.objects.get(&desired.object.id)) {
             (Mapping::Unknown(unavailable), _) => {
                 Err(PlanError::GroupUnavailable(unavailable.clone()))
@@ -90,7 +88,7 @@ impl Planner<'_> {
         }
     }
 
-    fn apply_op(
+    pub(super) fn apply_op(
         &self,
         addon: &AddonPlan,
         desired: &DesiredObject,
@@ -138,14 +136,14 @@ impl Planner<'_> {
         })
     }
 
-    fn comparison(&self, entry: &InventoryEntry) -> Option<Comparison> {
+    pub(super) fn comparison(&self, entry: &InventoryEntry) -> Option<Comparison> {
         let compared = self.live.comparisons.get(&entry.object)?;
         Some(*compared.as_ref().unwrap_or(&Comparison::Inconclusive))
     }
 
     /// The entry as it stands for an object that a comparison found to match its manifest. Fields
     /// that are yet to be taken over make the next revision send it all the same.
-    fn verified(
+    pub(super) fn verified(
         &self,
         addon: &AddonPlan,
         entry: &InventoryEntry,
@@ -162,12 +160,6 @@ impl Planner<'_> {
                 ..entry.clone()
             }
         })
-    }
-
-    /// How an object of a current revision has drifted, by its metadata or else by a comparison.
-    fn drift(&self, entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> {
-        let differs = entry.role.is_owned() && self.comparison(entry) == Some(Comparison::Differs);
-        drift::detect(entry, live).or_else(|| differs.then(Drift::overwritten))
     }
 
     /// Plans a new revision's objects. Returns whether the addon must not be written at all.
@@ -308,111 +300,6 @@ impl Planner<'_> {
                 .unwrap_or_else(|| entry.clone()),
         )
     }
-
-    /// Builds the inventory of what kOps applied, from the manifest and the live objects.
-    pub fn adopt_objects(
-        &self,
-        desired: &DesiredAddon,
-        addon: &mut AddonPlan,
-    ) -> Result<(), Error> {
-        let mut entries = Vec::new();
-        for object in desired.objects() {
-            let live = self
-                .metadata(object)
-                .map_err(|error| addon.error_at(&object.object, error))?;
-            let mut entry = new_entry(object, self.owners.role(desired, &object.object.id));
-            // kOps may have failed part-way through another revision, so no digest is assumed,
-            // except where that would run a finished Job again.
-            entry.digest = entry.expires.then(|| diff::digest(&object.object));
-            if let Some(live) = live.filter(|live| live.may_be_ours()) {
-                entry.uid = Some(live.uid.clone());
-                entry.fields = drift::adopted_baseline(live, &object.object.value());
-            }
-            if let Some(drift) = self
-                .drift(&entry, live)
-                .filter(|_| desired.drift_mode(self.policy) != DriftMode::Ignore)
-            {
-                addon.drift.push(Drifted {
-                    id: entry.object.clone(),
-                    drift,
-                    corrected: false,
-                    preview: self.apply_op(addon, object, entry.role).ok(),
-                });
-            }
-            entries.push(self.verified(addon, &entry, object).unwrap_or(entry));
-        }
-        replace_declared(addon.state_mut(), entries, false);
-        Ok(())
-    }
-
-    /// For a current addon: follows changes of owner, and reports or corrects drift.
-    pub fn maintain_objects(&self, desired: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {
-        let mode = desired.drift_mode(self.policy);
-        let objects: HashMap<_, _> = desired.ids().zip(desired.objects()).collect();
-        for entry in desired
-            .installed
-            .inventory()
-            .iter()
-            .filter(|it| it.is_declared())
-        {
-            let id = &entry.object;
-            let apply_op =
-                |addon: &AddonPlan| self.apply_op(addon, objects.get(id)?, Role::Owned).ok();
-            let changes_hands = self.owners.changes_hands(desired, entry);
-            if changes_hands || self.owners.role(desired, id) == Role::Shared {
-                // It is ours again only once the apply has succeeded.
-                addon.state_mut().update(InventoryEntry {
-                    role: Role::Shared,
-                    ..entry.clone()
-                });
-                let op = apply_op(addon).filter(|_| changes_hands);
-                addon.applies.extend(op);
-                continue;
-            }
-            let live = match (self.live.objects.get(id), self.live.comparisons.get(id)) {
-                _ if mode == DriftMode::Ignore => continue,
-                (Some(Err(error)), _) | (_, Some(Err(error))) => {
-                    plan.unread.push(Error::of_object(
-                        &addon.key,
-                        id,
-                        format!("not checked for drift: {error}"),
-                    ));
-                    continue;
-                }
-                (Some(Ok(found)), _) => found.live(),
-                (None, _) => continue,
-            };
-            if let Some(drift) = self.drift(entry, live) {
-                let mut preview = apply_op(addon);
-                let was_applied_again = drift == Drift::overwritten()
-                    || entry
-                        .last_apply
-                        .as_ref()
-                        .zip(live)
-                        .is_some_and(|(last, live)| last.is_superseded(live));
-                // That was kOps or the first release, which know of no overrides.
-                let lost_overrides = was_applied_again && desired.effect.changes(id);
-                let correction = preview.take_if(|_| mode == DriftMode::Correct || lost_overrides);
-                addon.drift.push(Drifted {
-                    id: id.clone(),
-                    drift,
-                    corrected: correction.is_some(),
-                    preview,
-                });
-                addon.applies.extend(correction);
-            } else if let Some(verified) = objects
-                .get(id)
-                .and_then(|it| self.verified(addon, entry, it))
-            {
-                // Others' writes come and go, so one that leaves our entry alone is not worth storing.
-                match entry.last_apply.as_ref().zip(live) {
-                    Some((last, live))
-                        if !last.is_superseded(live) && entry.uid == verified.uid => {}
-                    _ => addon.verified.push(verified),
-                }
-            }
-        }
-    }
 }
 
 impl AddonPlan {
@@ -454,7 +341,11 @@ fn leave_alone(
 
 /// Makes the inventory the union of `declared` and what it held before, so that no object is
 /// forgotten whatever becomes of the pass. A rollback notes which leftovers it makes, as it prunes no others.
-fn replace_declared(state: &mut State, declared: Vec<InventoryEntry>, is_rollback: bool) {
+pub(super) fn replace_declared(
+    state: &mut State,
+    declared: Vec<InventoryEntry>,
+    is_rollback: bool,
+) {
     let before = std::mem::take(&mut state.inventory);
     state.set_inventory(declared);
     let dropped = before

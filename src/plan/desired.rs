@@ -4,7 +4,7 @@ use semver::Version;
 
 use super::Policy;
 use super::resolve::DesiredObject;
-use super::rollback::{RolloutStep, Verdict};
+use super::rollout::{RolloutStep, Verdict};
 use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::error::Error;
 use crate::addon::history::History;

@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use super::controllers::{is_claim, is_placeholder};
 use crate::addon::state::InventoryEntry;
-use crate::k8s::fields::{Field, Fingerprint, members};
+use crate::k8s::fields::{Field, members};
+use crate::k8s::fingerprint::Fingerprint;
 use crate::k8s::metadata::{ADDON_MANAGER, ManagedFieldsEntry, Metadata};
 use crate::k8s::text::counted;
 

@@ -6,7 +6,8 @@
 use serde_json::{Value, json};
 
 use super::prune::KEEP_ANNOTATION;
-use crate::k8s::fields::{self, Field, Fingerprint, members};
+use crate::k8s::fields::{self, Field, members};
+use crate::k8s::fingerprint::Fingerprint;
 use crate::k8s::metadata::{ADDON_MANAGER, ManagedFieldsEntry, Metadata, OWN_MANAGER};
 
 /// Holds the fingerprint of the declared fields that the object had before we applied them.

@@ -4,8 +4,11 @@
 //! [`Draft`] can change, and only until the dry runs and the delete limit have had their say.
 
 mod addon;
+mod annotations;
 mod apply_ops;
 pub mod controllers;
+mod current;
+mod dependencies;
 pub mod desired;
 pub mod diff;
 mod draft;
@@ -28,6 +31,7 @@ pub mod prune;
 mod prune_ops;
 pub mod resolve;
 pub mod rollback;
+pub mod rollout;
 pub mod select;
 #[cfg(test)]
 mod tests;
@@ -44,7 +48,7 @@ use self::object_diff::{DiffDetail, ObjectDiff};
 use self::ownership::Handover;
 use self::prune::PruneDecision;
 use self::prune::cascade::PendingDeletes;
-use self::rollback::RolloutStep;
+use self::rollout::RolloutStep;
 use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::error::Error;
 use crate::addon::hooks::Hook;

@@ -4,8 +4,9 @@ use serde_json::{Map, Value, json};
 
 use crate::k8s::api_error::ApiError;
 use crate::k8s::fields::{
-    Field, Fingerprint, field_names, is_blank, members, remove_as_applied, take, topmost, unite,
+    Field, field_names, is_blank, members, remove_as_applied, take, topmost, unite,
 };
+use crate::k8s::fingerprint::Fingerprint;
 use crate::k8s::metadata::{ADDON_MANAGER, ManagedFieldsEntry, Metadata, is_our_annotation};
 use crate::k8s::object::Object;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::addon::Planner;
 use super::desired::DesiredAddon;
 use super::prune::{self, Guard, PruneCandidate, PruneDecision, PruneReason};
-use super::rollback::RolloutStep;
+use super::rollout::RolloutStep;
 use super::{AddonPlan, Plan, PruneOp, found};
 use crate::addon::error::Error;
 use crate::addon::record::AddonKey;

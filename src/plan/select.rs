@@ -6,7 +6,6 @@ use semver::Version;
 
 use super::Policy;
 use super::desired::{DesiredAddon, DesiredState, Hold, SyncStatus};
-use super::rollback::RolloutStep;
 use crate::addon::channel::{self, Diagnostic, Entry};
 use crate::addon::error::Error;
 use crate::addon::installed::{Installation, Installed};
@@ -307,12 +306,6 @@ fn orphans(channels: &[LoadedChannel], installation: &Installation) -> Vec<Addon
 }
 
 impl DesiredState {
-    fn dependencies<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a DesiredAddon> {
-        self.addons
-            .iter()
-            .filter(move |other| other.key.name == name)
-    }
-
     /// An addon whose overrides are missing is left alone, which is a failure if it is due.
     pub fn report_missing_overrides(&mut self) {
         for addon in &mut self.addons {
@@ -370,60 +363,5 @@ impl DesiredState {
             }
         }
         Ok(())
-    }
-
-    /// The addons whose health decides whether another may be applied.
-    pub fn dependencies_to_judge(&self) -> Vec<AddonKey> {
-        let names = self
-            .addons
-            .iter()
-            .filter(|addon| addon.heeds_dependencies())
-            .flat_map(|addon| &addon.entry.depends_on);
-        let dependencies = names.flat_map(|name| self.dependencies(name));
-        dependencies
-            .filter(|other| other.is_settled() && other.hold != Some(Hold::NotSelected))
-            .map(|other| other.key.clone())
-            .collect()
-    }
-
-    /// Has each addon wait for those of its dependencies that are not `ready`.
-    pub fn await_dependencies(&mut self, ready: &HashSet<AddonKey>) {
-        for index in 0..self.addons.len() {
-            let is_awaited = |name: &&String| {
-                let mut dependencies = self.dependencies(name).peekable();
-                // A name that no addon has is in a channel that failed to load.
-                dependencies.peek().is_none()
-                    || dependencies.any(|other| {
-                        other.hold != Some(Hold::NotSelected)
-                            && !(other.is_settled() && ready.contains(&other.key))
-                    })
-            };
-            let addon = &self.addons[index];
-            if addon.heeds_dependencies() {
-                self.addons[index].waits_for = addon
-                    .entry
-                    .depends_on
-                    .iter()
-                    .filter(is_awaited)
-                    .cloned()
-                    .collect();
-            }
-        }
-    }
-}
-
-impl DesiredAddon {
-    /// Going back, or finishing what is Ready, waits for nothing.
-    fn heeds_dependencies(&self) -> bool {
-        self.has_new_revision()
-            && self.rollback.is_none()
-            && self.rollout != Some(RolloutStep::Finish)
-    }
-
-    /// Whether what runs now is what will go on running.
-    fn is_settled(&self) -> bool {
-        let has_failed = self.rollback.as_ref().is_some_and(|it| it.cause.is_some());
-        (self.sync_status() != SyncStatus::OutOfSync && !has_failed)
-            || matches!(self.hold, Some(Hold::Paused | Hold::NewerServer(_)))
     }
 }

@@ -16,7 +16,7 @@ use crate::k8s::discovery::ApiResource;
 use crate::plan::order::Stage;
 use crate::plan::outcome::Outcome;
 use crate::plan::prune::cascade::PendingDeletes;
-use crate::plan::rollback::RolloutStep;
+use crate::plan::rollout::RolloutStep;
 use crate::plan::{Action, AddonPlan, ApplyOp, Change, OpIndex, Plan, prerequisite_purpose};
 
 pub struct Execution<'a> {

@@ -10,7 +10,7 @@ use crate::cluster::Cluster;
 use crate::k8s::api_error::ApiError;
 use crate::plan::desired::{DesiredAddon, DesiredState, SyncStatus};
 use crate::plan::outcome::Outcome;
-use crate::plan::rollback::{RolloutStep, Verdict};
+use crate::plan::rollout::{RolloutStep, Verdict};
 use crate::report::snapshot::StatusSnapshot;
 
 /// The saved revision that each addon was last seen to run. It spares an idle pass a request.

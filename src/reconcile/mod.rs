@@ -37,7 +37,7 @@ use crate::cluster::events::Event;
 use crate::plan::desired::{DesiredAddon, DesiredState};
 use crate::plan::live::WatchCache;
 use crate::plan::outcome::Outcome;
-use crate::plan::rollback::RolloutStep;
+use crate::plan::rollout::RolloutStep;
 use crate::plan::{Draft, Plan, Policy, Write};
 use crate::source::{Location, Sources};
 

@@ -5,19 +5,17 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use serde::Serialize;
 
 use super::history::Held;
+use super::object_changes::{ChangeKind, ObjectChange, objects};
 use crate::addon::error::Error;
-use crate::addon::overrides::{InForce, advice};
+use crate::addon::overrides::InForce;
 use crate::addon::record::AddonKey;
 use crate::k8s::object::ObjectId;
 use crate::plan::desired::Hold;
 use crate::plan::explain::held_because;
 use crate::plan::helm::HelmTakeover;
-use crate::plan::object_diff::ObjectDiff;
-use crate::plan::order::Stage;
 use crate::plan::outcome::Outcome;
-use crate::plan::prune::{Guard, PruneDecision, is_system_namespace};
-use crate::plan::rollback::RolloutStep;
-use crate::plan::{Action, AddonPlan, ApplyOp, Change, Plan, prerequisite_purpose};
+use crate::plan::rollout::RolloutStep;
+use crate::plan::{Action, AddonPlan, Plan};
 
 #[derive(Default, Serialize)]
 pub struct Changes {
@@ -84,128 +82,6 @@ pub enum ActionKind {
     Hold,
     Fail,
     None,
-}
-
-#[derive(Serialize)]
-pub struct ObjectChange {
-    #[serde(flatten)]
-    pub id: ObjectId,
-    pub change: ChangeKind,
-    /// Why it is kept, or how it has drifted.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub reason: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub unchecked: Option<String>,
-    #[serde(skip_serializing_if = "lacks_text", serialize_with = "as_text")]
-    pub diff: Option<ObjectDiff>,
-    /// Who has written an existing object that no inventory has.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub managers: Option<BTreeSet<String>>,
-    /// What else there is to know about an update.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub notes: Vec<String>,
-    /// Whether this run did it.
-    pub done: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum ChangeKind {
-    Create,
-    Update,
-    Recreate,
-    Prune,
-    /// The fields that we added are removed from an object that we found.
-    Release,
-    Keep,
-    /// In the manifest, and never applied.
-    Skip,
-    /// A Helm hook that is to be run.
-    Hook,
-    /// Drift that is left alone.
-    Drift,
-    /// Nothing shows that it differs, and the server could not be asked.
-    Unknown,
-}
-
-impl ObjectChange {
-    fn new(id: &ObjectId, change: ChangeKind, reason: String) -> Self {
-        Self {
-            id: id.clone(),
-            change,
-            reason,
-            unchecked: None,
-            diff: None,
-            managers: None,
-            notes: Vec::new(),
-            done: false,
-        }
-    }
-
-    /// `None` if a dry run has shown that nothing would change.
-    fn of_apply(op: &ApplyOp) -> Option<Self> {
-        // An object that we have just found is annotated as such.
-        let is_annotated =
-            op.entry.found && op.managers.is_some() && !is_system_namespace(&op.object.id);
-        let looks_same = !is_annotated && op.diff.as_ref().is_some_and(|diff| diff.is_empty);
-        let remnants = op
-            .handover
-            .iter()
-            .flat_map(|handover| &handover.remnants)
-            .map(|(path, manager)| format!("{path} has left the manifest, and what the field manager {manager:?} has set in it goes too"));
-        let exists = op.managers.as_ref().map(|managers| {
-            let names = Vec::from_iter(managers.iter().map(String::as_str)).join(", ");
-            let by = if names.is_empty() {
-                names
-            } else {
-                format!(", written by {names}")
-            };
-            format!(
-                "it exists already{by}, and {}",
-                if op.entry.found {
-                    "will be released, not deleted"
-                } else {
-                    "becomes the addon's own"
-                }
-            )
-        });
-        let change = match op.change {
-            Change::Create => ChangeKind::Create,
-            Change::Recreate => ChangeKind::Recreate,
-            Change::Update if looks_same && op.unchecked.is_none() => return None,
-            Change::Update if looks_same && !op.known_to_differ => ChangeKind::Unknown,
-            Change::Update => ChangeKind::Update,
-        };
-        Some(Self {
-            unchecked: op.unchecked.clone(),
-            diff: op.diff.clone(),
-            managers: op.managers.clone(),
-            notes: exists.into_iter().chain(remnants).collect(),
-            ..Self::new(&op.object.id, change, String::new())
-        })
-    }
-
-    pub fn is_write(&self) -> bool {
-        !matches!(
-            self.change,
-            ChangeKind::Keep | ChangeKind::Skip | ChangeKind::Drift
-        )
-    }
-
-    pub fn is_difference(&self) -> bool {
-        !matches!(
-            self.change,
-            ChangeKind::Keep | ChangeKind::Skip | ChangeKind::Unknown
-        )
-    }
-}
-
-fn lacks_text(diff: &Option<ObjectDiff>) -> bool {
-    !diff.as_ref().is_some_and(ObjectDiff::has_text)
-}
-
-fn as_text<S: serde::Serializer>(diff: &Option<ObjectDiff>, out: S) -> Result<S::Ok, S::Error> {
-    diff.as_ref().and_then(ObjectDiff::text).serialize(out)
 }
 
 impl AddonChanges {
@@ -280,102 +156,6 @@ impl AddonChanges {
             done: false,
         }
     }
-}
-
-fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
-    let drift: HashMap<_, _> = addon
-        .drift
-        .iter()
-        .map(|drifted| (&drifted.id, &drifted.drift))
-        .collect();
-    let mut objects: Vec<ObjectChange> = addon
-        .applies
-        .iter()
-        .filter_map(ObjectChange::of_apply)
-        .collect();
-    for object in &mut objects {
-        object.reason = drift
-            .get(&object.id)
-            .map(|drift| format!("drift: {drift}"))
-            .unwrap_or_default();
-    }
-    objects.extend(addon.prerequisites.iter().map(|(id, _)| {
-        ObjectChange::new(id, ChangeKind::Create, prerequisite_purpose(id).to_owned())
-    }));
-    objects.extend(addon.unplanned.iter().map(|(id, why)| ObjectChange {
-        unchecked: Some(why.clone()),
-        ..ObjectChange::new(id, ChangeKind::Create, String::new())
-    }));
-    for (id, ..) in &addon.claims {
-        let note = "it becomes the addon's own".to_owned();
-        match objects.iter_mut().find(|object| object.id == *id) {
-            Some(object) => object.notes.push(note),
-            None => objects.push(ObjectChange {
-                notes: vec![note],
-                ..ObjectChange::new(id, ChangeKind::Update, String::new())
-            }),
-        }
-    }
-    objects.extend(
-        addon
-            .skipped
-            .iter()
-            .map(|hook| ObjectChange::new(&hook.id, ChangeKind::Skip, hook.to_string())),
-    );
-    objects.extend(
-        addon
-            .left_alone
-            .iter()
-            .map(|(id, why)| ObjectChange::new(id, ChangeKind::Keep, (*why).to_owned())),
-    );
-    objects.extend(addon.hooks_to_run().into_iter().map(|(event, hook)| {
-        ObjectChange::new(
-            &hook.object.id,
-            ChangeKind::Hook,
-            format!(
-                "{event}, weight {}, delete policy {}",
-                hook.weight,
-                hook.policies()
-            ),
-        )
-    }));
-    for drifted in addon.drift.iter().filter(|drifted| !drifted.corrected) {
-        let diff = drifted.preview.as_ref().and_then(|op| op.diff.clone());
-        objects.push(ObjectChange {
-            diff,
-            ..ObjectChange::new(&drifted.id, ChangeKind::Drift, drifted.drift.to_string())
-        });
-    }
-    let mut prunes: Vec<_> = addon.prunes.iter().collect();
-    prunes.sort_by_key(|op| std::cmp::Reverse(Stage::of(&op.id)));
-    for op in prunes {
-        match &op.decision {
-            PruneDecision::Delete { .. } => {
-                objects.push(ObjectChange::new(&op.id, ChangeKind::Prune, String::new()))
-            }
-            PruneDecision::Keep(guard) => objects.push(ObjectChange::new(
-                &op.id,
-                ChangeKind::Keep,
-                match guard {
-                    Guard::NotAskedFor => format!(
-                        "left over; to delete it, set {}",
-                        advice(&addon.key.name, "prune: {inventory: true}")
-                    ),
-                    guard => guard.to_string(),
-                },
-            )),
-            PruneDecision::Release { .. } => objects.push(ObjectChange {
-                diff: op.diff.clone(),
-                ..ObjectChange::new(
-                    &op.id,
-                    ChangeKind::Release,
-                    "it was there before, so it stays and the addon's fields go".to_owned(),
-                )
-            }),
-            PruneDecision::Gone => {}
-        }
-    }
-    objects
 }
 
 impl Changes {

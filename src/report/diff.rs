@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::changes::{ActionKind, AddonChanges, ChangeKind, Changes, ObjectChange};
+use super::changes::{ActionKind, AddonChanges, Changes};
+use super::object_changes::{ChangeKind, ObjectChange};
 use super::plan::orphan_note;
 use super::style::{Colour, Style, lines};
 use crate::addon::overrides::images;

@@ -5,6 +5,7 @@ pub mod changes;
 mod diff;
 pub mod format;
 pub mod history;
+pub mod object_changes;
 pub mod objects;
 pub mod overrides;
 pub mod plan;

@@ -1,6 +1,7 @@
 //! What `apply` and `delete` print. Scripts read kOps's table, so anything more goes below it.
 
-use super::changes::{ActionKind, AddonChanges, ChangeKind, Changes, ObjectChange};
+use super::changes::{ActionKind, AddonChanges, Changes};
+use super::object_changes::{ChangeKind, ObjectChange};
 use super::style::{Style, lines};
 use super::table::Table;
 use crate::k8s::text::counted;

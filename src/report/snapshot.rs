@@ -14,7 +14,7 @@ use crate::health::{Cause, Health, Rule, reason};
 use crate::k8s::object::ObjectId;
 use crate::plan::drift::Drift;
 use crate::plan::outcome::Outcome;
-use crate::plan::rollback::Verdict;
+use crate::plan::rollout::Verdict;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StatusSnapshot {

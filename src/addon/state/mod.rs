@@ -15,7 +15,7 @@ use super::overrides::{Effect, InForce};
 use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::record::{AddonKey, Attempt, Revision};
 use crate::health::rule::Rule;
-use crate::k8s::fields::Fingerprint;
+use crate::k8s::fingerprint::Fingerprint;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::ObjectId;
 
