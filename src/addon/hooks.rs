@@ -83,6 +83,33 @@ pub fn for_event(hooks: &[Hook], event: &str) -> Vec<Hook> {
     found
 }
 
+/// Where an addon's hooks stand to its other objects.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum HookPhase {
+    #[default]
+    Pre,
+    Post,
+    Done,
+}
+
+impl HookPhase {
+    pub fn next(self) -> Self {
+        match self {
+            Self::Pre => Self::Post,
+            Self::Post | Self::Done => Self::Done,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Pre => "pre",
+            Self::Post => "post",
+            Self::Done => "done",
+        }
+    }
+}
+
 /// How far a revision's hooks have got. It is stored, so that none runs twice.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -91,8 +118,7 @@ pub struct HookProgress {
     /// Tells this run's hook objects from those of another.
     pub run: String,
     pub is_install: bool,
-    /// 0 before the addon's other objects, 1 after them, and 2 when all is done.
-    pub phase: usize,
+    pub phase: HookPhase,
     /// How many hooks of the phase have succeeded.
     pub done: usize,
     /// Whether the next hook has been created.
@@ -106,21 +132,18 @@ pub struct HookProgress {
 }
 
 impl HookProgress {
-    pub fn event(&self, phase: usize) -> String {
-        format!(
-            "{}-{}",
-            if phase == 0 { "pre" } else { "post" },
-            if self.is_install {
-                "install"
-            } else {
-                "upgrade"
-            }
-        )
+    pub fn event(&self, phase: HookPhase) -> String {
+        let action = if self.is_install {
+            "install"
+        } else {
+            "upgrade"
+        };
+        format!("{}-{action}", phase.name())
     }
 
     /// What the next hook's object is annotated with.
     pub fn token(&self) -> String {
-        format!("{}.{}.{}", self.run, self.phase, self.failures)
+        format!("{}.{}.{}", self.run, self.phase.name(), self.failures)
     }
 
     pub fn note_success(&mut self) {

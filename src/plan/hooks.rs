@@ -2,7 +2,7 @@
 
 use super::desired::DesiredAddon;
 use super::{Action, AddonPlan};
-use crate::addon::hooks::{self, Hook, HookProgress};
+use crate::addon::hooks::{self, Hook, HookPhase, HookProgress};
 
 impl AddonPlan {
     /// Sets the state's progress, which must already have its attempt.
@@ -31,10 +31,19 @@ impl AddonPlan {
             });
         }
         if let Some(mut progress) = state.hooks.clone() {
-            self.hooks =
-                [0, 1].map(|phase| hooks::for_event(&desired.hooks, &progress.event(phase)));
-            progress.phase += usize::from(progress.phase == 0 && self.hooks[0].is_empty());
+            self.hooks = [HookPhase::Pre, HookPhase::Post]
+                .map(|phase| hooks::for_event(&desired.hooks, &progress.event(phase)));
+            if progress.phase == HookPhase::Pre && self.hooks_of(HookPhase::Pre).is_empty() {
+                progress.phase = HookPhase::Post;
+            }
             self.state_mut().hooks = Some(progress);
+        }
+    }
+
+    pub fn hooks_of(&self, phase: HookPhase) -> &[Hook] {
+        match (phase, &self.hooks) {
+            (HookPhase::Pre, [hooks, _]) | (HookPhase::Post, [_, hooks]) => hooks,
+            (HookPhase::Done, _) => &[],
         }
     }
 
@@ -45,7 +54,7 @@ impl AddonPlan {
                 .state
                 .hooks
                 .as_ref()
-                .is_some_and(|progress| progress.phase == 0)
+                .is_some_and(|progress| progress.phase == HookPhase::Pre)
     }
 
     /// Those that have yet to succeed, each with its event.
@@ -58,9 +67,13 @@ impl AddonPlan {
         else {
             return Vec::new();
         };
-        let phases = self.hooks.iter().enumerate().skip(progress.phase);
-        phases
-            .flat_map(|(phase, hooks)| hooks.iter().map(move |hook| (progress.event(phase), hook)))
+        [progress.phase, progress.phase.next()]
+            .into_iter()
+            .flat_map(|phase| {
+                self.hooks_of(phase)
+                    .iter()
+                    .map(move |hook| (progress.event(phase), hook))
+            })
             .skip(progress.done)
             .collect()
     }

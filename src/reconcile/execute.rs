@@ -10,6 +10,7 @@ use super::apply::{Applier, Job};
 use super::conflicts;
 use super::progress::{AddonProgress, ApplyError, Phase};
 use crate::addon::error::Error;
+use crate::addon::hooks::HookPhase;
 use crate::cluster::Cluster;
 use crate::k8s::api_error::Rejection;
 use crate::k8s::discovery::ApiResource;
@@ -48,7 +49,7 @@ pub async fn execute(cluster: &Cluster, plan: &Plan) -> Outcome {
     if plan.writes() {
         execution.begin(|addon| !addon.is_orphan).await;
         execution.apply_objects().await;
-        execution.run_hooks(0).await;
+        execution.run_hooks(HookPhase::Pre).await;
         execution.begin_orphans().await;
         execution.free_allocations().await;
         execution.update_webhooks().await;
@@ -56,7 +57,7 @@ pub async fn execute(cluster: &Cluster, plan: &Plan) -> Outcome {
         execution.retry_what_admission_refused().await;
         execution.create_webhooks().await;
         execution.prune().await;
-        execution.run_hooks(1).await;
+        execution.run_hooks(HookPhase::Post).await;
         execution.retire_helm_releases().await;
         let new_kinds = execution.new_kinds();
         futures::join!(execution.commit_all(), await_discovery(cluster, new_kinds));

@@ -9,7 +9,7 @@ use super::execute::Execution;
 use super::progress::{AddonProgress, Phase};
 use super::state::store;
 use crate::addon::error::Error;
-use crate::addon::hooks::{HOOK_POINTER, Hook, HookProgress};
+use crate::addon::hooks::{HOOK_POINTER, Hook, HookPhase, HookProgress};
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
 use crate::health::{self, Health, reason};
@@ -296,7 +296,7 @@ impl HookRun<'_> {
                 format!("the {event} hook cannot be run: {error}"),
             )
         };
-        let hooks = &addon.hooks[self.hooks.phase];
+        let hooks = addon.hooks_of(self.hooks.phase);
         while let Some(hook) = hooks.get(self.hooks.done) {
             if let Some(awaited) = self.step(hook).await.map_err(|error| failed(hook, error))? {
                 return Ok(Some(awaited));
@@ -313,7 +313,7 @@ impl HookRun<'_> {
             };
             deleted.await.map_err(|error| failed(hook, error))?;
         }
-        (self.hooks.phase, self.hooks.done) = (self.hooks.phase + 1, 0);
+        (self.hooks.phase, self.hooks.done) = (self.hooks.phase.next(), 0);
         self.save()
             .await
             .map_err(|error| Error::of_addon(&addon.key, error))?;
@@ -322,8 +322,8 @@ impl HookRun<'_> {
 }
 
 impl Execution<'_> {
-    /// Phase 0 is before an addon's other objects, which are then left to the next plan.
-    pub async fn run_hooks(&mut self, phase: usize) {
+    /// After an addon's `Pre` hooks, its other objects are left to the next plan.
+    pub async fn run_hooks(&mut self, phase: HookPhase) {
         let (cluster, plan) = (self.cluster, self.plan);
         let mut due = Vec::new();
         for (addon, progress) in plan.addons.iter().zip(&mut self.progress) {
@@ -334,9 +334,10 @@ impl Execution<'_> {
             {
                 // Without its state, nothing would say that a hook has run.
                 let may_run = progress.phase == Phase::Begun && progress.is_sound();
-                progress.is_suspended |= phase == 0;
+                progress.is_suspended |= phase == HookPhase::Pre;
                 due.extend(
-                    (may_run && !addon.hooks[phase].is_empty()).then_some((addon, progress, hooks)),
+                    (may_run && !addon.hooks_of(phase).is_empty())
+                        .then_some((addon, progress, hooks)),
                 );
             }
         }
@@ -377,7 +378,7 @@ impl Execution<'_> {
             },
         );
         for awaited in results.await.into_iter().flatten() {
-            self.outcome.has_ended_hooks |= phase == 0 && awaited.is_none();
+            self.outcome.has_ended_hooks |= phase == HookPhase::Pre && awaited.is_none();
             let failed = awaited.iter().filter(|hook| hook.retry_at.is_some());
             self.outcome
                 .failed_part_way
