@@ -17,7 +17,7 @@ use crate::daemon::{self, Readiness};
 use crate::k8s::duration::{duration, positive_duration};
 use crate::k8s::node_roles;
 use crate::plan::live::WatchCache;
-use crate::reconcile::{Depth, Reconciler};
+use crate::reconcile::{Depth, Mode, Reconciler};
 
 /// Install and upgrade the addons of one or more channels
 ///
@@ -99,8 +99,11 @@ impl ApplyArgs {
     pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
         let reconciler = Reconciler {
             node: self.node(),
-            refuses_other_clusters: !self.is_loop(),
-            is_loop: self.is_loop(),
+            mode: if self.is_loop() {
+                Mode::Loop
+            } else {
+                Mode::OneOff
+            },
             ..self.planning.reconciler(context)?
         };
         if let Some(interval) = self.interval.filter(|_| self.is_loop()) {

@@ -15,7 +15,7 @@ use crate::cluster::Cluster;
 use crate::cluster::connect::Target;
 use crate::k8s::duration::positive_duration;
 use crate::plan::Policy;
-use crate::reconcile::Reconciler;
+use crate::reconcile::{Mode, Reconciler};
 use crate::report::format::Format;
 use crate::report::style::Style;
 use crate::source::{Location, Sources};
@@ -146,8 +146,7 @@ impl Deletion {
             node: None,
             running: Default::default(),
             effects: Default::default(),
-            refuses_other_clusters: false,
-            is_loop: false,
+            mode: Mode::OneOff,
         }
     }
 }
@@ -198,7 +197,7 @@ impl Planning {
             reconciler.channels.push(at);
         }
         reconciler.skip_hash_check = self.skip_hash_check;
-        reconciler.refuses_other_clusters = true;
+
         reconciler.policy = Policy {
             drift: self.drift,
             remove_orphans: self.remove_orphans,

@@ -69,7 +69,7 @@ pub enum LoadError {
     Invalid(Vec<Diagnostic>),
     /// Each with its file, unless that is the entry's channel.
     #[error("cannot be overridden")]
-    Overrides(Vec<(Option<String>, Diagnostic)>),
+    Overrides(Vec<overrides::Problem>),
     /// A download that came back empty looks just like an addon that wants nothing any more.
     #[error(
         "has no objects, and no matching manifestHash says that this is meant; if it is, pin its hash"

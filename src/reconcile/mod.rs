@@ -51,10 +51,15 @@ pub struct Reconciler {
     pub node: Option<(String, BTreeMap<String, String>)>,
     pub running: RefCell<history::Running>,
     pub effects: RefCell<overrides::Effects>,
-    /// Whether a file that is for another cluster stops the whole pass. The loop goes on, since a
-    /// rebuilt cluster has a new UID and must still come up.
-    pub refuses_other_clusters: bool,
-    pub is_loop: bool,
+    pub mode: Mode,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// A file that is for another cluster stops the whole pass.
+    OneOff,
+    /// Only that file fails, since a rebuilt cluster has a new UID and must still come up.
+    Loop,
 }
 
 /// How much a plan asks of the API server.
@@ -182,7 +187,7 @@ impl Pass<'_> {
             return self.plan_and_carry_out(&writer, show, outcome).await;
         }
         self.loader.refresh();
-        if self.reconciler.node.is_some() && self.reconciler.refuses_other_clusters {
+        if self.reconciler.node.is_some() && self.reconciler.mode == Mode::OneOff {
             self.check_cluster_first().await?;
         }
         let (labelled, desired) =
@@ -274,7 +279,8 @@ impl Pass<'_> {
         self.failed
             .extend(errors.filter_map(|error| error.addon.clone()));
         self.write_history(writer, &mut desired, &mut done).await;
-        crate::plan::due::update(&mut self.due, &desired, &done, self.reconciler.is_loop);
+        let is_loop = self.reconciler.mode == Mode::Loop;
+        crate::plan::due::update(&mut self.due, &desired, &done, is_loop);
         self.noted_due = std::mem::take(&mut desired.installation.due);
         for (addon, held) in &done.rolled_back {
             let message = format!("rolled back; {held}");

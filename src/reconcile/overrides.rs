@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Pass;
+use super::{Mode, Pass};
 use crate::addon::channel::{Diagnostic, Entry};
 use crate::addon::error::Error;
 use crate::addon::installed::Installation;
@@ -32,7 +32,7 @@ impl Pass<'_> {
                 "{} is for the cluster {}, and this one is {actual}; check the kubeconfig, or correct `spec.cluster`",
                 channel.file, channel.overrides.cluster
             );
-            if self.reconciler.refuses_other_clusters {
+            if self.reconciler.mode == Mode::OneOff {
                 return Err(Error::of_pass(why));
             }
             *channel = LoadedChannel {
