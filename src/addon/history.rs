@@ -156,6 +156,11 @@ impl HistoryEntry {
         self.marks.contains(&mark)
     }
 
+    /// Whether it was seen Ready, and has not been rolled back since.
+    pub fn is_good(&self) -> bool {
+        self.is(Mark::SeenReady) && !self.is(Mark::RolledBack)
+    }
+
     pub fn status(&self) -> &'static str {
         [
             (Mark::RolledBack, "rolled back"),
@@ -289,18 +294,15 @@ impl History {
                 .rev()
                 .filter(|entry| entry.number < from && !rejected.contains(&&entry.revision))
         };
-        let is_good =
-            |entry: &&HistoryEntry| entry.is(Mark::SeenReady) && !entry.is(Mark::RolledBack);
-        earlier().find(is_good).or_else(|| earlier().next())
+        earlier()
+            .find(|entry| entry.is_good())
+            .or_else(|| earlier().next())
     }
 
     /// The Secrets to delete so that `limit` revisions stay, each head before its parts. Those that
     /// are `needed` and the last that was seen Ready stay whatever the limit, unless that is 0.
     pub fn to_evict(&self, limit: usize, needed: &[u64]) -> Vec<(&String, &String)> {
-        let ready = self
-            .entries
-            .iter()
-            .rfind(|entry| entry.is(Mark::SeenReady) && !entry.is(Mark::RolledBack));
+        let ready = self.entries.iter().rfind(|entry| entry.is_good());
         let (mut kept, others): (Vec<_>, Vec<_>) = self.entries.iter().rev().partition(|entry| {
             limit > 0 && (needed.contains(&entry.number) || Some(*entry) == ready)
         });

@@ -4,7 +4,7 @@ use semver::Version;
 
 use super::desired::DesiredAddon;
 use crate::addon::channel::Entry;
-use crate::addon::history::{HistoryEntry, Mark};
+use crate::addon::history::HistoryEntry;
 use crate::addon::installed::Installed;
 use crate::addon::record::Revision;
 use crate::addon::rollback::{Rollback, Rollout, label};
@@ -192,10 +192,7 @@ impl Rollback {
 
 /// Why `rollback addon` goes to this revision.
 pub fn choice(target: &HistoryEntry, was_named: bool) -> String {
-    let why = match (
-        was_named,
-        target.is(Mark::SeenReady) && !target.is(Mark::RolledBack),
-    ) {
+    let why = match (was_named, target.is_good()) {
         (true, _) => format!("whose status is {:?}", target.status()),
         (false, true) => "the last that was seen Ready".to_owned(),
         (false, false) => "the previous one, as no earlier one was seen Ready".to_owned(),

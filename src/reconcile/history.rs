@@ -6,6 +6,7 @@ use super::{Depth, Pass, Reconciler};
 use crate::addon::error::Error;
 use crate::addon::history::{History, HistoryEntry, Mark, Saved};
 use crate::addon::record::AddonKey;
+use crate::addon::rollback::Rollback;
 use crate::cluster::Cluster;
 use crate::k8s::api_error::ApiError;
 use crate::plan::desired::{DesiredAddon, DesiredState, SyncStatus};
@@ -94,6 +95,52 @@ async fn mark(
         Some(entry) => cluster.mark_revision(entry, marks).await,
         None => Ok(()),
     }
+}
+
+/// A revision that is applied again straight after itself keeps its number.
+async fn append_or_mark(
+    cluster: &Cluster,
+    history: &mut History,
+    addon: &DesiredAddon,
+    marks: Vec<Mark>,
+) -> Result<(), ApiError> {
+    let revision = addon.revision();
+    let Some(last) = history
+        .entries
+        .last_mut()
+        .filter(|last| last.revision == revision)
+    else {
+        return append(cluster, history, addon, marks).await;
+    };
+    let mut changes = vec![
+        (Mark::Failed, marks.contains(&Mark::Failed)),
+        (Mark::RolledBack, false),
+    ];
+    changes.extend(
+        marks
+            .contains(&Mark::SeenReady)
+            .then_some((Mark::SeenReady, true)),
+    );
+    cluster.mark_revision(last, &changes).await
+}
+
+/// `before` is the number of the revision that ran until now.
+async fn mark_rolled_back(
+    cluster: &Cluster,
+    history: &mut History,
+    rollback: &Rollback,
+    before: Option<u64>,
+) -> Result<(), ApiError> {
+    let rejected = history
+        .entries
+        .iter()
+        .rfind(|entry| rollback.rejects(&entry.revision))
+        .map(|entry| entry.number);
+    for number in [rejected, before.filter(|number| *number != rollback.number)] {
+        mark(cluster, history, number, &[(Mark::RolledBack, true)]).await?;
+    }
+    let restored = [(Mark::RolledBack, false), (Mark::Failed, false)];
+    mark(cluster, history, Some(rollback.number), &restored).await
 }
 
 impl Pass<'_> {
@@ -186,49 +233,14 @@ impl Pass<'_> {
             .filter_map(|(mark, is_set)| is_set.then_some(mark))
             .collect();
         if let Some(rollback) = addon.rollback.as_ref().filter(|_| is_applied || is_current) {
-            let rejected = history
-                .entries
-                .iter()
-                .rfind(|entry| rollback.rejects(&entry.revision))
-                .map(|entry| entry.number);
-            for number in [rejected, before.filter(|number| *number != rollback.number)] {
-                mark(writer, &mut history, number, &[(Mark::RolledBack, true)]).await?;
-            }
-            mark(
-                writer,
-                &mut history,
-                Some(rollback.number),
-                &[(Mark::RolledBack, false), (Mark::Failed, false)],
-            )
-            .await?;
+            mark_rolled_back(writer, &mut history, rollback, before).await?;
         } else if limit > 0 && is_new {
             if let Some(recorded) = self.load_recorded(addon).await {
                 let marks =
                     Vec::from_iter((addon.verdict == Verdict::Ready).then_some(Mark::SeenReady));
                 append(writer, &mut history, &recorded, marks).await?;
             }
-            match history
-                .entries
-                .last()
-                .filter(|last| last.revision == revision)
-                .map(|last| last.number)
-            {
-                None => append(writer, &mut history, addon, marks).await?,
-                again => {
-                    let marks = [
-                        (Mark::Failed, has_failed),
-                        (Mark::RolledBack, false),
-                        (Mark::SeenReady, true),
-                    ];
-                    mark(
-                        writer,
-                        &mut history,
-                        again,
-                        &marks[..2 + usize::from(is_ready)],
-                    )
-                    .await?;
-                }
-            }
+            append_or_mark(writer, &mut history, addon, marks).await?;
         } else if limit > 0
             && is_current
             && addon.objects.is_some()
