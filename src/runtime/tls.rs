@@ -170,7 +170,12 @@ pub fn client_config(trust: &Trust, identity: Option<&Identity>) -> Result<Clien
         deprecated,
         reason = "ring lacks post-quantum key exchange, which no server of ours requires"
     )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let mut provider = rustls::crypto::ring::default_provider();
+    // X25519 comes first, as in Go. The default is P-384, which takes milliseconds for each connection.
+    provider
+        .kx_groups
+        .sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    let provider = Arc::new(provider);
     let roots: Vec<CertificateDer> = match trust {
         Trust::System => rustls_native_certs::load_native_certs().certs,
         Trust::Only(pem) => CertificateDer::pem_slice_iter(pem).flatten().collect(),

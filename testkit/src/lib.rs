@@ -90,8 +90,13 @@ pub fn loopback_client(authority_pem: Option<&str>) -> reqwest::ClientBuilder {
     reason = "no server of ours needs post-quantum key exchange"
 )]
 fn install_tls_provider() {
+    let mut provider = rustls::crypto::ring::default_provider();
+    // As in the product, or the benchmark's floor would pay for slower handshakes than we do.
+    provider
+        .kx_groups
+        .sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
     // It fails only if one is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = provider.install_default();
 }
 
 /// Locks even a poisoned mutex: one test's panic must not fail those that share its fixtures.
