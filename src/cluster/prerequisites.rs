@@ -55,7 +55,7 @@ impl Cluster {
     }
 }
 
-/// A new ECDSA P-256 CA, good for ten years like kOps's.
+/// A new ECDSA CA, good for ten years like kOps's.
 fn ca_secret(addon: &str, now: Timestamp) -> Result<Object, rcgen::Error> {
     let date = |days_from_now: i64| {
         let date = (now + SignedDuration::from_hours(24 * days_from_now))
