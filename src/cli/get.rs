@@ -116,7 +116,9 @@ impl ChannelArgs {
     pub async fn manifests(self, sources: &Sources) -> Result<Finished, CommandError> {
         let addons = self.load(sources, |_| ()).await?;
         let masked = |object: &Object| match object.id.is_secret() {
-            true => MaskedDiff::new(&object.id, Value::Null, object.value()).into_sides()[1].take(),
+            true => MaskedDiff::new(&object.id, Value::Null, object.value()).map_sides(|side| side)
+                [1]
+            .take(),
             false => object.value(),
         };
         let objects = || {

@@ -4,14 +4,14 @@ use serde_json::{Map, Value, json};
 
 use crate::k8s::fields::{is_blank, members};
 use crate::k8s::metadata::Metadata;
-use crate::k8s::object::{Object, ObjectId, sorted_json};
+use crate::k8s::object::{Object, ObjectId, parse_json, sorted_json};
 use crate::k8s::text::sha256_hex;
 
-/// An object before and after, with no Secret's value in either.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// An object before and after, with no Secret's value in either. They are held as JSON, since a
+/// parsed CRD takes ten times as much.
 pub struct MaskedDiff {
-    before: Value,
-    after: Value,
+    before: Vec<u8>,
+    after: Vec<u8>,
 }
 
 const SERVER_METADATA: [&str; 5] = [
@@ -25,16 +25,32 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 impl MaskedDiff {
     /// `before` is `Null` for a creation.
-    pub fn new(id: &ObjectId, mut before: Value, mut after: Value) -> Self {
-        for object in [&mut before, &mut after] {
-            drop_noise(object);
+    pub fn new(id: &ObjectId, before: Value, after: Value) -> Self {
+        Self::lazily(id, before, || after)
+    }
+
+    /// The same, but `before` is freed first if it is not needed to mask `after`.
+    pub fn lazily(id: &ObjectId, before: Value, after: impl FnOnce() -> Value) -> Self {
+        let quiet = |mut object: Value| {
+            drop_noise(&mut object);
+            object
+        };
+        let json = |object: Value| sorted_json(&object);
+        if !id.is_secret() {
+            let before = json(quiet(before));
+            return Self {
+                before,
+                after: json(quiet(after())),
+            };
         }
-        if id.is_secret() {
-            let unmasked = (before.clone(), after.clone());
-            mask(&mut before, &unmasked.1, "", "*** (before)");
-            mask(&mut after, &unmasked.0, "", "*** (after)");
+        let (mut before, mut after) = (quiet(before), quiet(after()));
+        let unmasked = (before.clone(), after.clone());
+        mask(&mut before, &unmasked.1, "", "*** (before)");
+        mask(&mut after, &unmasked.0, "", "*** (after)");
+        Self {
+            before: json(before),
+            after: json(after),
         }
-        Self { before, after }
     }
 
     /// For when the server cannot be asked: compares just the fields that the manifest has.
@@ -46,8 +62,9 @@ impl MaskedDiff {
         self.before == self.after
     }
 
-    pub fn into_sides(self) -> [Value; 2] {
-        [self.before, self.after]
+    /// What `read` makes of the object before and after, which are parsed one at a time.
+    pub fn map_sides<T>(self, mut read: impl FnMut(Value) -> T) -> [T; 2] {
+        [self.before, self.after].map(|json| read(parse_json(&json).unwrap_or_default()))
     }
 }
 
@@ -193,13 +210,14 @@ mod tests {
         let before = secret(json!({"same": "hunter1", "changed": "hunter2", "gone": "hunter3"}));
         let after = secret(json!({"same": "hunter1", "changed": "hunter4", "new": "hunter5"}));
         let diff = MaskedDiff::new(&ObjectId::of(&before), before, after);
-        assert!(!format!("{diff:?}").contains("hunter"));
+        let [before, after] = diff.map_sides(|side| side);
+        assert!(!format!("{before}{after}").contains("hunter"));
         assert_eq!(
-            diff.before["data"],
+            before["data"],
             json!({"same": "***", "changed": "*** (before)", "gone": "***"})
         );
         assert_eq!(
-            diff.after["data"],
+            after["data"],
             json!({"same": "***", "changed": "*** (after)", "new": "***"})
         );
     }

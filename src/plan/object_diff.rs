@@ -40,34 +40,50 @@ enum Text {
     Creation(Object),
 }
 
+/// What is shown of an object before, or after.
+struct Side {
+    descriptions: BTreeMap<String, Value>,
+    images: BTreeSet<String>,
+    text: String,
+}
+
 impl ObjectDiff {
     pub fn new(id: &ObjectId, diff: MaskedDiff, detail: DiffDetail) -> Self {
         let is_empty = diff.is_empty();
-        let mut sides = diff.into_sides();
-        let folded = match detail == DiffDetail::FoldDescriptions && id.is_crd() && !is_empty {
-            true => {
-                let [before, after] = sides.each_mut().map(take_descriptions);
-                let paths: BTreeSet<_> = before.keys().chain(after.keys()).collect();
-                paths
-                    .into_iter()
-                    .filter(|path| before.get(*path) != after.get(*path))
-                    .count()
-            }
-            false => 0,
-        };
-        let images = match id.is_crd() {
-            true => Default::default(),
-            false => sides.each_mut().map(images_of),
-        };
-        let text = match detail == DiffDetail::Summary || sides[0] == sides[1] {
-            true => Text::None,
-            false => Text::Unified(unified(sides).into()),
-        };
+        let folds = detail == DiffDetail::FoldDescriptions && id.is_crd() && !is_empty;
+        let has_text = detail != DiffDetail::Summary && !is_empty;
+        let [before, after] = diff.map_sides(|mut object| Side {
+            descriptions: if folds {
+                take_descriptions(&mut object)
+            } else {
+                BTreeMap::new()
+            },
+            images: if id.is_crd() {
+                BTreeSet::new()
+            } else {
+                images_of(&mut object)
+            },
+            text: if has_text {
+                text_of(object)
+            } else {
+                String::new()
+            },
+        });
+        let paths: BTreeSet<_> = before
+            .descriptions
+            .keys()
+            .chain(after.descriptions.keys())
+            .collect();
+        let is_reworded =
+            |path: &&String| before.descriptions.get(*path) != after.descriptions.get(*path);
         Self {
-            text,
+            folded: paths.into_iter().filter(is_reworded).count(),
+            text: match before.text == after.text {
+                true => Text::None,
+                false => Text::Unified(unified([before.text, after.text]).into()),
+            },
             is_empty,
-            folded,
-            images,
+            images: [before.images, after.images],
         }
     }
 
@@ -95,21 +111,24 @@ impl ObjectDiff {
             Text::None => None,
             Text::Unified(text) => Some(text.clone()),
             Text::Creation(object) => Some(
-                unified(MaskedDiff::new(&object.id, Value::Null, object.value()).into_sides())
-                    .into(),
+                unified(
+                    MaskedDiff::new(&object.id, Value::Null, object.value()).map_sides(text_of),
+                )
+                .into(),
             ),
         }
     }
 }
 
-fn unified(sides: [Value; 2]) -> String {
-    let [before, after] = sides.map(|side| {
-        if side.is_null() {
-            String::new()
-        } else {
-            yaml(&side)
-        }
-    });
+fn text_of(object: Value) -> String {
+    if object.is_null() {
+        String::new()
+    } else {
+        yaml(&object)
+    }
+}
+
+fn unified([before, after]: [String; 2]) -> String {
     // Past the deadline the diff is still right, only longer.
     let diff = similar::TextDiff::configure()
         .timeout(Duration::from_secs(2))

@@ -237,12 +237,14 @@ async fn diff(
     detail: DiffDetail,
 ) -> Result<ObjectDiff, ApiError> {
     let id = &op.object.id;
+    // A large CRD is not held parsed twice over.
+    let result = result.map(|result| Object::new(&result, 0));
     let live = match op.live {
         Some(_) => cluster.get(&op.resource, id).await?,
         None => None,
     };
     let masked = match (live, result) {
-        (Some(live), Some(result)) => MaskedDiff::new(id, live, result),
+        (Some(live), Some(result)) => MaskedDiff::lazily(id, live, || result.value()),
         (Some(live), None) => MaskedDiff::estimated(
             id,
             &live,
