@@ -131,6 +131,17 @@ impl<'a> Applier<'a> {
                 !self.needed_crds.contains(id),
             )
         });
+        // The server takes a while over the first request for a new kind, so that is made as soon as
+        // the CRD is applied, and not when the turn of custom resources comes.
+        let subjects: HashMap<_, _> = jobs
+            .iter()
+            .map(|job| job.subject(self.plan))
+            .filter(|(_, resource, served)| !served && self.gates.contains_key(&resource.crd_id()))
+            .map(|(id, resource, _)| (resource, id))
+            .collect();
+        let kinds = self.cluster.each(subjects, async |(resource, id)| {
+            drop(self.kind_is_served(id, resource).await)
+        });
         let results = self.cluster.each_counted(
             "applying",
             jobs,
@@ -143,7 +154,7 @@ impl<'a> Applier<'a> {
                 (job, result)
             },
         );
-        (results.await, self.effects.take())
+        (futures::join!(results, kinds).0, self.effects.take())
     }
 
     async fn run_one(&self, job: Job) -> Result<InventoryEntry, ApplyError> {
@@ -160,12 +171,10 @@ impl<'a> Applier<'a> {
             }
         }
         let crd_applied = self.passed(&resource.crd_id()).await;
-        if let Some(served) = self.awaited.get(resource) {
+        if self.awaited.contains_key(resource) {
             waiting.set(format!("waiting for {} to be served", resource.crd_id()));
-            served
-                .get_or_init(|| self.await_kind(id, resource, crd_applied))
+            self.kind_is_served(id, resource)
                 .await
-                .clone()
                 .map_err(ApplyError::KindNotServed)?;
         }
         waiting.set(format!("waiting for the API server to accept {id}"));
@@ -200,6 +209,18 @@ impl<'a> Applier<'a> {
     /// Waits for an object among the jobs, and says whether it was applied.
     async fn passed(&self, id: &ObjectId) -> Option<bool> {
         Some(*self.gates.get(id)?.wait().await)
+    }
+
+    /// All the objects of a kind share one wait.
+    async fn kind_is_served(&self, id: &ObjectId, resource: &ApiResource) -> Result<(), KindError> {
+        let Some(served) = self.awaited.get(resource) else {
+            return Ok(());
+        };
+        let crd_applied = self.passed(&resource.crd_id()).await;
+        served
+            .get_or_init(|| self.await_kind(id, resource, crd_applied))
+            .await
+            .clone()
     }
 
     /// The server takes a kind as soon as it has accepted its names, which can be seconds before
@@ -328,7 +349,7 @@ impl<'a> Applier<'a> {
         if let Some(marks) = found.and_then(|before| found::marks_after(&before, &metadata)) {
             self.cluster.annotate(&op.resource, id, &marks).await?;
         }
-        check_reply(addon, &metadata, whole.as_ref())?;
+        check_reply(addon, &metadata, whole)?;
         Ok(InventoryEntry {
             fields: drift::baseline_ignoring(&metadata, &op.object.value(), &op.ignored),
             last_apply: Some(LastApply::of(&metadata)),
@@ -379,11 +400,11 @@ impl<'a> Applier<'a> {
 fn check_reply(
     addon: &AddonPlan,
     metadata: &Metadata,
-    whole: Option<&Value>,
+    whole: Option<Value>,
 ) -> Result<(), ApplyError> {
     let cause = match whole {
         Some(whole) => health::fails_apply(
-            whole,
+            &whole,
             &Context {
                 rules: &addon.entry.health,
                 ..Context::default()
