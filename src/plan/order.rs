@@ -1,6 +1,8 @@
 //! The order in which objects are applied and deleted, across all addons.
 
-use crate::k8s::object::ObjectId;
+use serde_json::Value;
+
+use crate::k8s::object::{Object, ObjectId, items_at, text_at};
 
 /// The group of webhook configurations, admission policies and their bindings.
 pub const ADMISSION: &str = "admissionregistration.k8s.io";
@@ -41,6 +43,40 @@ impl Stage {
     }
 }
 
+/// Whether an object of the last stage could refuse the writes that end an addon's change: to its
+/// state, history and record, to nodes, or to the Lease. Of a policy that is not known.
+pub fn may_intercept_records(object: &Object) -> bool {
+    const GROUPS: [&str; 3] = ["*", "", "coordination.k8s.io"];
+    const RESOURCES: [&str; 6] = [
+        "*",
+        "configmaps",
+        "secrets",
+        "namespaces",
+        "nodes",
+        "leases",
+    ];
+    let names_any = |rule: &Value, list: &str, known: &[&str]| {
+        let mut names = items_at(rule, list)
+            .iter()
+            .map(|name| name.as_str().unwrap_or_default());
+        names.any(|name| known.contains(&name.split('/').next().unwrap_or_default()))
+    };
+    let value = object.value();
+    match object.id.kind.as_str() {
+        "APIService" => GROUPS.contains(&text_at(&value, "/spec/group")),
+        "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => {
+            items_at(&value, "/webhooks")
+                .iter()
+                .flat_map(|webhook| items_at(webhook, "/rules"))
+                .any(|rule| {
+                    names_any(rule, "/apiGroups", &GROUPS)
+                        && names_any(rule, "/resources", &RESOURCES)
+                })
+        }
+        _ => true,
+    }
+}
+
 /// A CRD's group has a dot. Kubernetes's own groups with a dot have one label before `k8s.io`,
 /// where its extensions (`gateway.networking`, `snapshot.storage`) mostly have two.
 fn is_built_in(group: &str) -> bool {
@@ -52,6 +88,37 @@ fn is_built_in(group: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_some_admission_can_refuse_our_records() {
+        let webhook = |group: &str, resource: &str| {
+            let rules = serde_json::json!([{"apiGroups": ["apps", group], "resources": ["pods", resource]}]);
+            serde_json::json!({"kind": "MutatingWebhookConfiguration", "webhooks": [{}, {"rules": rules}]})
+        };
+        for (object, expected) in [
+            (webhook("", "configmaps"), true),
+            (webhook("*", "*"), true),
+            (webhook("", "*/*"), true),
+            (webhook("*", "namespaces"), true),
+            (webhook("coordination.k8s.io", "leases"), true),
+            (webhook("", "services"), false),
+            (webhook("cert-manager.io", "*/*"), false),
+            (
+                serde_json::json!({"kind": "ValidatingAdmissionPolicyBinding"}),
+                true,
+            ),
+            (
+                serde_json::json!({"kind": "APIService", "spec": {"group": "metrics.k8s.io"}}),
+                false,
+            ),
+        ] {
+            assert_eq!(
+                may_intercept_records(&Object::new(&object, 1)),
+                expected,
+                "{object}"
+            );
+        }
+    }
 
     #[test]
     fn kinds_have_their_stage() {

@@ -8,7 +8,7 @@ use super::execute::Execution;
 use super::progress::{AddonProgress, ApplyError, Phase};
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::object::{items_at, text_at};
-use crate::plan::order::{ADMISSION, Stage};
+use crate::plan::order::{ADMISSION, Stage, may_intercept_records};
 use crate::plan::{ApplyOp, Change, PruneOp};
 
 pub fn is_webhook(op: &ApplyOp) -> bool {
@@ -27,10 +27,18 @@ impl AddonProgress {
 
 impl Execution<'_> {
     pub async fn update_webhooks(&mut self) {
-        if self.applies(|_, op| is_webhook(op)).is_empty() {
-            return;
+        if !self
+            .applies(|_, op| is_webhook(op) && may_intercept_records(&op.object))
+            .is_empty()
+        {
+            self.commit_those_that_are_done().await;
         }
-        // A webhook whose pods cannot run yet may refuse every later write, ours included.
+        self.apply(self.applies(|_, op| is_webhook(op) && op.change != Change::Create))
+            .await;
+    }
+
+    /// A webhook whose pods cannot run yet may refuse every later write, ours included.
+    async fn commit_those_that_are_done(&mut self) {
         self.commit(|addon, progress| {
             progress.is_sound()
                 && !addon.is_orphan
@@ -38,8 +46,6 @@ impl Execution<'_> {
                 && !addon.prunes.iter().any(PruneOp::writes)
         })
         .await;
-        self.apply(self.applies(|_, op| is_webhook(op) && op.change != Change::Create))
-            .await;
     }
 
     /// Prunes, ahead of its time, a webhook or policy that has left its manifest and refuses a write.

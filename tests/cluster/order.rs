@@ -220,3 +220,26 @@ fn a_token_secret_waits_for_its_service_account() {
         scenario.at("Secret", "token", "/data/token").is_string()
     });
 }
+
+#[test]
+fn other_addons_are_recorded_before_a_webhook_that_could_refuse_that() {
+    let scenario = Scenario::on(ControlPlane::fresh());
+    let mark = scenario.cluster.mark();
+    scenario
+        .apply(&[
+            scenario.addon("a", &[scenario.map("a", "1")]),
+            scenario.addon("guard", &[scenario.webhook("namespaces", json!({}))]),
+        ])
+        .succeeds();
+    let writes = scenario.cluster.writes(mark);
+    let first = |resource| {
+        writes
+            .iter()
+            .position(|it| it.resource == resource && it.name == scenario.ns)
+            .expect(resource)
+    };
+    assert!(
+        first("namespaces") < first("validatingwebhookconfigurations"),
+        "{writes:?}"
+    );
+}
