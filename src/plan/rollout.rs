@@ -1,13 +1,15 @@
 //! Follows an upgrade that is rolled back if it fails, from its apply until it is Ready.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use semver::Version;
 
-use super::desired::DesiredAddon;
+use super::desired::{DesiredAddon, DesiredState};
 use super::{AddonPlan, Policy};
 use crate::addon::overrides;
+use crate::addon::record::AddonKey;
 use crate::addon::rollback::{Rollout, label};
 use crate::k8s::object::text_at;
 
@@ -33,6 +35,16 @@ pub enum Verdict {
     /// Not Ready, by a sign that is too loose to roll back for.
     Doubtful(String),
     Failing(String),
+}
+
+impl DesiredState {
+    pub fn note_verdicts(&mut self, mut verdicts: HashMap<AddonKey, Verdict>) {
+        for addon in &mut self.addons {
+            if let Some(verdict) = verdicts.remove(&addon.key) {
+                addon.verdict = verdict;
+            }
+        }
+    }
 }
 
 impl DesiredAddon {

@@ -232,7 +232,10 @@ impl Pass<'_> {
         loop {
             let mut desired = self.desired_state(false).await?;
             outcome.scope = Some(desired.scope.iter().cloned().collect());
-            let plan = self.plan(&mut desired).await?;
+            let verdicts = self.verdicts(self.unproven(&desired));
+            let (plan, verdicts) = futures::join!(self.plan(&mut desired), verdicts);
+            let plan = plan?;
+            desired.note_verdicts(verdicts);
             if !self.carry_out(writer, desired, plan, show, outcome).await {
                 return Ok(());
             }

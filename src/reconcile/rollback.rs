@@ -1,10 +1,11 @@
 //! Reads what decides a rollback, and the revision that it goes back to.
 
 use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 
-use super::{Depth, Pass};
+use super::Pass;
 use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::error::Error;
 use crate::addon::history::{Histories, HistoryEntry, Mark, Saved};
@@ -14,6 +15,7 @@ use crate::monitor::Monitor;
 use crate::plan::desired::{DesiredAddon, DesiredState, Hold};
 use crate::plan::resolve::DesiredObject;
 use crate::plan::rollback;
+use crate::plan::rollout::Verdict;
 
 /// What `rollback addon` asks for.
 pub struct RollbackRequest {
@@ -31,6 +33,17 @@ impl RollbackRequest {
             chosen: OnceCell::new(),
         }
     }
+}
+
+/// Those of the wanted addons that run one whole revision.
+fn judgeable(
+    desired: &DesiredState,
+    is_wanted: impl Fn(&DesiredAddon) -> bool,
+) -> BTreeSet<AddonKey> {
+    let addons = desired.addons.iter().filter(|addon| {
+        addon.is_free() && addon.installed.unfinished().is_none() && is_wanted(addon)
+    });
+    addons.map(|addon| addon.key.clone()).collect()
 }
 
 impl Pass<'_> {
@@ -226,34 +239,40 @@ impl Pass<'_> {
         }
     }
 
-    /// The start of an upgrade is the last chance to see the old revision Ready.
+    /// Judges the revisions on whose health the plan depends.
     async fn judge_running_revisions(&self, desired: &mut DesiredState) {
-        let is_wanted = |addon: &&DesiredAddon| {
-            let is_unproven = self.depth == Depth::Apply
-                && addon
-                    .running_entry()
-                    .map_or(addon.recorded_entry.is_some(), |entry| {
-                        !entry.is(Mark::SeenReady)
-                    });
-            let asks = addon.rollback_after(&self.reconciler.policy).is_some();
-            addon.is_free()
-                && addon.installed.unfinished().is_none()
-                && (addon.installed.rollout.is_some()
-                    || (addon.begins_upgrade() && (is_unproven || asks)))
-        };
-        let scope: std::collections::BTreeSet<_> = desired
-            .addons
-            .iter()
-            .filter(is_wanted)
-            .map(|addon| addon.key.clone())
-            .collect();
-        if !scope.is_empty() {
-            let snapshot = Monitor::snapshot(self.cluster, Some(scope), DriftMode::Ignore).await;
-            desired
-                .addons
-                .iter_mut()
-                .for_each(|addon| addon.verdict = snapshot.verdict(&addon.key));
+        let scope = judgeable(desired, |addon| self.plans_by_health(addon));
+        desired.note_verdicts(self.verdicts(scope).await);
+    }
+
+    fn plans_by_health(&self, addon: &DesiredAddon) -> bool {
+        let asks = addon.rollback_after(&self.reconciler.policy).is_some();
+        addon.installed.rollout.is_some() || (addon.begins_upgrade() && asks)
+    }
+
+    /// The other addons that are about to be upgraded, and whose revision has not been seen Ready.
+    /// This is the last chance to see that, and only their history needs it.
+    pub(super) fn unproven(&self, desired: &DesiredState) -> BTreeSet<AddonKey> {
+        judgeable(desired, |addon| {
+            let is_unproven = addon
+                .running_entry()
+                .map_or(addon.recorded_entry.is_some(), |entry| {
+                    !entry.is(Mark::SeenReady)
+                });
+            addon.begins_upgrade() && is_unproven && !self.plans_by_health(addon)
+        })
+    }
+
+    pub(super) async fn verdicts(&self, scope: BTreeSet<AddonKey>) -> HashMap<AddonKey, Verdict> {
+        if scope.is_empty() {
+            return HashMap::new();
         }
+        let snapshot =
+            Monitor::snapshot(self.cluster, Some(scope.clone()), DriftMode::Ignore).await;
+        scope
+            .into_iter()
+            .map(|key| (key.clone(), snapshot.verdict(&key)))
+            .collect()
     }
 
     pub(super) fn protect_upgrades(&self, desired: &mut DesiredState) {
