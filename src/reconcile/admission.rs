@@ -44,6 +44,8 @@ impl Execution<'_> {
                 && !addon.is_orphan
                 && !addon.applies.iter().any(is_webhook)
                 && !addon.prunes.iter().any(PruneOp::writes)
+                && addon.hooks_to_run().is_empty()
+                && !addon.helm.iter().any(|takeover| takeover.retires)
         })
         .await;
     }

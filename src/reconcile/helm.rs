@@ -95,7 +95,7 @@ impl Execution<'_> {
     /// The newest record goes last, so a run that is cut short leaves the release as it was.
     pub async fn retire_helm_releases(&mut self) {
         for (addon, progress) in self.plan.addons.iter().zip(&mut self.progress) {
-            let is_applied = matches!(progress.phase, Phase::Begun | Phase::Committed)
+            let is_applied = progress.phase == Phase::Begun
                 && progress.is_sound()
                 && progress.prerequisite_errors.is_empty();
             for takeover in addon.helm.iter().filter(|it| it.retires && is_applied) {

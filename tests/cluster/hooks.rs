@@ -209,3 +209,24 @@ fn an_upgrade_whose_hook_never_ends_is_rolled_back_if_that_is_asked_for() {
         .logs("not done in time: post-upgrade hook");
     assert_eq!(scenario.value("main"), "1");
 }
+
+#[test]
+fn another_addons_webhook_does_not_cut_them_short() {
+    let scenario = Scenario::new();
+    let objects = [
+        scenario.map("main", "1"),
+        hook(job(&scenario, "after"), "post-install", 0, ""),
+    ];
+    let channel = [
+        scenario.addon("a", &objects).with("hooks", true),
+        scenario.addon("guard", &[scenario.webhook("configmaps", json!({}))]),
+    ];
+    scenario
+        .apply(&channel)
+        .succeeds()
+        .prints("waits for its post-install hook Job");
+    assert_eq!(scenario.record("a"), None);
+    scenario.api().end_job(&scenario.ns, "after", true);
+    scenario.apply(&channel).succeeds();
+    assert!(scenario.is_recorded("a", &channel[0]));
+}
