@@ -1,4 +1,5 @@
-//! Certificates, tokens and kubeconfigs. Keys are ECDSA, since making RSA keys is slow.
+//! Certificates, tokens and kubeconfigs. Keys are P-256, since making RSA keys is slow, and so is
+//! checking P-384's signatures.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
@@ -81,7 +82,7 @@ impl Authority {
 }
 
 pub fn new_key() -> KeyPair {
-    KeyPair::generate().expect("a key")
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("a key")
 }
 
 pub fn kubeconfig(server: &str, authority_pem: &str, identity: &Identity) -> Value {
