@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use kube::core::params::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Cluster;
@@ -19,6 +20,16 @@ use crate::k8s::text::inert_json;
 
 /// How often a conditional write is tried against an object that keeps changing.
 pub const CONFLICT_ATTEMPTS: usize = 6;
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct WithoutSpec {
+    api_version: String,
+    kind: String,
+    metadata: Value,
+    #[serde(default)]
+    status: Value,
+}
 
 pub fn unless_absent<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
     match result {
@@ -70,6 +81,20 @@ impl Cluster {
         id: &ObjectId,
     ) -> Result<Option<T>, ApiError> {
         unless_absent(self.call(&get_request(resource, id, JSON)?).await)
+    }
+
+    /// An object to judge. No verdict depends on a CRD's spec, which is large once parsed.
+    pub async fn get_status(
+        &self,
+        resource: &ApiResource,
+        id: &ObjectId,
+    ) -> Result<Option<Value>, ApiError> {
+        if !id.is_crd() {
+            return self.get(resource, id).await;
+        }
+        let request = get_request(resource, id, JSON)?.with_large_reply();
+        let found: Option<WithoutSpec> = unless_absent(self.call(&request).await)?;
+        Ok(found.map(|found| json!(found)))
     }
 
     pub async fn metadata(

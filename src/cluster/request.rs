@@ -30,6 +30,7 @@ pub const METADATA_LIST: &str =
 const MAX_REPLY_BYTES: usize = 64 << 20;
 /// The number of slots is bound enough for requests up to this size.
 const SMALL_REQUEST_BYTES: usize = 32 << 10;
+const LARGE_REPLY_BYTES: usize = 512 << 10;
 /// How long an urgent request waits for a slot before it goes without one.
 const URGENT_WAIT: Duration = Duration::from_secs(1);
 
@@ -38,6 +39,8 @@ pub struct Request {
     inner: http::Request<Bytes>,
     /// It is about a Secret, whose values a refusal may quote.
     is_masked: bool,
+    /// What it counts for among the bytes in flight.
+    bytes: usize,
     urgent: bool,
 }
 
@@ -74,6 +77,7 @@ impl Request {
             .insert(header::ACCEPT, HeaderValue::from_static(accept));
         Ok(Self {
             is_masked: is_secret && inner.method() != Method::GET,
+            bytes: inner.body().len(),
             inner,
             urgent: false,
         })
@@ -81,8 +85,17 @@ impl Request {
 
     /// Objects are held as JSON already, so they are not serialised again.
     pub fn with_body(mut self, body: Bytes) -> Self {
+        self.bytes = body.len();
         *self.inner.body_mut() = body;
         self
+    }
+
+    /// For a read whose reply is likely to be large.
+    pub fn with_large_reply(self) -> Self {
+        Self {
+            bytes: LARGE_REPLY_BYTES,
+            ..self
+        }
     }
 
     /// For the Lease, which must not be lost to a queue of slow applies.
@@ -214,7 +227,7 @@ impl Cluster {
         read: &impl AsyncFn(Body) -> RequestResult<T>,
     ) -> RequestResult<T> {
         let throttle = &self.shared.throttle;
-        let _bytes = match request.inner.body().len() {
+        let _bytes = match request.bytes {
             ..=SMALL_REQUEST_BYTES => None,
             bytes => self
                 .shared

@@ -240,7 +240,7 @@ impl Watcher {
             (status.object.health, status.pods) = (known.object.health, known.pods);
             return Ok(status);
         }
-        let Some(object) = self.cluster.get::<Value>(resource, id).await? else {
+        let Some(object) = self.cluster.get_status(resource, id).await? else {
             return Ok(absent(spec));
         };
         if spec.item.pending && object["metadata"]["deletionTimestamp"].is_string() {
