@@ -3,6 +3,7 @@
 use kube::core::response::StatusCause;
 
 use super::desired::Hold;
+use crate::addon::hooks::Hook;
 use crate::addon::record::AddonKey;
 use crate::k8s::api_error::{ApiError, Rejection, is_by_transition_rule};
 use crate::k8s::fields::field_names;
@@ -20,7 +21,12 @@ pub fn refusal(
     let causes = error.causes();
     let advice = match error.rejection() {
         Rejection::Immutable => {
-            let way_out = if may_recreate(&object.id) {
+            let way_out = if Hook::of(object).is_some_and(|hook| hook.runs()) {
+                &format!(
+                    "it is a Helm hook, which `hooks: true` on the addon's entry runs as Helm does; or, to have it deleted and made again, set {}",
+                    crate::addon::overrides::advice(&addon.name, "recreate: true")
+                )
+            } else if may_recreate(&object.id) {
                 &format!(
                     "to have it deleted and made again, set {}",
                     crate::addon::overrides::advice(&addon.name, "recreate: true")

@@ -230,3 +230,26 @@ fn another_addons_webhook_does_not_cut_them_short() {
     scenario.apply(&channel).succeeds();
     assert!(scenario.is_recorded("a", &channel[0]));
 }
+
+#[test]
+fn a_changed_hook_that_was_applied_as_an_ordinary_job_points_to_the_setting() {
+    let scenario = Scenario::new();
+    let channel = |policy| {
+        let pod = json!({"spec": {"template": {"spec": {"restartPolicy": policy}}}});
+        [scenario.addon(
+            "a",
+            &[hook(
+                merged(job(&scenario, "setup"), pod),
+                "pre-upgrade",
+                0,
+                "",
+            )],
+        )]
+    };
+    scenario.apply(&channel("Never")).succeeds();
+    scenario
+        .apply(&channel("OnFailure"))
+        .exits(1)
+        .logs("`hooks: true`")
+        .logs("recreate: true");
+}
