@@ -71,6 +71,8 @@ pub struct DesiredAddon {
     pub verdict: Verdict,
     /// With one, the desired revision and its objects come from the history.
     pub rollback: Option<Rollback>,
+    /// The objects of the rejected revision that the channel still offers. Read only before a prune.
+    pub rejected_objects: Vec<ObjectId>,
     pub rollout: Option<RolloutStep>,
 }
 

@@ -23,6 +23,8 @@ struct Ownership<'a> {
     declared_by: Option<&'a AddonKey>,
     /// An addon that waits to drop it, and until then still runs with it.
     used_by: Option<&'a AddonKey>,
+    /// The addons that are rolled back, and that declare it again once they are retried.
+    wanted_by: Vec<&'a AddonKey>,
     /// The last in the channels' order, so that every pass and runner picks the same one.
     owner: Option<&'a DesiredAddon>,
     /// An addon from another channel has applied it.
@@ -88,6 +90,9 @@ impl<'a> Owners<'a> {
         {
             self.objects.entry(Cow::Owned(id)).or_default().declared_by = Some(key);
         }
+        for id in &addon.rejected_objects {
+            self.ownership(id).wanted_by.push(key);
+        }
         if !addon.waits_for.is_empty() {
             let running: HashSet<&ObjectId> = declared(inventory).collect();
             holds.retain(|id| running.contains(id));
@@ -116,6 +121,16 @@ impl<'a> Owners<'a> {
         ownership
             .declared_by
             .or(ownership.used_by.filter(|_| !waits))
+    }
+
+    /// Another addon whose rejected revision has the object. Only its own rollback may delete that.
+    pub fn wanted_by_another(&self, id: &ObjectId, addon: &AddonKey) -> Option<&'a AddonKey> {
+        self.objects
+            .get(id)?
+            .wanted_by
+            .iter()
+            .copied()
+            .find(|other| *other != addon)
     }
 
     /// The first object that `is_wanted` and that an addon declares.

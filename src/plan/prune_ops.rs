@@ -23,7 +23,8 @@ impl Planner<'_> {
         reason: PruneReason,
     ) -> PruneOp {
         let id = resource.id(&live.namespace, &live.name);
-        let decision = match self.owners.needed_by(&id, addon.is_waiting()) {
+        let needed_by = self.owners.needed_by(&id, addon.is_waiting());
+        let decision = match needed_by.or(self.owners.wanted_by_another(&id, &addon.key)) {
             Some(other) => PruneDecision::Keep(Guard::Declared(other.clone())),
             None => prune::decide(&PruneCandidate {
                 id: &id,

@@ -84,6 +84,9 @@ impl Pass<'_> {
             addon.sync_status() != SyncStatus::Synced && (addon.is_free() || may_prune)
         });
         futures::join!(lease, manifests).1?;
+        if may_prune && self.rollback.is_none() {
+            self.load_rejected(&mut desired).await;
+        }
         self.await_dependencies(&mut desired).await;
         self.protect_upgrades(&mut desired);
         // A state that is about to be read again under the Lease needs no warnings.

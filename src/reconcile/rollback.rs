@@ -11,6 +11,7 @@ use crate::addon::error::Error;
 use crate::addon::history::{Histories, HistoryEntry, Mark, Saved};
 use crate::addon::record::AddonKey;
 use crate::addon::rollback::Rollback;
+use crate::k8s::object::ObjectId;
 use crate::monitor::Monitor;
 use crate::plan::desired::{DesiredAddon, DesiredState, Hold};
 use crate::plan::resolve::DesiredObject;
@@ -62,6 +63,39 @@ impl Pass<'_> {
                 format!("revision {} cannot be read: {error}", entry.number),
             )
         })
+    }
+
+    /// Finds what the channel declares for the addons that are held. The source of a rejected
+    /// revision may well have been removed, and that must not stop every prune.
+    pub(super) async fn load_rejected(&self, desired: &mut DesiredState) {
+        let held = desired
+            .addons
+            .iter_mut()
+            .filter(|addon| addon.rollback.is_some());
+        self.cluster
+            .each(held, async |addon: &mut DesiredAddon| {
+                let mut offered = DesiredAddon {
+                    key: addon.key.clone(),
+                    entry: addon.entry.clone(),
+                    source: addon.source,
+                    ..DesiredAddon::default()
+                };
+                if self.load_manifest(&mut offered).await.is_ok() {
+                    // Its kinds may no longer be served, so each object is taken both with and without a namespace.
+                    let places = |id: &ObjectId| {
+                        let namespace = if id.namespace.is_empty() {
+                            &addon.key.namespace
+                        } else {
+                            &id.namespace
+                        };
+                        [namespace, ""].map(|namespace| {
+                            ObjectId::new(&id.group, &id.kind, namespace, &id.name)
+                        })
+                    };
+                    addon.rejected_objects = offered.ids().flat_map(places).collect();
+                }
+            })
+            .await;
     }
 
     /// Stands in for loading the manifest of an addon that is held.

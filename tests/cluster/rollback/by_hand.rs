@@ -263,3 +263,28 @@ fn the_loop_stays_ready_and_reports_the_hold_and_nodes_roll_back_too() {
         (json!("1"), 1)
     );
 }
+
+#[test]
+fn no_other_addon_deletes_what_the_rejected_revision_declares() {
+    for is_removed in [true, false] {
+        let scenario = Scenario::new();
+        let moved = [scenario.map("moved", "1")];
+        let old = |objects| by_inventory(scenario.addon("old", objects));
+        scenario
+            .apply(&[old(&moved), maps(&scenario, 1, &[])])
+            .succeeds();
+        let mut channel = vec![maps(&scenario, 2, &moved)];
+        scenario.apply(&channel).succeeds();
+        roll_back(&scenario).succeeds();
+        let uid = scenario.at("ConfigMap", "moved", "/metadata/uid");
+        assert!(uid.is_string());
+
+        channel.extend((!is_removed).then(|| old(&[])));
+        scenario
+            .run("apply", &channel, &["--yes", "--remove-orphans"])
+            .succeeds();
+        command(&scenario, "retry", &[]).run().succeeds();
+        scenario.apply(&channel).succeeds();
+        assert_eq!(scenario.at("ConfigMap", "moved", "/metadata/uid"), uid);
+    }
+}
