@@ -109,6 +109,7 @@ impl Planner<'_> {
             SyncStatus::NotAdopted => {
                 self.note_server(addon.state_mut());
                 addon.state_mut().completed = Some(desired.revision());
+                addon.state_mut().from_history = false;
                 if let Err(error) = self.adopt_objects(desired, &mut addon) {
                     plan.warnings
                         .push(format!("{error}; the addon is not adopted yet"));
@@ -195,6 +196,7 @@ impl Planner<'_> {
         let (installed, revision) = (&desired.installed, desired.revision());
         self.note_server(state);
         state.completed_version = installed.running_version().to_owned();
+        state.from_history = desired.rollback.is_some();
         if !desired.awaits_only_its_record() {
             state.nodes_to_mark.clear();
             // The record is believed over a state that disagrees with it.

@@ -165,6 +165,7 @@ impl DesiredAddon {
                 SyncStatus::OutOfSync
             }
             None => SyncStatus::NotAdopted,
+            Some(state) if state.from_history && self.rollback.is_none() => SyncStatus::OutOfSync,
             Some(state) if state.completed.as_ref() == Some(&revision) => SyncStatus::Synced,
             Some(_) => SyncStatus::OutOfSync,
         }

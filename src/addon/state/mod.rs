@@ -32,6 +32,10 @@ pub struct State {
     /// The version of `completed`, while `settings` are the attempt's.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub completed_version: String,
+    /// The objects came from the history, which has no Secret's values and restores no CRD. So the
+    /// same revision is due once a channel offers it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub from_history: bool,
     /// Why the attempt has not ended.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub failure: String,

@@ -288,3 +288,42 @@ fn no_other_addon_deletes_what_the_rejected_revision_declares() {
         assert_eq!(scenario.at("ConfigMap", "moved", "/metadata/uid"), uid);
     }
 }
+
+#[test]
+fn a_channel_that_goes_back_too_restores_the_secrets() {
+    for is_retried in [true, false] {
+        let scenario = Scenario::new();
+        let secret =
+            |name, value| scenario.object("v1", "Secret", name, json!({"data": {"key": value}}));
+        let first = [maps(
+            &scenario,
+            1,
+            &[secret("dropped", "AAAA"), secret("edited", "AAAA")],
+        )];
+        scenario.apply(&first).succeeds();
+        scenario
+            .apply(&[maps(
+                &scenario,
+                2,
+                &[secret("added", "BBBB"), secret("edited", "BBBB")],
+            )])
+            .succeeds();
+        roll_back(&scenario)
+            .succeeds()
+            .logs("make it again by hand");
+        if is_retried {
+            command(&scenario, "retry", &[]).run().succeeds();
+        }
+        scenario.diff(&first).exits(1);
+        scenario.apply(&first).succeeds();
+        assert_eq!(
+            ["dropped", "edited"].map(|name| scenario.at("Secret", name, "/data/key")),
+            ["AAAA"; 2]
+        );
+        assert!(!scenario.has("Secret", "added"));
+        scenario
+            .apply(&first)
+            .succeeds()
+            .prints("No update required");
+    }
+}
