@@ -153,10 +153,6 @@ impl fmt::Debug for Object {
 /// of its own around them, so the depth is bounded here instead.
 pub fn parse_json<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
     const MAX_DEPTH: usize = 400;
-    // Measuring the depth takes as long as parsing, and next to nothing is that deep.
-    if let Ok(parsed) = serde_json::from_slice(json) {
-        return Ok(parsed);
-    }
     if depth(json) > MAX_DEPTH {
         return Err(serde::de::Error::custom("nested too deeply"));
     }
