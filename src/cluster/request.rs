@@ -39,8 +39,8 @@ pub struct Request {
     inner: http::Request<Bytes>,
     /// It is about a Secret, whose values a refusal may quote.
     is_masked: bool,
-    /// What it counts for among the bytes in flight.
-    bytes: usize,
+    /// What its reply counts for among the bytes in flight, beside its body.
+    reply_bytes: usize,
     urgent: bool,
 }
 
@@ -77,7 +77,7 @@ impl Request {
             .insert(header::ACCEPT, HeaderValue::from_static(accept));
         Ok(Self {
             is_masked: is_secret && inner.method() != Method::GET,
-            bytes: inner.body().len(),
+            reply_bytes: 0,
             inner,
             urgent: false,
         })
@@ -85,7 +85,6 @@ impl Request {
 
     /// Objects are held as JSON already, so they are not serialised again.
     pub fn with_body(mut self, body: Bytes) -> Self {
-        self.bytes = body.len();
         *self.inner.body_mut() = body;
         self
     }
@@ -93,7 +92,7 @@ impl Request {
     /// For a read whose reply is likely to be large.
     pub fn with_large_reply(self) -> Self {
         Self {
-            bytes: LARGE_REPLY_BYTES,
+            reply_bytes: LARGE_REPLY_BYTES,
             ..self
         }
     }
@@ -227,7 +226,7 @@ impl Cluster {
         read: &impl AsyncFn(Body) -> RequestResult<T>,
     ) -> RequestResult<T> {
         let throttle = &self.shared.throttle;
-        let _bytes = match request.bytes {
+        let _bytes = match request.inner.body().len() + request.reply_bytes {
             ..=SMALL_REQUEST_BYTES => None,
             bytes => self
                 .shared
