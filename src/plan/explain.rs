@@ -21,14 +21,15 @@ pub fn refusal(
     let causes = error.causes();
     let advice = match error.rejection() {
         Rejection::Immutable => {
-            let way_out = if Hook::of(object).is_some_and(|hook| hook.runs()) {
+            let way_out = if may_recreate(&object.id) {
+                let as_hook = match Hook::of(object).is_some_and(|hook| hook.runs()) {
+                    true => {
+                        "it is a Helm hook, which `hooks: true` on the addon's entry runs as Helm does; or, "
+                    }
+                    false => "",
+                };
                 &format!(
-                    "it is a Helm hook, which `hooks: true` on the addon's entry runs as Helm does; or, to have it deleted and made again, set {}",
-                    crate::addon::overrides::advice(&addon.name, "recreate: true")
-                )
-            } else if may_recreate(&object.id) {
-                &format!(
-                    "to have it deleted and made again, set {}",
+                    "{as_hook}to have it deleted and made again, set {}",
                     crate::addon::overrides::advice(&addon.name, "recreate: true")
                 )
             } else {
