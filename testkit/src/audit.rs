@@ -93,6 +93,11 @@ pub fn read(log: &Path, since: Mark, user: &str) -> Vec<Audited> {
     requests
 }
 
+/// Whether the user has ever made a request.
+pub fn has_seen(log: &Path, user: &str) -> bool {
+    !read_now(log, Mark::default(), user).is_empty()
+}
+
 fn read_now(log: &Path, since: Mark, user: &str) -> Vec<Audited> {
     let mut bytes = Vec::new();
     if let Ok(mut file) = File::open(log) {

@@ -145,12 +145,23 @@ impl ControlPlane {
     }
 
     /// Every request that this handle's user has begun since the mark, in order.
+    ///
+    /// Panics if the log has none of this user's at all, even before the mark. The test is then
+    /// watching another user than the one that runs, and any claim about the requests would hold.
+    #[track_caller]
     pub fn requests(&self, since: Mark) -> Vec<Audited> {
-        audit::read(&self.audit_log(), since, &self.user.name)
+        let (log, user) = (self.audit_log(), &self.user.name);
+        let requests = audit::read(&log, since, user);
+        assert!(
+            !requests.is_empty() || audit::has_seen(&log, user),
+            "the audit log has no request of {user}"
+        );
+        requests
     }
 
     /// Those [`requests`](Self::requests) that asked for a change, refused or not. A dry run asks
     /// for none.
+    #[track_caller]
     pub fn writes(&self, since: Mark) -> Vec<Audited> {
         let mut requests = self.requests(since);
         requests.retain(Audited::is_write);

@@ -179,6 +179,7 @@ impl Running {
     }
 
     /// The sum of the samples in `/metrics` that have this name, or this name and these labels.
+    /// With no such sample it is NaN, which equals nothing, so a missing series never passes for 0.
     #[track_caller]
     pub fn metric(&self, series: &str) -> f64 {
         let (_, metrics) = self.get("/metrics");
@@ -187,7 +188,8 @@ impl Running {
             .filter_map(|line| line.strip_prefix(series))
             .filter(|rest| rest.starts_with([' ', '{']))
             .filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok())
-            .sum()
+            .reduce(|sum, sample| sum + sample)
+            .unwrap_or(f64::NAN)
     }
 
     /// A handle with which another thread, such as a proxy's rule, can signal it.

@@ -35,6 +35,13 @@ fn the_audit_log_shows_one_handles_requests_since_a_mark() {
 }
 
 #[test]
+#[should_panic(expected = "the audit log has no request of")]
+fn the_audit_log_vouches_for_no_user_that_it_has_not_seen() {
+    let cluster = ControlPlane::shared();
+    cluster.writes(cluster.mark());
+}
+
+#[test]
 fn a_user_without_rights_is_refused() {
     let nobody = ControlPlane::shared().without_rights();
     let run = kubectl_as_user(&nobody, &["get", "secrets"]).run();

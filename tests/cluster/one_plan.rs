@@ -124,13 +124,8 @@ fn a_dependent_is_previewed_and_reported_like_any_addon() {
             (&addon["action"], &addon["done"]),
             (&json!("upgrade"), &json!(true))
         );
-        assert!(
-            addon["objects"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .all(|it| it["done"] == true)
-        );
+        let objects = addon["objects"].as_array().unwrap();
+        assert!(!objects.is_empty() && objects.iter().all(|it| it["done"] == true));
     }
 }
 

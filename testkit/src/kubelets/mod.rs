@@ -58,7 +58,7 @@ impl Kubelets {
         };
         crate::wait_for("the control plane's own pods to run", || {
             let pods = api.list_labelled("Pod", "kube-system", "tier=control-plane");
-            pods.iter().all(|pod| pod["status"]["phase"] == "Running")
+            !pods.is_empty() && pods.iter().all(|pod| pod["status"]["phase"] == "Running")
         });
         kubelets
     }

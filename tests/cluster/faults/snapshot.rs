@@ -203,6 +203,10 @@ impl Resettable {
 impl Snapshot {
     #[track_caller]
     pub fn assert_same_objects(&self, expected: &Self, context: &str) {
+        assert!(
+            !expected.objects.is_empty(),
+            "nothing to compare, {context}"
+        );
         for name in self.objects.keys().chain(expected.objects.keys()) {
             let shown = |snapshot: &Self| snapshot.objects.get(name).map(Value::to_string);
             assert_eq!(shown(self), shown(expected), "{name}, {context}");

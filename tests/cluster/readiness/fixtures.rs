@@ -148,14 +148,19 @@ pub fn events(cluster: &ControlPlane, addon: &str, reason: &str) -> Vec<String> 
         .collect()
 }
 
-/// Fails if the probe gives anything but 200 while `action` runs.
+/// Fails if the probe gives anything but 200 while `action` runs or at its end, or if `action` was
+/// over before the probe could be asked.
 #[track_caller]
 pub fn assert_always_ok(runner: &Running, path: &str, action: impl FnOnce() + Send) {
     std::thread::scope(|scope| {
         let action = scope.spawn(action);
+        let mut probes = 0;
         while !action.is_finished() {
             assert_eq!(runner.get(path), (200, "ok\n".to_owned()));
+            probes += 1;
             std::thread::sleep(Duration::from_millis(10));
         }
+        assert!(probes > 0, "{path} was not asked while the action ran");
     });
+    assert_eq!(runner.get(path), (200, "ok\n".to_owned()));
 }

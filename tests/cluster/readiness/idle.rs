@@ -47,7 +47,7 @@ fn an_idle_pass_writes_nothing_asks_little_and_fetches_no_manifest() {
         .filter(|request| request.uri.starts_with("/version"))
         .count();
     assert!(
-        requests.len() <= 5 * passes,
+        passes > 0 && requests.len() <= 5 * passes,
         "{passes} passes: {requests:#?}"
     );
     assert_eq!(cluster.writes(mark), []);

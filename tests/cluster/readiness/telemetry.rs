@@ -40,6 +40,7 @@ fn events_and_json_logs_tell_of_each_change_once() {
         .lines()
         .map(|line| serde_json::from_str(line).expect(line))
         .collect();
+    assert!(!lines.is_empty(), "{ended}");
     for field in ["timestamp", "level", "message"] {
         assert!(lines.iter().all(|line| line[field].is_string()), "{ended}");
     }
