@@ -7,12 +7,14 @@ use semver::Version;
 
 use super::cross_entry::{self, LintedChannel, LintedManifest};
 use super::findings::{Findings, Severity};
-use super::{FETCHES_AT_ONCE, removed_apis};
+use super::removed_apis;
 use crate::addon::channel::{Diagnostic, Entry, choose};
 use crate::addon::hash::is_hash;
 use crate::addon::overrides::Origin;
 use crate::reconcile::load::{HashPolicy, LoadError, LoadedAddon, Loader, manifest_location};
 use crate::source::Location;
+
+pub const FETCHES_AT_ONCE: usize = 8;
 
 const REMEDY: &str = "`channels pin channel` sets it";
 
@@ -126,9 +128,7 @@ async fn lint_entry(
             if let Some(id) = parsed.substituted.first() {
                 report(
                     Severity::Warning,
-                    format!(
-                        "{id} uses `values`; kOps and the first release of channels would apply `${{name}}` as it stands"
-                    ),
+                    format!("{id} uses `values`; kOps would apply `${{name}}` as it stands"),
                 );
             }
             let hooks = parsed.skipped.iter().map(|hook| {

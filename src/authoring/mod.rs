@@ -4,6 +4,7 @@ mod add;
 mod coverage;
 mod cross_entry;
 mod edit;
+mod entries;
 mod findings;
 mod lint;
 mod pin;
@@ -15,14 +16,6 @@ pub mod tools;
 
 pub use add::{NewEntry, add, new_channel, relative_url};
 pub use coverage::version_to_render_for;
-pub use lint::lint;
+pub use entries::entries;
+pub use lint::{FETCHES_AT_ONCE, lint};
 pub use pin::pin;
-
-use crate::addon::channel::{self, Diagnostic, Entry};
-
-pub const FETCHES_AT_ONCE: usize = 8;
-
-/// The entries of a file that has to be a channel.
-pub fn entries(bytes: &[u8]) -> Result<Vec<Entry>, Vec<Diagnostic>> {
-    Ok(channel::parse_channel(bytes)?.entries)
-}

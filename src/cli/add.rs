@@ -8,9 +8,9 @@ use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
 use super::authoring::{failure, load_to_pin, local, save};
+use super::concatenate::{as_documents, concatenated};
 use super::exit::{CommandError, Finished};
 use super::helm_flags::{HelmFlags, from_channel};
-use super::joined::{as_documents, concatenated};
 use super::render::{about, finish, replaceable};
 use super::status::standard_input;
 use crate::addon::channel::{DEFAULT_NAMESPACE, Diagnostic, Entry};

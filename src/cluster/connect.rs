@@ -3,37 +3,22 @@
 //! It follows client-go. `kube`'s loader refuses files that kubectl takes, its OIDC refresh does not
 //! save the new tokens, and its connector has other rules for proxies and certificates.
 
+mod blocking;
 mod credentials;
+mod error;
 mod exec;
+mod files;
 mod kubeconfig;
 mod oidc;
 mod sections;
 mod transport;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
+use self::blocking::off_the_runtime;
+pub use self::error::ConnectError;
+pub use self::kubeconfig::Target;
 pub use self::transport::Client;
-use crate::k8s::text;
-use crate::runtime::blocking;
-
-/// Which cluster to talk to. By default, the one that kubectl would.
-#[derive(Clone, Debug, Default)]
-pub struct Target {
-    pub kubeconfig: Option<PathBuf>,
-    pub context: Option<String>,
-}
-
-/// Why there is no client. It never quotes a credential.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{}", text::printable(.0))]
-pub struct ConnectError(String);
-
-impl ConnectError {
-    fn new(why: impl ToString) -> Self {
-        Self(why.to_string())
-    }
-}
 
 /// Reads the configuration afresh, and sends nothing to the cluster.
 ///
@@ -46,15 +31,4 @@ pub async fn connect(target: &Target, timeout: Duration) -> Result<Client, Conne
         timeout,
     )
     .await
-}
-
-async fn off_the_runtime<T: Send + 'static>(
-    timeout: Duration,
-    work: impl FnOnce() -> Result<T, ConnectError> + Send + 'static,
-) -> Result<T, ConnectError> {
-    blocking::run(timeout, work).await.map_err(|error| {
-        ConnectError(format!(
-            "reading the kubeconfig and the files that it names: {error}"
-        ))
-    })?
 }

@@ -12,6 +12,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Cluster;
+use super::lease_guard::{HeldLease, LeaseGuard};
 use super::objects::{get_request, post_params, unless_absent};
 use super::request::{JSON, Request};
 use crate::addon::state::storage::STATE_NAMESPACE;
@@ -30,25 +31,6 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(13);
 const LOOK_EVERY: Duration = Duration::from_millis(400);
 /// Short enough for the process to end within 5 s of SIGTERM.
 const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
-
-/// Until when the holder may write. Once that has passed it stays passed.
-pub struct LeaseGuard {
-    until: Cell<Instant>,
-    holder: String,
-    /// As we last wrote or read it.
-    lease: RefCell<Lease>,
-}
-
-impl LeaseGuard {
-    pub fn holds(&self) -> bool {
-        Instant::now() < self.until.get()
-    }
-}
-
-pub struct HeldLease {
-    guard: Rc<LeaseGuard>,
-    _renewal: Task,
-}
 
 fn lease_id() -> ObjectId {
     ApiResource::leases().id(STATE_NAMESPACE, NAME)
@@ -89,6 +71,22 @@ impl Cluster {
         self.open_connections(addons);
         let lease = self.read_lease().await;
         self.shared.lease_seen.replace(lease.ok());
+    }
+
+    /// Opens connections in the background, since each costs two round trips more than a request.
+    /// The pool opens one only for a request, so this sends the cheapest there is.
+    fn open_connections(&self, wanted: usize) {
+        let cluster = self.clone();
+        // One slot stays free for the pass.
+        let others = 1..wanted.min(self.shared.throttle.ceiling());
+        let warming = async move {
+            drop(
+                cluster
+                    .each(others, async |_| cluster.version().await)
+                    .await,
+            )
+        };
+        self.shared.warming.replace(Some(Task::spawn(warming)));
     }
 
     /// Waits for the Lease, and returns a handle that refuses to write once it is lost.
@@ -153,8 +151,8 @@ impl Cluster {
                 .resource_version
                 .as_deref()
                 .unwrap_or_default();
-            let is_free = ["", &holder].contains(&holder_of(&lease));
-            if !is_free && unchanged_since.is_none() {
+            let is_available = ["", &holder].contains(&holder_of(&lease));
+            if !is_available && unchanged_since.is_none() {
                 tracing::info!(
                     "waiting for {}, which {} holds",
                     lease_id(),
@@ -165,7 +163,7 @@ impl Cluster {
                 .filter(|(seen, _)| seen == version)
                 .map_or_else(Instant::now, |(_, since)| since);
             unchanged_since = Some((version.to_owned(), since));
-            if is_free || since.elapsed() >= ABANDONED_AFTER {
+            if is_available || since.elapsed() >= ABANDONED_AFTER {
                 let sent = Instant::now();
                 match self.write_lease(&lease, &holder).await {
                     // So slow a reply may be for a Lease that has been taken over since.

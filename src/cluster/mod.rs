@@ -6,6 +6,7 @@ mod discovery;
 pub mod events;
 pub mod history;
 mod lease;
+mod lease_guard;
 mod list_items;
 pub mod lists;
 mod nodes;
@@ -24,7 +25,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use self::connect::{ConnectError, Target};
-use self::lease::{HeldLease, LeaseGuard};
+use self::lease_guard::{HeldLease, LeaseGuard};
 use self::throttle::Throttle;
 use crate::k8s::object::Object;
 use crate::runtime::activity::Activities;
@@ -101,22 +102,6 @@ impl Cluster {
         let client = connect::connect(&self.shared.target, self.shared.timeout).await?;
         self.shared.client.replace(Some(Rc::new(client)));
         Ok(())
-    }
-
-    /// Opens connections in the background, since each costs two round trips more than a request.
-    /// The pool opens one only for a request, so this sends the cheapest there is.
-    fn open_connections(&self, wanted: usize) {
-        let cluster = self.clone();
-        // One slot stays free for the pass.
-        let others = 1..wanted.min(self.shared.throttle.ceiling());
-        let warming = async move {
-            drop(
-                cluster
-                    .each(others, async |_| cluster.version().await)
-                    .await,
-            )
-        };
-        self.shared.warming.replace(Some(Task::spawn(warming)));
     }
 
     pub fn with_liveness(&self, liveness: Liveness) -> Self {

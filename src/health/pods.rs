@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::allowlists::{IMAGE_FAILURES, START_FAILURES};
 use super::status::{Condition, is_being_deleted};
-use super::verdict::{Cause, Health, reason};
+use super::verdict::{Cause, Health, reason, terminating};
 use crate::k8s::object::{items_at, text_at};
 use crate::k8s::text::shortened;
 
@@ -220,7 +220,7 @@ pub fn judge(pod: &Value) -> Health {
     match state.kind {
         Kind::Broken | Kind::Lapsed | Kind::Failed => Health::Unhealthy(cause),
         Kind::Blocked | Kind::Starting => Health::Progressing(cause),
-        Kind::Leaving => super::terminating(),
+        Kind::Leaving => terminating(),
         Kind::Ready => Health::Ready(None),
     }
 }

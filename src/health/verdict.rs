@@ -96,11 +96,6 @@ pub enum Health {
 }
 
 impl Health {
-    /// Judges an object, as the API server returns it, by the built-in rules.
-    pub fn of(object: &serde_json::Value) -> Self {
-        super::judge(object, &super::Context::default())
-    }
-
     pub(super) fn noted(reason: &str, message: impl Into<String>) -> Self {
         Self::Ready(Some(Cause::new(reason, message)))
     }
@@ -167,4 +162,14 @@ impl Health {
     pub fn fails_probe(&self) -> bool {
         matches!(self, Self::Unhealthy(cause) if !cause.advisory)
     }
+}
+
+/// The verdict for an object that cannot be read: neither Ready nor a failure.
+pub fn unknown(why: &str) -> Health {
+    Health::progressing(reason::NOT_READ, format!("its health is unknown: {why}"))
+}
+
+/// The verdict for an object with a `deletionTimestamp`.
+pub fn terminating() -> Health {
+    Health::unhealthy(reason::TERMINATING, "it is being deleted")
 }

@@ -3,27 +3,22 @@
 //! It watches metadata, reads a whole object only when one of ours has changed, and keeps verdicts
 //! rather than objects. So its memory follows the inventories and not the cluster.
 
+mod backoff;
 mod objects;
 mod pods;
 mod state;
 mod supervisor;
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::time::Duration;
 
 use tokio::sync::watch;
 
+pub use self::supervisor::Scope;
 use self::supervisor::Supervisor;
 use crate::addon::channel::DriftMode;
-use crate::addon::record::AddonKey;
 use crate::cluster::Cluster;
 use crate::report::snapshot::StatusSnapshot;
-use crate::runtime::retry::jittered;
 use crate::runtime::task::Task;
-
-/// The addons to judge; `None` for all that are installed.
-pub type Scope = Option<BTreeSet<AddonKey>>;
 
 pub struct Monitor {
     snapshot: watch::Receiver<Rc<StatusSnapshot>>,
@@ -62,25 +57,5 @@ impl Monitor {
             std::future::pending::<()>().await;
         }
         self.snapshot.borrow_and_update().clone()
-    }
-}
-
-/// Runs a list-and-watch, and for ever again if `follows`: at once if it had lasted, else after a
-/// pause that grows.
-async fn with_backoff(follows: bool, mut attempt: impl AsyncFnMut()) {
-    const FIRST_PAUSE: Duration = Duration::from_millis(100);
-    const LONGEST_PAUSE: Duration = Duration::from_secs(3);
-    let mut pause = FIRST_PAUSE;
-    loop {
-        let start = tokio::time::Instant::now();
-        attempt().await;
-        if !follows {
-            return;
-        }
-        if start.elapsed() > 3 * LONGEST_PAUSE {
-            pause = FIRST_PAUSE;
-        }
-        tokio::time::sleep(jittered(pause)).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
     }
 }

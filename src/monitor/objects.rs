@@ -8,8 +8,8 @@ use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Duration, Instant};
 
+use super::backoff::with_backoff;
 use super::pods::Workload;
-use super::with_backoff;
 use crate::addon::state::InventoryEntry;
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;

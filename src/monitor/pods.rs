@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::with_backoff;
+use super::backoff::with_backoff;
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
 use crate::health::{self, Cause, Health, PodState, reason};

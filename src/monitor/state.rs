@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
-use super::with_backoff;
+use super::backoff::with_backoff;
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
 use crate::k8s::api_error::ApiError;

@@ -6,9 +6,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
+use tokio::time::sleep;
 
 use super::objects::{CachedStatus, SharedDiscovery, WatchResult, WatchSpec, WatchSpecs, Watcher};
-use super::{Scope, pods, state};
+use super::{pods, state};
 use crate::addon::channel::DriftMode;
 use crate::addon::error::Error;
 use crate::addon::installed::Installed;
@@ -30,6 +31,9 @@ const MAX_POD_WATCHES: usize = 64;
 /// A large DaemonSet loses a pod whenever a node goes, and its pods are not listed anew each time.
 const MANY_PODS: usize = 100;
 const LINGER: Duration = Duration::from_secs(600);
+
+/// The addons to judge; `None` for all that are installed.
+pub type Scope = Option<BTreeSet<AddonKey>>;
 
 /// Group, kind, and a namespace or none for all.
 type Collection = (String, String, String);
@@ -126,13 +130,16 @@ impl Supervisor {
             if has_settled && **publish.borrow() != snapshot {
                 publish.send_replace(Rc::new(snapshot));
             }
+            let next_look = sleep(self.next_look.unwrap_or_default());
             tokio::select! {
-                            () = self.wake.notified() => {}
-            () = tokio::time::sleep(self.next_look.unwrap_or_default()), if self.next_look.is_some() => {}
-                            Ok(()) = self.scope.changed() => self.state_is_stale.set(true),
-                            () = tokio::time::sleep(STATE_RETRY), if self.state_error.is_some() => self.state_is_stale.set(true),
-                        }
-            tokio::time::sleep(DEBOUNCE).await;
+                () = self.wake.notified() => {}
+                () = next_look, if self.next_look.is_some() => {}
+                Ok(()) = self.scope.changed() => self.state_is_stale.set(true),
+                () = sleep(STATE_RETRY), if self.state_error.is_some() => {
+                    self.state_is_stale.set(true);
+                }
+            }
+            sleep(DEBOUNCE).await;
         }
     }
 

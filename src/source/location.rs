@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::SourceError;
+use super::error::SourceError;
 use super::store::{StoredObject, UrlError};
 use crate::k8s::redact;
 

@@ -1,9 +1,9 @@
 //! Reads channels and manifests from files, web servers and object stores.
 
+mod error;
 pub mod failure;
 pub mod http;
 mod location;
-
 mod store;
 mod web;
 
@@ -12,20 +12,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+pub use self::error::SourceError;
 use self::failure::FetchError;
 use self::http::{Http, HttpOptions};
 pub use self::location::Location;
 use self::location::Place;
 use self::store::Stores;
-use crate::k8s::text;
 use crate::runtime::blocking;
 use crate::runtime::retry::retry;
 use crate::yaml::MAX_FILE_BYTES;
-
-/// Why a location is not valid or cannot be read. It never quotes a credential.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{}", text::printable(.0))]
-pub struct SourceError(String);
 
 /// Every kind of source, with its connections and credentials, which are set up on first use.
 #[derive(Clone)]

@@ -6,7 +6,10 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde::de::IgnoredAny;
 use serde_json::Deserializer;
 
-use super::{MAX_FILE_BYTES, YamlError};
+use super::error::YamlError;
+
+/// The largest channel or manifest that is read.
+pub const MAX_FILE_BYTES: usize = 64 << 20;
 
 /// The text of a file in UTF-8, or in UTF-16 with a byte order mark. The mark is left out.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, YamlError> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use granit_parser::{ErrorKind, Event, Marker, Parser, ScanError, Span, StrInput, StructureStyle};
 
-use super::YamlError;
+use super::error::YamlError;
 use super::node::{Content, Node, Pair};
 use super::scalar::Reading;
 use super::sections::{Section, sections};

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use serde_json::{Map, Value};
 
-use super::YamlError;
+use super::error::YamlError;
 use super::scalar::{self, Reading};
 
 /// Cheap to clone, which is how an alias is expanded. It has no `Debug`, as it may hold a Secret.

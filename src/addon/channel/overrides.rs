@@ -4,8 +4,8 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::entry::{drift, health_rule, rollback};
 use super::fields::{Diagnostics, Fields, quoted};
+use super::settings::{drift, health_rule, rollback};
 use crate::addon::overrides::ignore::{Ignore, Place};
 use crate::addon::overrides::images::{self, ImageRule};
 use crate::addon::overrides::values::{self, Values};

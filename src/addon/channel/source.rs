@@ -4,6 +4,9 @@ use super::fields::{Diagnostics, Fields};
 use crate::addon::recipe::{HelmRecipe, Recipe};
 use crate::yaml::Node;
 
+/// How a warning starts that `render` takes for an error.
+pub const BAD_SOURCE: &str = "`source` cannot be rendered: ";
+
 /// `None`, with warnings, for a recipe that could not be followed as it is meant.
 pub(super) fn read(node: &Node, diagnostics: &mut Diagnostics) -> Option<Recipe> {
     let mut own = Diagnostics::default();
@@ -20,12 +23,12 @@ pub(super) fn read(node: &Node, diagnostics: &mut Diagnostics) -> Option<Recipe>
         fields.error("helm", "it needs either `helm` or `kustomize`");
     }
     fields.refuse_unknown_keys();
-    let is_sound = own.errors.is_empty();
+    let is_valid = own.errors.is_empty();
     for mut problem in own.errors {
-        problem.message = format!("{}{}", super::BAD_SOURCE, problem.message);
+        problem.message = format!("{BAD_SOURCE}{}", problem.message);
         diagnostics.warnings.push(problem);
     }
-    recipe.filter(|_| is_sound)
+    recipe.filter(|_| is_valid)
 }
 
 fn read_helm(node: &Node, diagnostics: &mut Diagnostics) -> HelmRecipe {

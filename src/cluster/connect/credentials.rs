@@ -10,15 +10,17 @@ use jiff::{SignedDuration, Timestamp};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
+use super::blocking::off_the_runtime;
+use super::error::ConnectError;
 use super::exec::Plugin;
+use super::oidc;
 use super::sections::{Pem, Section};
-use super::{ConnectError, off_the_runtime, oidc};
 use crate::runtime::blocking;
 use crate::runtime::tls::Identity;
 
 const MAX_TOKEN_BYTES: usize = 1 << 20;
 const REREAD_FILES_AFTER: SignedDuration = SignedDuration::from_secs(60);
-pub const RENEW_BEFORE_EXPIRY: SignedDuration = SignedDuration::from_secs(10);
+const RENEW_BEFORE_EXPIRY: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Default)]
 pub struct User {
@@ -208,7 +210,7 @@ impl User {
                 )
             }
             Bearer::Oidc(user) => {
-                let (token, expiry) = oidc::id_token(user, timeout).await?;
+                let (token, expiry) = oidc::id_token(user, RENEW_BEFORE_EXPIRY, timeout).await?;
                 (Some(bearer(&token)?), before(expiry))
             }
         };

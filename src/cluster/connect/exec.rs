@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
-use super::ConnectError;
+use super::error::ConnectError;
 use super::sections::Section;
 use crate::k8s::metadata::or_default;
 use crate::runtime::tls::Identity;

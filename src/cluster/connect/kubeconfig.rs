@@ -1,6 +1,5 @@
 //! Finds the kubeconfig as kubectl does, and picks one context's cluster and user from it.
 
-use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -8,13 +7,20 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::credentials::{Bearer, User};
+use super::error::ConnectError;
+use super::files::Kubeconfig;
 use super::sections::Section;
-use super::{ConnectError, Target};
 use crate::runtime::proxy;
 use crate::runtime::tls::Trust;
-use crate::yaml::{self, Node};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/// Which cluster to talk to. By default, the one that kubectl would.
+#[derive(Clone, Debug, Default)]
+pub struct Target {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+}
 
 /// How to reach one API server.
 pub struct Access {
@@ -23,77 +29,6 @@ pub struct Access {
     pub tls_server_name: Option<String>,
     pub proxy: Option<Url>,
     pub user: User,
-}
-
-/// Of several files, the first to have a name or a current context wins.
-#[derive(Default)]
-pub struct Kubeconfig {
-    current_context: Option<String>,
-    contexts: BTreeMap<String, Section>,
-    clusters: BTreeMap<String, Section>,
-    pub users: BTreeMap<String, Section>,
-}
-
-impl Kubeconfig {
-    pub fn add(&mut self, file: &Path) -> Result<(), ConnectError> {
-        let unreadable =
-            |error: std::io::Error| ConnectError(format!("kubeconfig {}: {error}", file.display()));
-        // With an absolute path, a plugin at `./login` is not mistaken for one on the PATH.
-        let (bytes, file) = (
-            std::fs::read(file).map_err(unreadable)?,
-            std::path::absolute(file).map_err(unreadable)?,
-        );
-        let at = |line, why: &str| {
-            ConnectError(format!("kubeconfig {}, line {line}: {why}", file.display()))
-        };
-        let invalid = |error: yaml::YamlError| at(error.line, &error.message);
-        let text = yaml::decode(&bytes).map_err(invalid)?;
-        let Some(root) = yaml::trees(&text).next().transpose().map_err(invalid)? else {
-            return Ok(());
-        };
-        let text_of = |node: &Node, key| {
-            node.get(key)
-                .filter(|it| !it.is_null())
-                .and_then(Node::text)
-                .unwrap_or_default()
-                .to_owned()
-        };
-        if root.pairs().is_none() || !["", "Config"].contains(&text_of(&root, "kind").as_str()) {
-            return Err(at(
-                root.line(),
-                "this is not a kubeconfig, which is a mapping with `kind: Config`",
-            ));
-        }
-        self.current_context =
-            self.current_context
-                .take()
-                .or(Some(text_of(&root, "current-context")).filter(|name| !name.is_empty()));
-        for (kind, sections) in [
-            ("context", &mut self.contexts),
-            ("cluster", &mut self.clusters),
-            ("user", &mut self.users),
-        ] {
-            let Some(list) = root.get(&format!("{kind}s")).filter(|it| !it.is_null()) else {
-                continue;
-            };
-            let mut names = HashSet::new();
-            for item in list
-                .items()
-                .ok_or_else(|| at(list.line(), &format!("`{kind}s` must be a list")))?
-            {
-                let name = text_of(item, "name");
-                if !names.insert(name.clone()) {
-                    return Err(at(
-                        item.line(),
-                        &format!("a second {kind} is named {name:?}; rename or remove one"),
-                    ));
-                }
-                let section = Section::new(&file, &name, item, item.get(kind)).map_err(invalid)?;
-                sections.entry(name).or_insert(section);
-            }
-        }
-        Ok(())
-    }
 }
 
 pub fn load(target: &Target) -> Result<Access, ConnectError> {
@@ -207,7 +142,7 @@ fn access(cluster: &Section, user: &Section) -> Result<Access, ConnectError> {
     let mut user = User::read(user, for_plugin)?;
     let trust = match (authority, is_insecure) {
         _ if server.scheme() == "http" => {
-            // kubectl sends no credential over plain HTTP. We do to this machine, as our first release did.
+            // A credential goes over plain HTTP only to loopback, where it cannot be overheard.
             if !server.host().is_some_and(|host| proxy::is_loopback(&host)) {
                 user = User {
                     impersonation: user.impersonation,

@@ -9,15 +9,15 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use http::{Request, header};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
 use url::form_urlencoded;
 
-use super::credentials::RENEW_BEFORE_EXPIRY;
-use super::kubeconfig::Kubeconfig;
+use super::blocking::off_the_runtime;
+use super::error::ConnectError;
+use super::files::Kubeconfig;
 use super::sections::{self, Pem, Section};
-use super::{ConnectError, off_the_runtime};
 use crate::k8s::object::{parse_json, text_at};
 use crate::k8s::text::yaml as to_yaml;
 use crate::runtime::files;
@@ -53,6 +53,7 @@ fn failed(why: impl std::fmt::Display) -> ConnectError {
 /// A token that has not expired, and when it will.
 pub async fn id_token(
     user: &Section,
+    renew_before_expiry: SignedDuration,
     timeout: Duration,
 ) -> Result<(String, Timestamp), ConnectError> {
     // kubectl may have refreshed it since we began.
@@ -75,7 +76,7 @@ pub async fn id_token(
         return Err(user.error("auth-provider", format!("the oidc provider has no `{key}`")));
     }
     if let Some(expiry) = expiry(provider.get("id-token"))
-        .filter(|time| *time > Timestamp::now() + RENEW_BEFORE_EXPIRY)
+        .filter(|time| *time > Timestamp::now() + renew_before_expiry)
     {
         return Ok((provider.get("id-token").to_owned(), expiry));
     } else if provider.get("refresh-token").is_empty() {

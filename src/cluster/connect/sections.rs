@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::ConnectError;
+use super::error::ConnectError;
 use crate::yaml::Node;
 
 /// One item of `clusters`, `users` or `contexts`.

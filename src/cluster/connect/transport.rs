@@ -24,9 +24,10 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 use url::{Position, Url};
 
+use super::blocking::off_the_runtime;
 use super::credentials::Credential;
+use super::error::ConnectError;
 use super::kubeconfig::Access;
-use super::{ConnectError, off_the_runtime};
 use crate::runtime::tls;
 
 /// Finds a dead peer under a watch, which may rightly be silent for a minute.

@@ -11,6 +11,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::k8s::object::{ObjectId, items_at, text_at};
 
 /// An object at generation 2, of a type written as `apps/v1 Deployment`.
 fn object(type_name: &str, spec: Value, status: Value) -> Value {

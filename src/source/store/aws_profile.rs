@@ -5,7 +5,7 @@ use ini::Ini;
 use reqsign_aws_v4::Profile;
 use reqsign_core::Context;
 
-use super::variable;
+use super::environment::variable;
 use crate::source::failure::{FetchResult, permanent};
 
 /// Other names that the Go SDK reads these variables by.

@@ -10,8 +10,10 @@ use reqsign_azure_storage::{
 };
 use reqsign_core::{ProvideCredentialChain, SigningCredential};
 
+use super::chain;
+use super::environment::{base_url, variable};
+use super::object::StoredObject;
 use super::session::Store;
-use super::{StoredObject, base_url, chain, variable};
 use crate::source::failure::{FetchResult, permanent};
 use crate::source::http::{Http, get, secret_header};
 

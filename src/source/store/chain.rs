@@ -14,6 +14,7 @@ use reqsign_core::{
 use tokio::io::AsyncReadExt;
 
 use super::crypto::Ring;
+use super::environment::variable;
 use crate::runtime::blocking;
 use crate::runtime::retry::RetryError;
 use crate::source::failure::{FetchError, FetchResult, permanent, refusal};
@@ -97,7 +98,7 @@ struct Outside(Http);
 
 impl Env for Outside {
     fn var(&self, name: &str) -> Option<String> {
-        super::variable(name).or_else(|| super::variable(super::aws_profile::alias(name)?))
+        variable(name).or_else(|| variable(super::aws_profile::alias(name)?))
     }
 
     fn vars(&self) -> HashMap<String, String> {

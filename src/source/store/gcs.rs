@@ -12,8 +12,10 @@ use reqsign_google::{
 };
 use serde_json::Value;
 
+use super::chain;
+use super::environment::{base_url, variable};
+use super::object::StoredObject;
 use super::session::Store;
-use super::{StoredObject, base_url, chain, variable};
 use crate::source::failure::FetchResult;
 use crate::source::http::{Http, get, secret_header};
 

@@ -47,7 +47,7 @@ pub fn login(variable: GetVariable, file: &Ini) -> Result<Login, NoCredentials> 
             .or_else(|| setting("Swift", "region")),
         interface: setting("Swift", "availability").unwrap_or_else(|| "public".to_owned()),
     };
-    let root = super::base_url(&url, "https");
+    let root = super::environment::base_url(&url, "https");
     let root = root.trim_end_matches("/v3").trim_end_matches("/v2.0");
     Ok(Login {
         tokens_url: format!("{root}/v3/auth/tokens"),

@@ -6,6 +6,7 @@ mod aws_profile;
 mod azure;
 mod chain;
 mod crypto;
+mod environment;
 mod gcs;
 mod keystone;
 mod object;
@@ -15,6 +16,7 @@ mod swift;
 
 use bytes::Bytes;
 
+use self::environment::variable;
 use self::object::Service;
 pub use self::object::{StoredObject, UrlError};
 use self::session::Session;
@@ -48,20 +50,5 @@ impl Stores {
             Service::Azure => self.azure.get(object).await,
             Service::Swift => self.swift.get(object).await,
         }
-    }
-}
-
-/// An empty variable is the same as none: kOps passes on those that it has no value for.
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-/// An endpoint as people write it, made ready to have `/path` appended.
-fn base_url(endpoint: &str, default_scheme: &str) -> String {
-    let endpoint = endpoint.trim().trim_end_matches('/');
-    if endpoint.contains("://") {
-        endpoint.to_owned()
-    } else {
-        format!("{default_scheme}://{endpoint}")
     }
 }

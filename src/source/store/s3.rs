@@ -12,8 +12,10 @@ use reqsign_aws_v4::{
 use reqsign_core::{Context, SignRequest, SigningCredential};
 use tokio::sync::Mutex;
 
+use super::environment::{base_url, variable};
+use super::object::StoredObject;
 use super::session::Store;
-use super::{StoredObject, aws_profile, base_url, chain, variable};
+use super::{aws_profile, chain};
 use crate::source::failure::{FetchResult, error_field, is_word, permanent};
 use crate::source::http::{Http, get};
 

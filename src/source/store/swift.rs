@@ -10,9 +10,10 @@ use ini::Ini;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use super::environment::{base_url, variable};
 use super::keystone::{self, CatalogEntry};
+use super::object::StoredObject;
 use super::session::Store;
-use super::{StoredObject, base_url, variable};
 use crate::runtime::blocking;
 use crate::source::failure::{FetchResult, permanent, refusal};
 use crate::source::http::{Http, HttpOptions, get};

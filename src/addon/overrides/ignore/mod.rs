@@ -2,13 +2,13 @@
 //!
 //! The live value is sent with each apply, since leaving out a field that we alone own would delete it.
 
+mod rule;
+
 use std::collections::HashSet;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Target;
+pub use self::rule::{Ignore, Place};
 use crate::addon::channel::Entry;
 use crate::k8s::jsonpath::Path;
 use crate::k8s::object::Object;
@@ -16,34 +16,6 @@ use crate::k8s::strategic_merge::merge_key;
 
 /// The path that stands for all of an object.
 pub const WHOLE_OBJECT: &str = ".";
-
-/// Fields of some of an addon's objects that are never changed once the object exists.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-#[schemars(deny_unknown_fields)]
-pub struct Ignore {
-    pub target: Target,
-    /// JSONPaths, such as `.spec.replicas`. With none, the whole object is only ever created.
-    pub fields: Vec<String>,
-    /// Lets the target match nothing.
-    pub optional: bool,
-    #[serde(skip)]
-    pub place: Place,
-}
-
-/// Where a setting is written, which makes no difference between two.
-#[derive(Clone, Debug, Default, Eq)]
-pub struct Place {
-    /// `None` for the entry itself.
-    pub file: Option<String>,
-    pub line: usize,
-}
-
-impl PartialEq for Place {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
 
 /// The paths that the entry ignores in this object.
 pub fn paths(entry: &Entry, object: &Object) -> Vec<String> {
