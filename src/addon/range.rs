@@ -99,7 +99,7 @@ impl Range {
         self.surprise
     }
 
-    /// The releases at which the answer of `matches` can change.
+    /// The versions at which the answer of `matches` can change.
     pub fn edges(&self) -> impl Iterator<Item = Version> {
         self.alternatives.iter().flatten().flat_map(|bound| {
             let Version {
@@ -195,7 +195,9 @@ pub fn loose_version(text: &str) -> Option<Version> {
     let (numbers, suffix) = text.split_at(text.find(['-', '+']).unwrap_or(text.len()));
     let mut numbers = numbers.split('.').map(str::parse::<u64>);
     let mut next = || numbers.next().unwrap_or(Ok(0)).ok();
-    let (major, minor, patch) = (next()?, next()?, next()?);
+    let major = next()?;
+    let minor = next()?;
+    let patch = next()?;
     if numbers.next().is_some() {
         return None;
     }
@@ -253,7 +255,8 @@ mod tests {
             minor in 0..5_u64,
             patch in 0..4_u64,
         ) {
-            let (range, version) = (Range::parse(&text).unwrap(), Version::new(1, minor, patch));
+            let range = Range::parse(&text).unwrap();
+            let version = Version::new(1, minor, patch);
             let edge = range.edges().filter(|edge| *edge <= version).max();
             prop_assert_eq!(range.matches(&version), range.matches(&edge.unwrap_or(Version::new(0, 0, 0))));
         }

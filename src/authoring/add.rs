@@ -162,7 +162,8 @@ fn entry_node<'a>(root: &'a Node<'a>, position: usize) -> Option<&'a Node<'a>> {
 /// The channel with another `source` for the entry at `position`, which has one.
 fn replace_source(channel: &[u8], position: usize, recipe: &Value) -> Option<Vec<u8>> {
     let text = yaml::decode(channel).ok()?;
-    let (source, root) = (Source(&text), Source(&text).root().ok()?);
+    let source = Source(&text);
+    let root = source.root().ok()?;
     let pair = entry_node(&root, position)?.field("source")?;
     let first = &pair.value.pairs()?.first()?;
     let block = to_yaml(recipe)
@@ -230,7 +231,8 @@ pub fn add(channel: &[u8], new: &NewEntry) -> Result<Vec<u8>, Vec<Diagnostic>> {
             vec![
                 Diagnostic::at(
                     before[index].line,
-                    "cannot change this entry's `source`; give a new --version, or edit it and run `channels render channel`",
+                    "cannot change this entry's `source`; \
+                        give a new --version, or edit it and run `channels render channel`",
                 )
                 .of_addon(&new.name),
             ]
@@ -243,7 +245,8 @@ pub fn add(channel: &[u8], new: &NewEntry) -> Result<Vec<u8>, Vec<Diagnostic>> {
         );
     }
     if let Some((_, rival)) = rivals.next() {
-        let message = "the channel has this addon and version already, with another manifest; give a new --version, or edit the entry and run `channels pin channel`";
+        let message = "the channel has this addon and version already, with another manifest; \
+            give a new --version, or edit the entry and run `channels pin channel`";
         return Err(vec![
             Diagnostic::at(rival.line, message).of_addon(&new.name),
         ]);
@@ -317,7 +320,8 @@ fn fill(source: &Source, pair: &Pair, block: String, json: &str) -> Vec<Edit> {
     if pair.in_braces {
         return vec![source.set_value(pair, json)];
     }
-    let (start, end) = (pair.value.span().start, pair.value.span().end);
+    let start = pair.value.span().start;
+    let end = pair.value.span().end;
     let emptied = Edit {
         span: source.0[..start].trim_end_matches(' ').len()..end,
         text: String::new(),

@@ -6,14 +6,14 @@ use semver::Version;
 
 use crate::addon::channel::Entry;
 
-const FIRST_RELEASE: Version = Version::new(1, 0, 0);
+const LOWEST_VERSION: Version = Version::new(1, 0, 0);
 
 /// The first version of each stretch of Kubernetes 1 within which no entry's answer changes.
 pub fn stretches<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> BTreeSet<Version> {
     let edges = entries.into_iter().flat_map(|entry| entry.range.edges());
     edges
         .filter(|edge| edge.major == 1)
-        .chain([FIRST_RELEASE])
+        .chain([LOWEST_VERSION])
         .collect()
 }
 
@@ -25,7 +25,7 @@ pub fn gaps(entries: &[&Entry]) -> Option<String> {
         if !entries.iter().any(|entry| entry.range.matches(&version)) {
             open_since.get_or_insert(version);
         } else if let Some(start) = open_since.take() {
-            gaps.push(if start == FIRST_RELEASE {
+            gaps.push(if start == LOWEST_VERSION {
                 format!("<{version}")
             } else {
                 format!(">={start} <{version}")

@@ -71,7 +71,8 @@ impl<'a> Source<'a> {
         // Entries that share text through an anchor ask for the same edit.
         edits.sort_by_key(|edit| edit.span.start);
         edits.dedup_by_key(|edit| edit.span.start);
-        let (mut text, mut copied) = (String::new(), 0);
+        let mut text = String::new();
+        let mut copied = 0;
         for edit in edits {
             text += self.0.get(copied..edit.span.start).unwrap_or_default();
             text += &edit.text.replace('\n', newline);

@@ -94,7 +94,8 @@ impl Findings {
             text += &printable(&format!("{file}{line}: {severity}: {addon}{message}"));
             text.push('\n');
         }
-        let (errors, warnings) = (self.errors(), self.problems.len() - self.errors());
+        let errors = self.errors();
+        let warnings = self.problems.len() - self.errors();
         format!(
             "{text}\n{}, {}\n",
             counted(errors, "error"),

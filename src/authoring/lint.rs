@@ -20,7 +20,9 @@ const REMEDY: &str = "`channels pin channel` sets it";
 
 /// Judges the channels as one pass would take them, on every Kubernetes version or on `only` one.
 pub async fn lint(loader: &Loader, locations: &[Location], only: Option<&Version>) -> Findings {
-    let (mut channels, mut findings, mut all_loaded) = (Vec::new(), Findings::default(), true);
+    let mut channels = Vec::new();
+    let mut findings = Findings::default();
+    let mut all_loaded = true;
     let mut files = Vec::new();
     for at in locations {
         files.push(loader.channel(at).await);
@@ -88,7 +90,8 @@ async fn lint_entry(
     entry: &Entry,
     only: Option<&Version>,
 ) -> (Option<LintedManifest>, Findings) {
-    let (mut findings, channel_file) = (Findings::default(), channel.shown());
+    let mut findings = Findings::default();
+    let channel_file = channel.shown();
     findings.add(
         Severity::Error,
         &channel_file,
@@ -103,7 +106,8 @@ async fn lint_entry(
             return (None, findings);
         }
     };
-    let (file, declared) = (at.shown(), entry.manifest_hash.as_str());
+    let file = at.shown();
+    let declared = entry.manifest_hash.as_str();
     let mut loaded = loader.addon(&at, entry, HashPolicy::Check(declared)).await;
     if let Err(LoadError::HashMismatch(actual)) = &loaded {
         report(

@@ -61,10 +61,8 @@ fn set_hash(source: &Source, entry: &Node, hash: &str) -> Option<Edit> {
         };
         return Some(source.set_value(declared, &text));
     }
-    let (end, indent) = (
-        source.end_of(&manifest.value),
-        source.indent_of(&manifest.key),
-    );
+    let end = source.end_of(&manifest.value);
+    let indent = source.indent_of(&manifest.key);
     if !manifest.in_braces {
         let line = format!("\n{indent}manifestHash: {}", scalar(hash));
         return Some(Edit::insert(source.line_end(end), line));

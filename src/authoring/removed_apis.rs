@@ -6,7 +6,7 @@ use super::coverage;
 use crate::addon::channel::Entry;
 use crate::k8s::object::Object;
 
-/// The API version, its kinds (none for all others), the first minor release without it, and what
+/// The API version, its kinds (none for all others), the first minor version without it, and what
 /// replaces it. These are the `APILifecycleRemoved` values of `k8s.io/api` and the migration guide.
 #[rustfmt::skip]
 const REMOVED: &[(&str, &[&str], u64, &str)] = &[
@@ -47,10 +47,8 @@ const REMOVED: &[(&str, &[&str], u64, &str)] = &[
 
 /// Says so if the object's API is gone in `only` this version, or else in any that the entry is for.
 pub fn check(object: &Object, entry: &Entry, only: Option<&Version>) -> Option<String> {
-    let (id, api_version) = (
-        &object.id,
-        format!("{}/{}", object.id.group, object.version),
-    );
+    let id = &object.id;
+    let api_version = format!("{}/{}", object.id.group, object.version);
     let (_, _, minor, replacement) = REMOVED.iter().find(|(api, kinds, ..)| {
         *api == api_version && (kinds.is_empty() || kinds.contains(&id.kind.as_str()))
     })?;
@@ -62,5 +60,10 @@ pub fn check(object: &Object, entry: &Entry, only: Option<&Version>) -> Option<S
         Some(version) => *version >= removal,
         None => versions.any(|version| version >= removal && entry.range.matches(&version)),
     };
-    is_gone.then(|| format!("{id}: {api_version} is removed in Kubernetes 1.{minor}; use {replacement}, or give the entry `kubernetesVersion: \"<{removal}\"`"))
+    is_gone.then(|| {
+        format!(
+            "{id}: {api_version} is removed in Kubernetes 1.{minor}; use {replacement}, \
+        or give the entry `kubernetesVersion: \"<{removal}\"`"
+        )
+    })
 }

@@ -25,7 +25,9 @@ struct Document {
 }
 
 fn documents(bytes: &[u8]) -> Result<Vec<Document>, Diagnostic> {
-    let (text, mut found, mut lines_before) = (yaml::decode(bytes)?, Vec::new(), 0);
+    let text = yaml::decode(bytes)?;
+    let mut found = Vec::new();
+    let mut lines_before = 0;
     let lines: Vec<&str> = text.lines().collect();
     for lines in lines.split(|line| line.trim_end() == "---") {
         let text = lines.join("\n") + "\n";
@@ -102,7 +104,8 @@ fn keep_generated(document: &mut Document, again: &Value, earlier: &[Document]) 
             .pointer_mut(path)
             .zip(before.and_then(|it| it.value.pointer(path)))
         {
-            (*value, kept) = (old.clone(), kept + 1);
+            *value = old.clone();
+            kept += 1;
         }
     }
     let comments = document
@@ -134,17 +137,17 @@ pub fn manifest(
     earlier: &[u8],
     namespace: &str,
 ) -> Result<Rendered, Diagnostic> {
-    let (mut all, again, earlier) = (
-        documents(&outputs[0])?,
-        documents(&outputs[1])?,
-        documents(earlier).unwrap_or_default(),
-    );
+    let mut all = documents(&outputs[0])?;
+    let again = documents(&outputs[1])?;
+    let earlier = documents(earlier).unwrap_or_default();
     if all.len() != again.len() {
         return Err(Diagnostic::new(
             "two renders give different numbers of objects, so the result cannot be pinned",
         ));
     }
-    let (mut notes, mut generated, mut again) = (Vec::new(), Vec::new(), again.iter());
+    let mut notes = Vec::new();
+    let mut generated = Vec::new();
+    let mut again = again.iter();
     all.retain_mut(|document| {
         let again = again.next().map_or(&Value::Null, |it| &it.value);
         let hook = SkippedHook::of(&document.value, 0);
@@ -159,9 +162,13 @@ pub fn manifest(
     }
     let has_generated = !generated.is_empty();
     notes.extend(generated);
-    notes
-        .extend(has_generated.then(|| "the file now holds a secret, such as a password or a key; store it as you would one, or have the chart use an existing Secret".to_owned()));
-    let (id, mut text) = (ObjectId::of_namespace(namespace), HEADER.to_owned());
+    if has_generated {
+        let advice = "the file now holds a secret, such as a password or a key; \
+            store it as you would one, or have the chart use an existing Secret";
+        notes.push(advice.to_owned());
+    }
+    let id = ObjectId::of_namespace(namespace);
+    let mut text = HEADER.to_owned();
     if !is_system_namespace(&id) && all.iter().all(|it| ObjectId::of(&it.value) != id) {
         text += &format!(
             "---\napiVersion: v1\nkind: Namespace\nmetadata:\n  name: {}\n",

@@ -116,7 +116,8 @@ fn an_entry_is_added_in_the_style_of_the_file() {
         ];
         lines.map(|line| format!("\n{indent}{line}")).concat()
     };
-    let (two, four) = (block("  "), block("    "));
+    let two = block("  ");
+    let four = block("    ");
     let json = r#"{"name": "b", "version": "1.10", "manifest": "b.yaml", "manifestHash": "h"}"#;
     for (before, after) in [
         ("\n  addons: [] # c\n", format!("\n  addons: # c{two}\n")),
@@ -196,7 +197,8 @@ fn no_edit_changes_what_another_field_says() {
     const PIECES: [&str; 14] = [
         "\n", "\r\n", " ", "  ", "#", "'", "\"", ",", "- ", ": ", "|", "é", "[]", "...\n",
     ];
-    let (mut rng, mut edits) = (fastrand::Rng::with_seed(1), 0);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut edits = 0;
     for _ in 0..3000 {
         let mut text = rng.choice(CHANNELS).unwrap().to_owned();
         for _ in 0..rng.usize(1..3) {

@@ -100,7 +100,8 @@ fn render_chart(
         run(folder, "helm", &arguments)?.ok_or(ToolError::NoHelm)
     };
     // It is fetched once, so that both renders are of one chart and Helm prints nothing else with them.
-    let (downloads, mut chart) = (tempfile::tempdir()?, OsString::from(&recipe.chart));
+    let downloads = tempfile::tempdir()?;
+    let mut chart = OsString::from(&recipe.chart);
     if !recipe.is_local() {
         let flags = [
             ("repo", &*recipe.repo),

@@ -99,7 +99,8 @@ impl Cluster {
             let request = Request::get(path, ACCEPT_AGGREGATED_DISCOVERY_V2)?;
             self.call_with(&request, |reply| Root::decode(&reply)).await
         };
-        let (mut discovery, mut plain) = (Discovery::default(), Vec::new());
+        let mut discovery = Discovery::default();
+        let mut plain = Vec::new();
         for root in <[Root; 2]>::from(futures::try_join!(root("/api"), root("/apis"))?) {
             match root {
                 Root::Aggregated(list) => add_aggregated(&mut discovery, list),
@@ -140,7 +141,8 @@ impl Cluster {
         let mut discovery = self.discovery().await?;
         let listed = discovery.available_kinds();
         let listed: HashSet<ObjectId> = listed.into_iter().map(ApiResource::crd_id).collect();
-        let (crds, mut unlisted) = (ApiResource::crds(), Vec::new());
+        let crds = ApiResource::crds();
+        let mut unlisted = Vec::new();
         self.list_metadata(&Query::new(&crds, ""), |crd| {
             unlisted.extend(Some(crds.id("", &crd.name)).filter(|id| !listed.contains(id)))
         })

@@ -248,10 +248,8 @@ impl Cluster {
                 ..LeaseSpec::default()
             }),
         };
-        let (params, body) = (
-            post_params(OWN_MANAGER, false),
-            serde_json::to_vec(&lease).unwrap_or_default(),
-        );
+        let params = post_params(OWN_MANAGER, false);
+        let body = serde_json::to_vec(&lease).unwrap_or_default();
         let request = Request::to(
             &ApiResource::leases(),
             STATE_NAMESPACE,

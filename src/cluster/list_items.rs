@@ -86,7 +86,8 @@ mod tests {
         let list = json!({"conditions": [{"x": 1}], "items": items, "metadata": {"continue": "\"items\":["}});
         for text in [format!("{list}"), format!("{list:#}")] {
             for size in 1..=text.len() {
-                let (mut splitter, mut found) = (ItemSplitter::default(), Vec::new());
+                let mut splitter = ItemSplitter::default();
+                let mut found = Vec::new();
                 for chunk in text.as_bytes().chunks(size) {
                     splitter
                         .feed(chunk, |item| {

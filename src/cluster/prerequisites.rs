@@ -72,7 +72,8 @@ fn ca_secret(addon: &str, now: Timestamp) -> Result<Object, rcgen::Error> {
     request.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     request.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     // Backdated, for nodes whose clocks run behind.
-    (request.not_before, request.not_after) = (date(-2), date(3650));
+    request.not_before = date(-2);
+    request.not_after = date(3650);
     let key = KeyPair::generate()?;
     let data = json!({"tls.crt": STANDARD.encode(request.self_signed(&key)?.pem()), "tls.key": STANDARD.encode(key.serialize_pem())});
     let [secret, _] = pki_ids(addon);

@@ -77,10 +77,8 @@ fn by_condition(condition: &Condition, is_up: bool) -> Option<Health> {
         .any(|word| ["no", "not", "non"].contains(&word.as_str()));
     let is_good = !is_negated && GOOD_TYPE_ENDINGS.contains(&last);
     let is_bad = !is_negated && BAD_TYPE_ENDINGS.contains(&last);
-    let (said, names_failure) = (
-        condition.to_string(),
-        mentions(condition.reason, FAILURE_WORDS),
-    );
+    let said = condition.to_string();
+    let names_failure = mentions(condition.reason, FAILURE_WORDS);
     let is_working =
         is_one_of(condition.kind, WORKING_TYPES) && !mentions(condition.reason, FINISHED_WORDS);
     match condition.status {
@@ -105,7 +103,8 @@ fn by_condition(condition: &Condition, is_up: bool) -> Option<Health> {
 /// A phase can be several words, as in `UpdateFailed` and `Waiting for pods`. `codes` are those for
 /// a failure and for progress.
 fn by_phase(path: &str, phase: &str, codes: [&str; 2]) -> Option<Health> {
-    let (words, said) = (split_words(phase), format!("{path} is {phase}"));
+    let words = split_words(phase);
+    let said = format!("{path} is {phase}");
     let first = words.first()?.as_str();
     // A database that has failed over is serving.
     let is_failover = words.get(1).is_some_and(|word| word == "over");
@@ -154,7 +153,8 @@ fn by_part_phases(status: &Value) -> Option<Health> {
 
 /// The counts of Kubernetes's own workloads, which custom ones copy.
 fn by_replicas(object: &Value) -> Option<Health> {
-    let (spec, status) = (&object["spec"], &object["status"]);
+    let spec = &object["spec"];
+    let status = &object["status"];
     let wanted = [
         &status["desiredReplicas"],
         &status["desiredNumberScheduled"],

@@ -83,7 +83,8 @@ pub fn is_being_deleted(object: &Value) -> bool {
 
 /// Says so, if `observed` is an older generation than the object's.
 pub fn staleness(object: &Value, observed: Option<i64>) -> Option<String> {
-    let (observed, current) = (observed?, generation(object)?);
+    let observed = observed?;
+    let current = generation(object)?;
     (observed < current)
         .then(|| format!("its status describes generation {observed}, not yet {current}"))
 }

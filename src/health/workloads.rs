@@ -92,8 +92,8 @@ pub fn stateful_set(object: &Value) -> Health {
     }
     let wanted = replicas(object);
     // Pods below the partition are meant to stay as they are.
-    let held = object["spec"]["updateStrategy"]["rollingUpdate"]["partition"].as_u64();
-    let updated = count(object, "updatedReplicas").saturating_add(held.unwrap_or(0));
+    let partition = object["spec"]["updateStrategy"]["rollingUpdate"]["partition"].as_u64();
+    let updated = count(object, "updatedReplicas").saturating_add(partition.unwrap_or(0));
     let waits = object["spec"]["minReadySeconds"].as_u64() > Some(0);
     rollout(
         object,

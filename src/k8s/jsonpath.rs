@@ -64,7 +64,9 @@ fn standard_form(text: &str) -> Result<String, PathError> {
     if bare == "." {
         return Ok(path);
     }
-    let (mut nesting, mut commas, mut descents) = (0_usize, 0, 0);
+    let mut nesting = 0_usize;
+    let mut commas = 0;
+    let mut descents = 0;
     let mut rest = segments.chars().peekable();
     while let Some(c) = rest.next() {
         match c {

@@ -52,7 +52,8 @@ pub fn recorded(url: &str) -> String {
     let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
     let (authority, path) = split_before(rest, &['/']);
     let host = authority.rsplit('@').next().unwrap_or_default();
-    let (query, fragment) = (without_secrets('?', query), without_secrets('#', fragment));
+    let query = without_secrets('?', query);
+    let fragment = without_secrets('#', fragment);
     format!(
         "{}://{host}{}{query}{fragment}",
         scheme.to_lowercase(),

@@ -62,12 +62,17 @@ pub fn has_transition_rule(schema: &Value, field: &str) -> bool {
             text_at(rule, "/rule").contains("oldSelf")
                 && field_names(text_at(rule, "/fieldPath")) == names
         };
+        let is_in_a_field = || {
+            names
+                .split_first()
+                .is_some_and(|(name, rest)| reports_at(&schema["properties"][name], rest))
+        };
         schema.is_object()
             && (items_at(schema, "/x-kubernetes-validations").iter().any(is_here)
                 // The server puts both an index and a map's key in brackets, which `names` lacks.
                 || reports_at(&schema["items"], names)
                 || reports_at(&schema["additionalProperties"], names)
-                || names.split_first().is_some_and(|(name, rest)| reports_at(&schema["properties"][name], rest)))
+                || is_in_a_field())
     }
     reports_at(schema, &field_names(field.trim_start_matches("<nil>")))
 }

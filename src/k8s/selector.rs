@@ -279,7 +279,8 @@ mod tests {
             terms in prop::collection::vec("![ab]|[ab](|=[12]?|!=[12]|[<>]1| (not)?in \\([12]?,[12]\\))", 3),
             labels in prop::collection::btree_map("[ab]", "[12]?", 0..3),
         ) {
-            let (one, other) = (selector(&terms[..2].join(",")), selector(&terms[1..].join(",")));
+            let one = selector(&terms[..2].join(","));
+            let other = selector(&terms[1..].join(","));
             prop_assert_eq!(&selector(&one.to_string()), &one);
             let common = LabelSelector::common([&one, &other]);
             prop_assert!(!common.is_empty());

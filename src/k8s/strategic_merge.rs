@@ -99,9 +99,10 @@ fn merge_fields(
     }
     for (key, value) in patch {
         if let Some(list) = key.strip_prefix("$deleteFromPrimitiveList/") {
-            if let (Some(Value::Array(items)), Value::Array(doomed)) = (target.get_mut(list), value)
+            if let (Some(Value::Array(items)), Value::Array(to_delete)) =
+                (target.get_mut(list), value)
             {
-                items.retain(|item| !doomed.contains(item));
+                items.retain(|item| !to_delete.contains(item));
             }
         } else if key.starts_with('$') {
             if !["$patch", "$retainKeys"].contains(&key.as_str()) {
@@ -166,13 +167,16 @@ fn merge_list(
                         .extract_if(.., |(_, other)| identity(other) == id)
                         .map(|(place, it)| (Some(place), it)),
                 );
-                patched.extend((patched.len() == before).then_some((None, Value::Null)));
+                if patched.len() == before {
+                    patched.push((None, Value::Null));
+                }
                 before
             });
         merge_value(&mut patched[index].1, item, kind, names)?;
     }
     // The patch's order holds for its items. Another stays ahead of one only if it was ahead before.
-    let (mut merged, mut untouched) = (Vec::new(), untouched.into_iter().peekable());
+    let mut merged = Vec::new();
+    let mut untouched = untouched.into_iter().peekable();
     for (place, item) in patched {
         merged.extend(
             std::iter::from_fn(|| untouched.next_if(|(other, _)| Some(*other) < place))

@@ -90,7 +90,8 @@ pub fn yaml(value: &Value) -> String {
 
 /// `text` in lines of at most `room` columns, broken at spaces where it has any.
 pub fn wrapped(text: &str, room: usize) -> Vec<&str> {
-    let (mut lines, mut rest) = (Vec::new(), text);
+    let mut lines = Vec::new();
+    let mut rest = text;
     loop {
         let mut columns = 0;
         let overflow = rest.char_indices().find(|(at, c)| {

@@ -106,7 +106,8 @@ impl Watcher {
 
     fn report(&self, error: Option<String>, is_external: bool) {
         let mut result = self.result.borrow_mut();
-        (result.settled, result.error) = (true, error);
+        result.settled = true;
+        result.error = error;
         (self.changed)(is_external);
     }
 
@@ -237,7 +238,8 @@ impl Watcher {
             .filter(|known| known.basis == status.basis)
             .cloned();
         if let Some(known) = known {
-            (status.object.health, status.pods) = (known.object.health, known.pods);
+            status.object.health = known.object.health;
+            status.pods = known.pods;
             return Ok(status);
         }
         let Some(object) = self.cluster.get_status(resource, id).await? else {

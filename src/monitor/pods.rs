@@ -168,13 +168,11 @@ impl Follower {
             && !(self.follows && error.status().is_some_and(|it| it.code == 410))
         {
             let mut findings = self.findings.borrow_mut();
-            (findings.pods, findings.error) = (
-                None,
-                Some(format!(
-                    "cannot read the pods in {}: {error}",
-                    query.namespace
-                )),
-            );
+            findings.pods = None;
+            findings.error = Some(format!(
+                "cannot read the pods in {}: {error}",
+                query.namespace
+            ));
             (self.changed)(false);
         }
     }

@@ -102,7 +102,8 @@ impl Supervisor {
     /// New drift or a deletion may be another runner's upgrade, which it notes in the state first.
     /// So the state is read again before either is believed.
     fn signal(&self) -> Rc<dyn Fn(bool)> {
-        let (wake, stale) = (self.wake.clone(), self.state_is_stale.clone());
+        let wake = self.wake.clone();
+        let stale = self.state_is_stale.clone();
         Rc::new(move |read_state| {
             stale.set(stale.get() || read_state);
             wake.notify_one();
@@ -168,7 +169,8 @@ impl Supervisor {
         let Ok(installation) = installation.map(|it| it.with_pending_installs()) else {
             return;
         };
-        (self.addons, self.cluster_uid) = (installation.addons, installation.cluster);
+        self.addons = installation.addons;
+        self.cluster_uid = installation.cluster;
         if let Some(scope) = &*self.scope.borrow() {
             self.addons.retain(|key, _| scope.contains(key));
         }
@@ -200,7 +202,8 @@ impl Supervisor {
                 result.statuses.insert(id.clone(), status.clone());
             }
         }
-        let (specs, result) = (Rc::new(specs), Rc::new(RefCell::new(result)));
+        let specs = Rc::new(specs);
+        let result = Rc::new(RefCell::new(result));
         let watcher = Watcher {
             cluster: self.cluster.clone(),
             discovery: self.discovery.clone(),

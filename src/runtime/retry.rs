@@ -23,7 +23,8 @@ pub async fn retry<T, E, Attempt>(mut attempt: impl FnMut() -> Attempt) -> Resul
 where
     Attempt: Future<Output = Result<T, RetryError<E>>>,
 {
-    let (mut attempts, mut timeouts) = (0, 0);
+    let mut attempts = 0;
+    let mut timeouts = 0;
     loop {
         attempts += 1;
         let (error, asked) = match attempt().await {

@@ -185,7 +185,8 @@ impl<'a> Tree<'a, '_> {
         span: Span,
         depth: usize,
     ) -> Result<(Node<'a>, usize), YamlError> {
-        let (before, anchor) = (self.size, event.anchor_id());
+        let before = self.size;
+        let anchor = event.anchor_id();
         self.size.nodes += 1;
         let (content, height) = match event {
             Event::Alias(id) => self.alias(id, depth, span.start)?,
@@ -242,7 +243,8 @@ impl<'a> Tree<'a, '_> {
     }
 
     fn sequence(&mut self, depth: usize) -> Result<(Content<'a>, usize), YamlError> {
-        let (mut items, mut height) = (Vec::new(), 1);
+        let mut items = Vec::new();
+        let mut height = 1;
         while let Some(item) = self.child(depth, &mut height)? {
             items.push(item);
         }
@@ -254,7 +256,8 @@ impl<'a> Tree<'a, '_> {
         depth: usize,
         in_braces: bool,
     ) -> Result<(Content<'a>, usize), YamlError> {
-        let (mut pairs, mut height) = (Vec::new(), 1);
+        let mut pairs = Vec::new();
+        let mut height = 1;
         while let Some(key) = self.child(depth, &mut height)?
             && let Some(value) = self.child(depth, &mut height)?
         {
@@ -300,7 +303,10 @@ impl<'a> Tree<'a, '_> {
                     let limit = ALIAS_ALLOWANCE >> 20;
                     self.events.error(
                         at,
-                        format!("aliases expand to more than the limit, which is {limit} MiB plus the file's size"),
+                        format!(
+                            "aliases expand to more than the limit, \
+                            which is {limit} MiB plus the file's size"
+                        ),
                     )
                 })?;
         self.size.nodes += anchor.size.nodes;

@@ -229,7 +229,8 @@ fn namespace(fields: &mut Fields) -> String {
 /// As much of the range as can be read, and what is wrong with the rest.
 fn range(fields: &mut Fields) -> (Range, Option<Diagnostic>) {
     const KEY: &str = "kubernetesVersion";
-    let (text, line) = (fields.text(KEY), fields.line(KEY));
+    let text = fields.text(KEY);
+    let line = fields.line(KEY);
     let unreadable = |cause: &str| {
         let example = "write it like \">=1.30.0 <1.33.0 || 1.34.x\"";
         Diagnostic::at(

@@ -96,7 +96,8 @@ impl<'a, 'f> Fields<'a, 'f> {
         let choice = choices.iter().find(|(name, _)| *name == text);
         if choice.is_none() && !text.is_empty() {
             let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-            let (names, text) = (names.join(", "), quoted(&text));
+            let names = names.join(", ");
+            let text = quoted(&text);
             self.error(
                 key,
                 format!("`{key}` is {text}, but must be one of {names}"),

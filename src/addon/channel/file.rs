@@ -136,7 +136,11 @@ fn read_entries(
     }
     match spec.field("addons") {
         Some(addons) if addons.value.is_blank() => {
-            fields.error("addons", "nothing follows `addons`; was the file cut short? For no addons, write `addons: []`");
+            fields.error(
+                "addons",
+                "nothing follows `addons`; was the file cut short? \
+                For no addons, write `addons: []`",
+            );
         }
         _ if nodes.is_empty() && !overrides.is_present => {
             fields.warn("addons", "the channel lists no addons")

@@ -78,7 +78,10 @@ fn image_rule(node: &Node, diagnostics: &mut Diagnostics) -> ImageRule {
         if !images::is_prefix(&text) {
             fields.error(
                 key,
-                format!("`{key}` must be a registry or a name in one, such as `registry.k8s.io/coredns`, with no scheme, tag or digest"),
+                format!(
+                    "`{key}` must be a registry or a name in one, \
+                    such as `registry.k8s.io/coredns`, with no scheme, tag or digest"
+                ),
             );
         }
         text
@@ -179,9 +182,10 @@ fn patch(node: &Node, diagnostics: &mut Diagnostics) -> Patch {
         Value::Null => Some("there is neither a `patch` nor `exclude: true`"),
         _ if read.exclude => Some("there is both a `patch` and `exclude: true`; remove one"),
         Value::Object(_) => None,
-        Value::Array(_) => json_patch::Patch::deserialize(&read.patch)
-            .err()
-            .map(|_| "a list is a JSON patch, whose items are like `{op: replace, path: /spec/replicas, value: 2}`"),
+        Value::Array(_) => json_patch::Patch::deserialize(&read.patch).err().map(|_| {
+            "a list is a JSON patch, \
+                whose items are like `{op: replace, path: /spec/replicas, value: 2}`"
+        }),
         _ => Some("`patch` must be a mapping or a list, not text; remove the `|` or the quotes"),
     };
     if let Some(fault) = fault {
@@ -224,7 +228,8 @@ pub(super) fn ignore(parent: &mut Fields) -> Vec<Ignore> {
                     fields.error(
                         "fields",
                         format!(
-                            "the path {} covers the object's identity; leave `fields` out to ignore the whole object",
+                            "the path {} covers the object's identity; \
+                                leave `fields` out to ignore the whole object",
                             quoted(text)
                         ),
                     );
@@ -248,7 +253,11 @@ pub(super) fn values(fields: &mut Fields) -> Values {
     };
     // The name is not quoted: with no space after its colon, `{name:value}` is all one key.
     if !values.keys().all(|name| values::is_name(name)) {
-        fields.error("values", "a name in `values` must start with a letter or `_`, and have only letters, digits, `_`, `-` and `.`");
+        fields.error(
+            "values",
+            "a name in `values` must start with a letter or `_`, \
+            and have only letters, digits, `_`, `-` and `.`",
+        );
     }
     values
 }

@@ -64,7 +64,8 @@ pub(super) fn read(node: &Node, diagnostics: &mut Diagnostics) -> Prune {
 
 fn read_kind(node: &Node, diagnostics: &mut Diagnostics) -> PruneKind {
     let mut fields = Fields::new(node, "each of `prune.kinds`", diagnostics);
-    let (group, kind) = (fields.text("group"), fields.text("kind"));
+    let group = fields.text("group");
+    let kind = fields.text("kind");
     if !group.is_empty() && !names::is_dns_subdomain(&group) {
         fields.error(
             "group",

@@ -177,10 +177,8 @@ fn any_other_unknown_key_is_a_warning() {
 
 #[test]
 fn one_entry_is_chosen_for_each_addon() {
-    let (old, new) = (
-        "kubernetesVersion: <1.30.0",
-        "kubernetesVersion: '>=1.30.0'",
-    );
+    let old = "kubernetesVersion: <1.30.0";
+    let new = "kubernetesVersion: '>=1.30.0'";
     for (entries, lines) in [
         (&["id: a", "id: b"][..], &[6][..]),
         (

@@ -2,7 +2,7 @@
 //!
 //! No message here quotes a value, since it may be a Secret's.
 
-mod held;
+mod compressed;
 mod hooks;
 mod secret;
 #[cfg(test)]
@@ -12,7 +12,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use self::held::HeldObject;
+use self::compressed::CompressibleObject;
 pub use self::hooks::SkippedHook;
 pub use self::secret::normalise as normalise_secret;
 use super::overrides::values::{Substitution, Values};
@@ -55,34 +55,34 @@ pub fn parse_with(
 ) -> Result<ParsedManifest, Vec<Diagnostic>> {
     let mut values = Substitution::new(values);
     let text = yaml::decode(bytes.as_ref()).map_err(|error| vec![error.into()])?;
-    let mut found = Found {
+    let mut reader = Reader {
         file_bytes: text.len(),
-        ..Found::default()
+        ..Reader::default()
     };
-    let outcome = yaml::trees(&text).try_for_each(|root| found.add(&root?, None, &mut values));
-    found.problems.extend(outcome.err());
+    let outcome = yaml::trees(&text).try_for_each(|root| reader.add(&root?, None, &mut values));
+    reader.problems.extend(outcome.err());
     drop(text);
     drop(bytes);
-    if found.problems.is_empty() {
-        let objects: Result<_, _> = found
+    if reader.problems.is_empty() {
+        let objects: Result<_, _> = reader
             .objects
             .into_iter()
-            .map(HeldObject::into_object)
+            .map(CompressibleObject::into_object)
             .collect();
         Ok(ParsedManifest {
             objects: objects.map_err(|error| vec![Diagnostic::new(error.to_string())])?,
-            skipped: found.skipped,
-            substituted: found.substituted,
+            skipped: reader.skipped,
+            substituted: reader.substituted,
         })
     } else {
-        Err(found.problems)
+        Err(reader.problems)
     }
 }
 
 #[derive(Default)]
-struct Found {
+struct Reader {
     file_bytes: usize,
-    objects: Vec<HeldObject>,
+    objects: Vec<CompressibleObject>,
     skipped: Vec<SkippedHook>,
     substituted: Vec<ObjectId>,
     positions: HashMap<ObjectId, usize>,
@@ -91,7 +91,7 @@ struct Found {
     problems: Vec<Diagnostic>,
 }
 
-impl Found {
+impl Reader {
     /// Adds an object, or a List's. An error ends the reading.
     fn add(
         &mut self,
@@ -119,8 +119,9 @@ impl Found {
                         }
                         None => {
                             let object = read_object(value, node, list)?;
-                            self.substituted
-                                .extend(is_substituted.then(|| object.id.clone()));
+                            if is_substituted {
+                                self.substituted.push(object.id.clone());
+                            }
                             self.insert(object)
                         }
                     }
@@ -143,23 +144,24 @@ impl Found {
     }
 
     fn insert(&mut self, object: Object) -> Result<(), Diagnostic> {
-        let (id, held) = (object.id.clone(), HeldObject::new(object, self.file_bytes));
+        let id = object.id.clone();
+        let object = CompressibleObject::new(object, self.file_bytes);
         match self
             .positions
             .get(&id)
             .map(|&position| &self.objects[position])
         {
-            Some(first) if first.has_same_content(&held) => {}
+            Some(first) if first.has_same_content(&object) => {}
             Some(first) => {
                 let message = format!(
                     "{id} is declared twice with different content, first on line {}; remove one",
                     first.line()
                 );
-                return Err(Diagnostic::at(held.line(), message));
+                return Err(Diagnostic::at(object.line(), message));
             }
             None => {
                 self.positions.insert(id, self.objects.len());
-                self.objects.push(held);
+                self.objects.push(object);
             }
         }
         Ok(())
@@ -276,7 +278,9 @@ fn check_identity(object: &Value) -> Result<(), (&'static [&'static str], String
     {
         return Err((
             &["kind"],
-            "this is a kustomization, not a manifest; `channels add addon --kustomize DIR` renders it".into(),
+            "this is a kustomization, not a manifest; \
+                `channels add addon --kustomize DIR` renders it"
+                .into(),
         ));
     } else if kind.is_empty()
         && object["name"].is_string()

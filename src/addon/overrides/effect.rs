@@ -45,8 +45,9 @@ pub fn apply(
     parsed: &ParsedManifest,
     digest: fn(&Object) -> String,
 ) -> Result<(Vec<Object>, Effect), Vec<Problem>> {
-    let (attached, mut objects, mut problems) =
-        (&entry.overrides, parsed.objects.clone(), Vec::new());
+    let attached = &entry.overrides;
+    let mut objects = parsed.objects.clone();
+    let mut problems = Vec::new();
     let mut effect = Effect {
         in_force: attached.in_force.clone(),
         changed: parsed.substituted.clone(),

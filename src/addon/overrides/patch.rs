@@ -155,7 +155,11 @@ impl Patch {
         }
         if ObjectId::of(&value) != object.id || value["apiVersion"] != object.value()["apiVersion"]
         {
-            return Err("a patch cannot change an object's apiVersion, kind, namespace or name; exclude the object, and declare the other in an addon of your own".to_owned());
+            return Err(
+                "a patch cannot change an object's apiVersion, kind, namespace or name; \
+                exclude the object, and declare the other in an addon of your own"
+                    .to_owned(),
+            );
         }
         if object.id.is_secret() {
             normalise_secret(&mut value, |_| self.line).map_err(|problem| problem.message)?;

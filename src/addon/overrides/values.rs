@@ -67,7 +67,8 @@ impl<'a> Substitution<'a> {
 
     fn replaced(&mut self, text: &str) -> Result<Option<Value>, String> {
         let mut pieces = text.split("${");
-        let (mut result, mut has_replaced) = (pieces.next().unwrap_or_default().to_owned(), false);
+        let mut result = pieces.next().unwrap_or_default().to_owned();
+        let mut has_replaced = false;
         for piece in pieces {
             let Some((name, value, rest)) = piece
                 .split_once('}')

@@ -107,11 +107,10 @@ impl User {
                     .ok_or_else(|| user.error("token", "`token` is not one token"))
             })
             .transpose()?;
-        let (name, password) = (user.text("username")?, user.text("password")?);
-        let (plugin, provider) = (
-            Plugin::read(user, cluster)?,
-            user.get::<Value>("auth-provider", "a mapping")?,
-        );
+        let name = user.text("username")?;
+        let password = user.text("password")?;
+        let plugin = Plugin::read(user, cluster)?;
+        let provider = user.get::<Value>("auth-provider", "a mapping")?;
         if plugin.is_some() && !provider.is_null() {
             return Err(user.error(
                 "exec",

@@ -66,7 +66,11 @@ enum PluginError {
     #[error("timed out after {0:?}")]
     TimedOut(Duration),
     /// With the kubeconfig's `installHint`.
-    #[error("cannot be started: {}{}", .0, .1.as_ref().map(|hint| format!(". {}", hint.trim())).unwrap_or_default())]
+    #[error(
+        "cannot be started: {}{}",
+        .0,
+        .1.as_ref().map(|hint| format!(". {}", hint.trim())).unwrap_or_default()
+    )]
     NotStarted(std::io::Error, Option<String>),
     #[error("has `interactiveMode: Always`, and standard input is not a terminal")]
     NoTerminal,

@@ -21,10 +21,8 @@ impl Kubeconfig {
         let unreadable =
             |error: std::io::Error| ConnectError(format!("kubeconfig {}: {error}", file.display()));
         // With an absolute path, a plugin at `./login` is not mistaken for one on the PATH.
-        let (bytes, file) = (
-            std::fs::read(file).map_err(unreadable)?,
-            std::path::absolute(file).map_err(unreadable)?,
-        );
+        let bytes = std::fs::read(file).map_err(unreadable)?;
+        let file = std::path::absolute(file).map_err(unreadable)?;
         let at = |line, why: &str| {
             ConnectError(format!("kubeconfig {}, line {line}: {why}", file.display()))
         };

@@ -32,7 +32,8 @@ pub struct Access {
 }
 
 pub fn load(target: &Target) -> Result<Access, ConnectError> {
-    let (candidates, mut merged) = (candidates(target), Kubeconfig::default());
+    let candidates = candidates(target);
+    let mut merged = Kubeconfig::default();
     // Only a file named by `--kubeconfig` has to exist.
     let files: Vec<&PathBuf> = candidates
         .iter()
@@ -64,10 +65,8 @@ pub fn load(target: &Target) -> Result<Access, ConnectError> {
     let context = merged.contexts.get(name).ok_or_else(unknown)?;
     let [cluster, user] =
         ["cluster", "user"].map(|key| context.text(key).map(Option::unwrap_or_default));
-    let (cluster, user) = (
-        cluster?,
-        merged.users.get(&user?).cloned().unwrap_or_default(),
-    );
+    let cluster = cluster?;
+    let user = merged.users.get(&user?).cloned().unwrap_or_default();
     access(
         merged
             .clusters
@@ -84,11 +83,13 @@ fn candidates(target: &Target) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> =
         std::env::split_paths(&std::env::var_os("KUBECONFIG").unwrap_or_default()).collect();
     paths.retain(|path| !path.as_os_str().is_empty());
-    paths.extend(paths.is_empty().then(|| {
-        std::env::home_dir()
-            .unwrap_or_default()
-            .join(".kube/config")
-    }));
+    if paths.is_empty() {
+        paths.push(
+            std::env::home_dir()
+                .unwrap_or_default()
+                .join(".kube/config"),
+        );
+    }
     paths
 }
 
@@ -96,7 +97,9 @@ fn candidates(target: &Target) -> Vec<PathBuf> {
 fn in_cluster() -> Option<Result<Access, ConnectError>> {
     let [host, port] =
         ["HOST", "PORT"].map(|part| std::env::var(format!("KUBERNETES_SERVICE_{part}")).ok());
-    let (host, port, token) = (host?, port?, Path::new(SERVICE_ACCOUNT).join("token"));
+    let host = host?;
+    let port = port?;
+    let token = Path::new(SERVICE_ACCOUNT).join("token");
     token.exists().then(|| {
         let server = server_url(&if host.contains(':') {
             format!("[{host}]:{port}")
@@ -128,8 +131,8 @@ fn access(cluster: &Section, user: &Section) -> Result<Access, ConnectError> {
         .pem("certificate-authority")?
         .map(|pem| pem.read())
         .transpose()?;
-    let (tls_server_name, proxy_url) =
-        (cluster.text("tls-server-name")?, cluster.text("proxy-url")?);
+    let tls_server_name = cluster.text("tls-server-name")?;
+    let proxy_url = cluster.text("proxy-url")?;
     let extensions: Vec<Value> = cluster.get("extensions", "a list")?;
     let for_plugin = json!({
         "server": address,
@@ -154,7 +157,8 @@ fn access(cluster: &Section, user: &Section) -> Result<Access, ConnectError> {
         (Some(_), true) => {
             return Err(cluster.error(
                 "insecure-skip-tls-verify",
-                "the cluster has both a certificate authority and `insecure-skip-tls-verify`; remove one",
+                "the cluster has both a certificate authority and `insecure-skip-tls-verify`; \
+                    remove one",
             ));
         }
         (Some(pem), false) => Trust::Only(pem),

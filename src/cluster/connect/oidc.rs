@@ -57,7 +57,8 @@ pub async fn id_token(
     timeout: Duration,
 ) -> Result<(String, Timestamp), ConnectError> {
     // kubectl may have refreshed it since we began.
-    let (file, name) = (user.file.clone(), user.name.clone());
+    let file = user.file.clone();
+    let name = user.name.clone();
     let user = off_the_runtime(timeout, move || {
         let mut saved = Kubeconfig::default();
         saved.add(&file)?;

@@ -76,7 +76,8 @@ impl Client {
         {
             return Err(error.into());
         }
-        let (server, headers) = (&self.access.server, request.headers_mut());
+        let server = &self.access.server;
+        let headers = request.headers_mut();
         headers.insert(
             USER_AGENT,
             HeaderValue::from_static(concat!("channels/", env!("CARGO_PKG_VERSION"))),
@@ -91,7 +92,8 @@ impl Client {
         );
         let base = server[Position::BeforeHost..Position::AfterPath].trim_end_matches('/');
         *request.uri_mut() = format!("{}://{base}{}", server.scheme(), request.uri()).parse()?;
-        let (sent_at, reply) = (Timestamp::now(), session.1.request(request.map(Full::new)));
+        let sent_at = Timestamp::now();
+        let reply = session.1.request(request.map(Full::new));
         let renew_at = session.0.renew_at;
         drop(session);
         let reply = reply.await?;
@@ -111,7 +113,8 @@ async fn pool(
     credential: &Credential,
     timeout: Duration,
 ) -> Result<Pool, ConnectError> {
-    let (trust, identity) = (access.trust.clone(), credential.identity.clone());
+    let trust = access.trust.clone();
+    let identity = credential.identity.clone();
     let unusable = |error| ConnectError(format!("the kubeconfig cannot be used: {error}"));
     let tls = off_the_runtime(timeout, move || {
         tls::client_config(&trust, identity.as_ref()).map_err(unusable)

@@ -52,7 +52,8 @@ fn only_a_broken_pod_makes_a_rollout_unhealthy() {
     let mut deleted = pod("p", 0, waiting("CrashLoopBackOff"));
     deleted["metadata"]["deletionTimestamp"] = json!(minute(5));
     let waits = "Progressing AwaitingPods";
-    let (looping, pulling) = ("Unhealthy CrashLoopBackOff", "Unhealthy ImagePullBackOff");
+    let looping = "Unhealthy CrashLoopBackOff";
+    let pulling = "Unhealthy ImagePullBackOff";
     let unconfigured = "Progressing CreateContainerConfigError";
     #[rustfmt::skip]
     let table = [
@@ -125,7 +126,8 @@ fn only_pods_that_are_on_their_way_excuse_a_lost_deployment() {
     let evicted = || with_status(json!({"phase": "Failed", "reason": "Evicted"}));
     let mut leaving = ready();
     leaving["metadata"]["deletionTimestamp"] = json!(minute(5));
-    let (excused, lost) = ("Progressing BelowMinimum", "Unhealthy Unavailable");
+    let excused = "Progressing BelowMinimum";
+    let lost = "Unhealthy Unavailable";
     #[rustfmt::skip]
     let table = [
         (vec![starting()], excused),

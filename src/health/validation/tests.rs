@@ -76,7 +76,8 @@ fn a_node_needs_ready_and_a_network() {
 
 #[test]
 fn only_critical_pods_count() {
-    let (cluster, node) = ("system-cluster-critical", "system-node-critical");
+    let cluster = "system-cluster-critical";
+    let node = "system-node-critical";
     for (priority, phase, ready, fault) in [
         (cluster, "Running", true, None),
         (cluster, "Running", false, Some("not ready (a,b)")),

@@ -90,7 +90,10 @@ fn token_request(setting: GetVariable) -> Option<(String, Value)> {
     };
     let user = setting("OS_USERID")
         .map(|id| json!({"id": id}))
-        .or_else(|| Some(json!({"name": setting("OS_USERNAME")?, "domain": domain("USER_DOMAIN", "PROJECT_DOMAIN")})));
+        .or_else(|| {
+            let name = setting("OS_USERNAME")?;
+            Some(json!({"name": name, "domain": domain("USER_DOMAIN", "PROJECT_DOMAIN")}))
+        });
     let auth = if let (Some(mut user), Some(password)) = (user.clone(), setting("OS_PASSWORD")) {
         user["password"] = password.into();
         let mut auth = json!({"identity": {"methods": ["password"], "password": {"user": user}}});

@@ -12,13 +12,13 @@ use crate::k8s::object::Object;
 const LARGE_FILE_BYTES: usize = 4 << 20;
 const LARGE_OBJECT_BYTES: usize = 8 << 10;
 
-pub struct HeldObject {
+pub struct CompressibleObject {
     object: Object,
     /// The length of its JSON, if it has compressed bytes in that place.
     inflated_bytes: Option<usize>,
 }
 
-impl HeldObject {
+impl CompressibleObject {
     pub fn new(object: Object, file_bytes: usize) -> Self {
         let length = object.json().len();
         let deflate = || {
@@ -74,10 +74,8 @@ mod tests {
                 value.repeat(9000)
             )
         };
-        let (small, padding) = (
-            map("a", "x") + &map("b", "y") + &map("a", "x"),
-            format!("# {}\n", "-".repeat(super::LARGE_FILE_BYTES)),
-        );
+        let small = map("a", "x") + &map("b", "y") + &map("a", "x");
+        let padding = format!("# {}\n", "-".repeat(super::LARGE_FILE_BYTES));
         assert_eq!(
             parse((small.clone() + &padding).as_bytes())
                 .unwrap()
