@@ -54,7 +54,12 @@ pub fn apply_request(
     let request = Request::to(resource, &object.id.namespace, accept, |api| {
         api.patch(&object.id.name, params, &Patch::Apply(()))
     })?;
-    Ok(request.with_body(body))
+    // The same `resourceVersion` would only meet the same conflict.
+    let is_conditional = object.mentions("\"resourceVersion\"")
+        && object.value()["metadata"]["resourceVersion"].is_string();
+    Ok(request
+        .with_body(body)
+        .retrying_conflicts(params.force && !is_conditional))
 }
 
 pub fn get_request(

@@ -42,6 +42,8 @@ pub struct Request {
     /// What its reply counts for among the bytes in flight, beside its body.
     reply_bytes: usize,
     urgent: bool,
+    /// It is an apply that can meet a conflict only over something else, such as a quota being updated.
+    retries_conflicts: bool,
 }
 
 impl Request {
@@ -80,6 +82,7 @@ impl Request {
             reply_bytes: 0,
             inner,
             urgent: false,
+            retries_conflicts: false,
         })
     }
 
@@ -105,11 +108,11 @@ impl Request {
         }
     }
 
-    fn is_forced_apply(&self) -> bool {
-        self.inner
-            .uri()
-            .query()
-            .is_some_and(|query| query.split('&').any(|pair| pair == "force=true"))
+    pub fn retrying_conflicts(self, retries_conflicts: bool) -> Self {
+        Self {
+            retries_conflicts,
+            ..self
+        }
     }
 }
 
@@ -307,9 +310,8 @@ impl Cluster {
         if request.is_masked {
             error = error.without_values();
         }
-        // A forced apply conflicts only over something else, such as a quota being updated.
         let is_transient = error.rejection() == Rejection::Transient
-            || (error.rejection() == Rejection::Conflict && request.is_forced_apply());
+            || (error.rejection() == Rejection::Conflict && request.retries_conflicts);
         Err(if is_transient {
             RetryError::Transient(error, retry_after(&head.headers))
         } else {

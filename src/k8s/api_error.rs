@@ -107,6 +107,20 @@ pub fn is_immutable(cause: &StatusCause) -> bool {
     is_by_transition_rule(cause) || mentions(&cause.message, IMMUTABLE)
 }
 
+/// Whether it says that a field cannot be set together with another.
+pub fn is_about_a_combination(cause: &StatusCause) -> bool {
+    const PHRASES: &[&str] = &[
+        "xactly one of",
+        "nly one of",
+        "more than one",
+        "may not be specified when",
+        "mutually exclusive",
+        "cannot set both",
+        "cannot be both set",
+    ];
+    cause.reason == "FieldValueForbidden" || mentions(&cause.message, PHRASES)
+}
+
 pub fn is_by_transition_rule(cause: &StatusCause) -> bool {
     cause.reason == BY_TRANSITION_RULE
 }

@@ -15,18 +15,14 @@ pub struct Field<'a> {
     /// What the given object has there.
     pub value: Option<&'a Value>,
     pub is_leaf: bool,
-    /// Whether what is under it are items.
-    pub is_list: bool,
 }
 
 impl<'a> Field<'a> {
     fn new(path: String, value: Option<&'a Value>, set: &Value) -> Self {
-        let mut names = set.as_object().into_iter().flat_map(Map::keys);
         Self {
             path,
             value,
             is_leaf: is_blank(set),
-            is_list: names.any(|name| name.starts_with(['k', 'v'])),
         }
     }
 }
@@ -55,7 +51,7 @@ fn collect<'a>(set: &Value, path: &str, value: Option<&'a Value>, found: &mut Ve
 }
 
 /// One step of a path.
-enum Element<'a> {
+pub(super) enum Element<'a> {
     Field(&'a str),
     /// An item of a list, by its keys.
     Key(BTreeMap<String, Value>),
@@ -64,7 +60,7 @@ enum Element<'a> {
 }
 
 impl<'a> Element<'a> {
-    fn parse(element: &'a str) -> Option<Self> {
+    pub(super) fn parse(element: &'a str) -> Option<Self> {
         Some(match element.split_once(':')? {
             ("f", name) => Self::Field(name),
             ("k", keys) => Self::Key(parse_json(keys.as_bytes()).unwrap_or_default()),
@@ -76,9 +72,10 @@ impl<'a> Element<'a> {
         match self {
             Self::Field(_) => false,
             // The server fills in keys that have a default, such as a port's protocol.
-            Self::Key(keys) => keys
-                .iter()
-                .all(|(key, wanted)| item.get(key).is_none_or(|given| given == wanted)),
+            Self::Key(keys) => keys.iter().all(|(key, wanted)| match item.get(key) {
+                Some(given) => given == wanted,
+                None => key != "protocol" || !(wanted == "UDP" || wanted == "SCTP"),
+            }),
             Self::Value(_, wanted) => item == wanted,
         }
     }
@@ -87,21 +84,21 @@ impl<'a> Element<'a> {
         list.as_array()?.iter().position(|item| self.is(item))
     }
 
-    fn find<'v>(&self, parent: &'v Value) -> Option<&'v Value> {
+    pub(super) fn find<'v>(&self, parent: &'v Value) -> Option<&'v Value> {
         match self {
             Self::Field(name) => parent.get(name),
             _ => parent.get(self.position(parent)?),
         }
     }
 
-    fn find_mut<'v>(&self, parent: &'v mut Value) -> Option<&'v mut Value> {
+    pub(super) fn find_mut<'v>(&self, parent: &'v mut Value) -> Option<&'v mut Value> {
         match self {
             Self::Field(name) => parent.get_mut(name),
             _ => parent.get_mut(self.position(parent)?),
         }
     }
 
-    fn remove(&self, parent: &mut Value) {
+    pub(super) fn remove(&self, parent: &mut Value) {
         match (self, self.position(parent), parent) {
             (Self::Field(name), _, Value::Object(fields)) => drop(fields.remove(*name)),
             (_, Some(index), Value::Array(items)) => drop(items.remove(index)),
@@ -229,6 +226,49 @@ pub fn field_names(path: &str) -> Vec<String> {
         .collect()
 }
 
+/// What a list's set calls this item.
+pub(super) fn name_of<'s>(item: &Value, set: &'s Value) -> Option<&'s String> {
+    let mut names = set.as_object()?.keys();
+    names.find(|name| Element::parse(name).is_some_and(|element| element.is(item)))
+}
+
+/// Merges `declared` into `object` as an apply does. The schema is not at hand, so `set` has to
+/// show which lists have keys, and which maps are replaced whole.
+pub fn merge(object: &mut Value, declared: &Value, set: &Value) {
+    let is_atomic = set.as_object().is_some_and(Map::is_empty) && !is_blank(declared);
+    match (object, declared) {
+        (_, Value::Null) => {}
+        (Value::Object(fields), Value::Object(declared)) if !is_atomic => {
+            for (name, value) in declared.iter().filter(|(_, value)| !value.is_null()) {
+                let field = fields.entry(name).or_insert(Value::Null);
+                merge(field, value, &set[format!("f:{name}")]);
+            }
+        }
+        (Value::Array(items), Value::Array(declared)) => {
+            let mut merged = declared.clone();
+            let mut others = Vec::new();
+            for (index, mut item) in items.drain(..).enumerate() {
+                let Some(name) = name_of(&item, set) else {
+                    continue;
+                };
+                let is_same = |it: &Value| name_of(it, set) == Some(name);
+                match declared.iter().position(is_same) {
+                    Some(at) => {
+                        merge(&mut item, &declared[at], &set[name]);
+                        merged[at] = item;
+                    }
+                    None => others.push((index, item)),
+                }
+            }
+            for (index, item) in others {
+                merged.insert(index.min(merged.len()), item);
+            }
+            *items = merged;
+        }
+        (object, _) => *object = declared.clone(),
+    }
+}
+
 /// The paths of the nodes that `is_wanted`, less those under another.
 pub fn topmost(set: &Value, object: &Value, is_wanted: impl Fn(&Field) -> bool) -> Vec<String> {
     let paths = RefCell::new(Vec::new());
@@ -278,6 +318,23 @@ fn take_under(
         field.is_leaf || !is_blank(subset)
     });
     taken.into()
+}
+
+/// Moves from `set` to `taken` the maps, lists and items themselves in which `taken` has members.
+pub fn take_holders(set: &mut Value, taken: &mut Value) {
+    let (Some(children), Some(taken)) = (set.as_object_mut(), taken.as_object_mut()) else {
+        return;
+    };
+    children.retain(|name, subset| {
+        let Some(inner) = taken.get_mut(name) else {
+            return true;
+        };
+        if let Some(itself) = subset.as_object_mut().and_then(|it| it.remove(".")) {
+            inner["."] = itself;
+        }
+        take_holders(subset, inner);
+        !is_blank(subset)
+    });
 }
 
 /// Adds the members of `other` to `set`.

@@ -3,6 +3,7 @@
 pub mod api_error;
 pub mod discovery;
 pub mod duration;
+pub mod field_path;
 pub mod fields;
 pub mod fingerprint;
 pub mod jsonpath;

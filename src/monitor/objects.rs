@@ -208,7 +208,13 @@ impl Watcher {
         let Some(live) = live else {
             return Ok(absent(spec));
         };
-        let drift = drift::detect(&spec.item, Some(live));
+        let mut drift = drift::detect(&spec.item, Some(live));
+        if drift.is_none()
+            && drift::may_hide_an_edit(&spec.item, live)
+            && let Some(secret) = self.cluster.get::<Value>(resource, id).await?
+        {
+            drift = drift::hidden_edit(&spec.item, &Metadata::of(&secret), Some(&secret));
+        }
         let mut status = CachedStatus {
             object: ObjectStatus {
                 exists: true,

@@ -116,9 +116,7 @@ impl Planner<'_> {
             .unwrap_or_default();
         Ok(ApplyOp {
             object: controllers::as_sent(object, live, self.live_values(addon, &object.id)),
-            handover: live
-                .and_then(|live| self.handover(addon, object, live))
-                .map(Box::new),
+            handover: live.map(|live| Box::new(self.handover(addon, object, live))),
             resource: resource.clone(),
             served: matches!(desired.mapping, Mapping::Served(_)),
             change: live.map_or(Change::Create, |_| Change::Update),
@@ -154,7 +152,11 @@ impl Planner<'_> {
         let is_ours = entry.is(live, addon.was_restored);
         (is_known && is_ours && self.comparison(entry)? == Comparison::Same).then(|| {
             InventoryEntry {
-                uid: Some(live.uid.clone()),
+                // The old UID tells the next apply to take our fields back.
+                uid: match ownership::remade_by(entry, live) {
+                    Some(_) => entry.uid.clone(),
+                    None => Some(live.uid.clone()),
+                },
                 digest: Some(desired.digest()),
                 last_apply: Some(LastApply::of(live)),
                 ..entry.clone()
@@ -173,14 +175,16 @@ impl Planner<'_> {
         for object in desired.objects() {
             let id = &object.object.id;
             let role = self.owners.role(desired, id);
-            let (uid, found) = addon
+            let (uid, found, fields) = addon
                 .state
                 .entry(id)
-                .map(|it| (it.uid.clone(), it.found))
+                .map(|it| (it.uid.clone(), it.found, it.fields.clone()))
                 .unwrap_or_default();
             let pending = InventoryEntry {
                 uid,
                 found,
+                // An apply that is tried again has to know what has left the manifest.
+                fields,
                 pending: true,
                 ..new_entry(object, role)
             };
@@ -335,6 +339,7 @@ fn leave_alone(
     InventoryEntry {
         uid: is_ours.then(|| live.uid.clone()),
         pending: false,
+        fields: Default::default(),
         ..entry
     }
 }

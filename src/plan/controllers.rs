@@ -64,16 +64,14 @@ pub fn is_autoscaled(live: &Metadata) -> bool {
     live.other_entries().any(ManagedFieldsEntry::is_autoscaling)
 }
 
-/// Whether we hold the object's `replicas`, and the manifest no longer has them.
+/// Whether the object's `replicas` may be from a manifest, and this one does not have them.
 pub fn drops_replicas(object: &Object, live: &Metadata) -> bool {
     let holds = |entry: &ManagedFieldsEntry| {
         entry.mentions("replicas") && entry.fields()["f:spec"]["f:replicas"].is_object()
     };
-    let mut ours = live
-        .managed_fields
-        .iter()
-        .filter(|it| it.is_ours() || is_predecessor(it));
-    ours.any(holds) && object.value()["spec"]["replicas"].is_null()
+    let entries = live.managed_fields.iter();
+    entries.filter(|it| it.subresource.is_empty()).any(holds)
+        && object.value()["spec"]["replicas"].is_null()
 }
 
 /// The kind and name of what a HorizontalPodAutoscaler, or KEDA's ScaledObject, scales.

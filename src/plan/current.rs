@@ -17,7 +17,10 @@ impl Planner<'_> {
     /// How an object of a current revision has drifted, by its metadata or else by a comparison.
     fn drift(&self, entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> {
         let differs = entry.role.is_owned() && self.comparison(entry) == Some(Comparison::Differs);
-        drift::detect(entry, live).or_else(|| differs.then(Drift::overwritten))
+        drift::detect(entry, live).or_else(|| {
+            let edit = live.and_then(|live| drift::hidden_edit(entry, live, None));
+            differs.then(|| edit.unwrap_or_else(Drift::overwritten))
+        })
     }
 
     /// Builds the inventory of what kOps applied, from the manifest and the live objects.

@@ -7,11 +7,11 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::controllers::{is_claim, is_placeholder};
 use crate::addon::state::InventoryEntry;
-use crate::k8s::fields::{Field, members};
+use crate::k8s::fields::{Field, members, unite};
 use crate::k8s::fingerprint::Fingerprint;
 use crate::k8s::metadata::{ADDON_MANAGER, ManagedFieldsEntry, Metadata};
 use crate::k8s::text::counted;
@@ -56,12 +56,22 @@ fn is_tracked(field: &Field) -> bool {
         && !field.path.ends_with(".caBundle")
 }
 
+/// An entry's fields, with a Secret's `stringData` where the server puts it. kOps sends that as it
+/// stands, where we send `data`.
+fn as_stored(entry: &ManagedFieldsEntry) -> Value {
+    let mut fields = entry.fields();
+    if let Some(keys) = fields.get("f:stringData").cloned() {
+        unite(&mut fields, &json!({"f:data": keys}));
+    }
+    fields
+}
+
 fn tracked<'a>(
     entries: impl Iterator<Item = &'a ManagedFieldsEntry>,
     declared: &Value,
 ) -> Fingerprint {
     let fields: Vec<Field> = entries
-        .flat_map(|entry| members(&entry.fields(), declared))
+        .flat_map(|entry| members(&as_stored(entry), declared))
         .filter(is_tracked)
         .collect();
     Fingerprint::of(fields.iter().map(|field| field.path.as_str()))
@@ -118,7 +128,7 @@ pub fn detect(entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> 
         });
     }
     let paths = |entry: &ManagedFieldsEntry| -> Vec<String> {
-        members(&entry.fields(), &Value::Null)
+        members(&as_stored(entry), &Value::Null)
             .into_iter()
             .map(|field| field.path)
             .collect()
@@ -127,14 +137,7 @@ pub fn detect(entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> 
         .managed_fields
         .iter()
         .filter(|entry| entry.is_ours() || entry.is_autoscaling());
-    // kOps sends a Secret's `stringData` as it stands, where we send `data`.
-    let mut accounted: Vec<String> = accounted
-        .flat_map(paths)
-        .map(|path| {
-            path.strip_prefix(".stringData.")
-                .map_or(path.clone(), |key| format!(".data.{key}"))
-        })
-        .collect();
+    let mut accounted: Vec<String> = accounted.flat_map(paths).collect();
     accounted
         .extend(is_claim(&entry.object).then(|| ".spec.resources.requests.storage".to_owned()));
     let lost = entry
@@ -152,6 +155,48 @@ pub fn detect(entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> 
     }
     let removed = lost.len().saturating_sub(changed.len());
     Some(Drift::Edited {
+        managers,
+        changed,
+        removed,
+    })
+}
+
+/// Whether it is a Secret whose edit `detect` would miss. A key under `stringData` and the same key
+/// under `data` are two fields to the server, so whoever writes one takes nothing from the other.
+pub fn may_hide_an_edit(entry: &InventoryEntry, live: &Metadata) -> bool {
+    let is_proven = (entry.last_apply.as_ref()).is_some_and(|last| last.still_holds(live));
+    entry.object.is_secret()
+        && entry.role.is_owned()
+        && !entry.pending
+        && !is_proven
+        && live.our_entry().is_some_and(|it| it.mentions("stringData"))
+}
+
+/// Such an edit, without the manifest: a key that someone has written since kOps did, or that
+/// `secret` lacks. Only a comparison can tell whether they wrote another value.
+pub fn hidden_edit(
+    entry: &InventoryEntry,
+    live: &Metadata,
+    secret: Option<&Value>,
+) -> Option<Drift> {
+    let ours = live.our_entry().filter(|_| may_hide_an_edit(entry, live))?;
+    let (mut managers, mut changed, mut removed) = (BTreeSet::new(), BTreeSet::new(), 0);
+    let fields = ours.fields();
+    for (name, _) in fields["f:stringData"].as_object()? {
+        let key = name.strip_prefix("f:").unwrap_or(name);
+        let path = format!(".data.{key}");
+        if !entry.fields.contains(&path) {
+            continue;
+        }
+        removed += usize::from(secret.is_some_and(|it| it["data"].get(key).is_none()));
+        for writer in live.other_entries().filter(|it| it.time >= ours.time) {
+            if writer.fields()["f:data"].get(name).is_some() {
+                managers.insert(writer.manager.clone());
+                changed.insert(path.clone());
+            }
+        }
+    }
+    (removed > 0 || !changed.is_empty()).then_some(Drift::Edited {
         managers,
         changed,
         removed,
@@ -205,8 +250,6 @@ impl fmt::Display for Drift {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::k8s::metadata::fixture;
 

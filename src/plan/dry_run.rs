@@ -11,7 +11,7 @@ use crate::plan::ownership::Handover;
 /// What the dry run of one apply showed.
 pub enum DryRun {
     Accepted,
-    /// Accepted, once what others hold in the parts that have left the manifest goes too.
+    /// Accepted, once the parts that cannot stay beside the manifest go too.
     WithRemnants(Box<Handover>),
     Inconclusive(String),
     /// Only an immutable field is in the way, and the replacement is valid.

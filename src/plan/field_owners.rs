@@ -25,24 +25,14 @@ impl Planner<'_> {
         }
     }
 
-    pub fn handover(
-        &self,
-        addon: &AddonPlan,
-        object: &Object,
-        live: &Metadata,
-    ) -> Option<Handover> {
+    pub fn handover(&self, addon: &AddonPlan, object: &Object, live: &Metadata) -> Handover {
         let previous = addon
             .installed
             .state()
             .and_then(|state| state.entry(&object.id));
         let leaves_replicas =
             self.live.autoscaled.contains(&object.id) && controllers::drops_replicas(object, live);
-        Handover::new(
-            object,
-            live,
-            previous.map(|it| it.fields.clone()).unwrap_or_default(),
-            leaves_replicas,
-        )
+        Handover::new(object, live, previous, leaves_replicas)
     }
 }
 

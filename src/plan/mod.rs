@@ -22,6 +22,7 @@ pub mod helm;
 mod hooks;
 pub mod live;
 pub mod object_diff;
+pub mod obstacles;
 pub mod order;
 mod origin;
 pub mod outcome;

@@ -2,9 +2,12 @@
 
 use serde_json::{Map, Value, json};
 
+use super::obstacles::{self, Refused};
+use crate::addon::state::InventoryEntry;
 use crate::k8s::api_error::ApiError;
+use crate::k8s::field_path::FieldPath;
 use crate::k8s::fields::{
-    Field, field_names, is_blank, members, remove_as_applied, take, topmost, unite,
+    Field, is_blank, members, merge, remove_as_applied, take, take_holders, topmost, unite,
 };
 use crate::k8s::fingerprint::Fingerprint;
 use crate::k8s::metadata::{ADDON_MANAGER, ManagedFieldsEntry, Metadata, is_our_annotation};
@@ -83,59 +86,172 @@ pub fn takeover(live: &Metadata) -> Option<Vec<ManagedFieldsEntry>> {
     took.then_some(entries)
 }
 
+/// The manager that made the object again since our last apply, as a backup tool does. Its name can
+/// be anything, so it is known by holding more of that apply's fields than any other.
+pub fn remade_by<'a>(
+    applied: &InventoryEntry,
+    live: &'a Metadata,
+) -> Option<&'a ManagedFieldsEntry> {
+    applied.uid.as_ref().filter(|uid| **uid != live.uid)?;
+    let missing = |entry: &ManagedFieldsEntry| applied.fields.without(&paths(&entry.fields()));
+    let maker = live
+        .other_entries()
+        .filter(|entry| entry.subresource.is_empty())
+        .min_by_key(|entry| (missing(entry).len(), entry.time.clone()))?;
+    // A backup that has put our entry back has put those of controllers back too.
+    let (missing, ours) = (missing(maker), paths(&our_fields(live)));
+    (missing != applied.fields && missing.without(&ours) == missing).then_some(maker)
+}
+
 /// What has to change in an object's `managedFields` before an apply, so that the apply removes
-/// just the fields that have left the manifest.
+/// just the fields that have left the manifest, and what cannot stay beside it.
 #[derive(Clone)]
 pub struct Handover {
     declared: Object,
     /// The fields that our last apply had. Others may have taken some of them since.
     previous: Fingerprint,
+    /// The name and operation of the manager that has them because it made the object again.
+    maker: Option<(String, String)>,
     /// An autoscaler takes over `replicas`, which would otherwise go back to 1.
     leaves_replicas: bool,
-    /// Parts that have left the manifest and go whoever has fields in them, each with those managers.
-    pub remnants: Vec<(String, String)>,
+    /// The parts that go whoever has fields in them, and even if nobody has.
+    removed: Vec<FieldPath>,
+    /// What the plan says of those parts.
+    pub notes: Vec<String>,
 }
 
 impl Handover {
-    /// `None` if we are the only manager, and keep nothing that we drop.
     pub fn new(
         declared: &Object,
         live: &Metadata,
-        previous: Fingerprint,
+        applied: Option<&InventoryEntry>,
         leaves_replicas: bool,
-    ) -> Option<Self> {
-        if !leaves_replicas && live.other_entries().next().is_none() {
-            return None;
+    ) -> Self {
+        let maker = applied.and_then(|applied| remade_by(applied, live));
+        let handover = Self {
+            declared: declared.clone(),
+            previous: applied.map(|it| it.fields.clone()).unwrap_or_default(),
+            maker: maker.map(|it| (it.manager.clone(), it.operation.clone())),
+            leaves_replicas,
+            removed: Vec::new(),
+            notes: Vec::new(),
+        };
+        if handover.is_idle(live) {
+            return handover;
         }
         // The server removes a list's item with all that is in it, unless another manager holds the item itself.
-        let (value, mut remnants) = (declared.value(), Vec::new());
-        let items = topmost(&our_fields(live), &value, |field| {
-            field.value.is_none() && field.path.ends_with(']')
+        let (value, live) = (declared.value(), handover.reclaimed(live));
+        let theirs: Vec<Value> = live.other_entries().map(|it| it.fields()).collect();
+        let held: Vec<Fingerprint> = theirs.iter().map(paths).collect();
+        let mut items = FieldPath::items(&our_fields(&live));
+        items.retain(|item| {
+            theirs.iter().any(|set| item.is_in(set))
+                && item.find(&value).is_none()
+                && held.iter().all(|it| !it.contains(&item.to_string()))
         });
-        for entry in live.other_entries().filter(|_| !items.is_empty()) {
-            let (fields, is_item) = (entry.fields(), |field: &Field| items.contains(&field.path));
-            let held: Vec<Field> = members(&fields, &value)
-                .into_iter()
-                .filter(is_item)
-                .collect();
-            let inside = topmost(&fields, &value, is_item)
-                .into_iter()
-                .filter(|path| held.iter().all(|it| it.path != *path));
-            remnants.extend(inside.map(|path| (path, entry.manager.clone())));
+        handover.removing(items, &live)
+    }
+
+    /// Whether we are the only manager, and neither keep nor remove more than an apply does.
+    fn is_idle(&self, live: &Metadata) -> bool {
+        !self.leaves_replicas && self.removed.is_empty() && live.other_entries().next().is_none()
+    }
+
+    /// The same, and these parts go too.
+    pub fn removing(mut self, parts: Vec<FieldPath>, live: &Metadata) -> Self {
+        for part in parts {
+            if part.steps().any(|step| self.removed.contains(&step)) {
+                continue;
+            }
+            let was_ours = part.is_in(&our_fields(&self.reclaimed(live)));
+            for entry in live.other_entries().filter(|it| part.is_in(&it.fields())) {
+                let manager = &entry.manager;
+                self.notes.push(match was_ours {
+                    true => format!("{part} has left the manifest, and what the field manager {manager:?} has set in it goes too"),
+                    false => format!("{part}, which the field manager {manager:?} has set, cannot stay beside what the manifest has, and goes"),
+                });
+            }
+            self.removed.push(part);
         }
-        Some(Self {
-            declared: declared.clone(),
-            previous,
-            leaves_replicas,
-            remnants,
-        })
+        self
+    }
+
+    /// Whether it takes the live object to tell if `rekeyed_items` has any.
+    pub fn may_have_rekeyed_items(&self, live: &Metadata) -> bool {
+        !self.is_idle(live) && !obstacles::foreign_items(live, &self.declared.value()).is_empty()
+    }
+
+    /// The items of `live` that an apply of `sent` would add a second time, under their own keys.
+    pub fn rekeyed_items(&self, live: &Value, sent: &Value) -> Vec<FieldPath> {
+        let metadata = Metadata::of(live);
+        let mut items = obstacles::foreign_items(&metadata, sent);
+        items.retain(|item| {
+            self.may_remove(item, &metadata)
+                && obstacles::is_rekeyed(item, live, sent, &self.previous)
+        });
+        items
+    }
+
+    /// The parts of `result`, what an apply of `sent` makes of `live`, that `error` may be about.
+    pub fn suspects(
+        &self,
+        live: &Value,
+        sent: &Value,
+        result: &Value,
+        error: &ApiError,
+    ) -> Vec<FieldPath> {
+        let metadata = self.reclaimed(&Metadata::of(live));
+        let refused = Refused {
+            live,
+            declared: sent,
+            result,
+            ours: &our_fields(&metadata),
+            all: &all_fields(&metadata),
+        };
+        let causes = error.causes().iter();
+        let mut suspects: Vec<FieldPath> = causes.flat_map(|it| refused.suspects(it)).collect();
+        // What is declared and not sent has been left to a controller.
+        let declared = self.declared.value();
+        suspects.retain(|part| part.find(&declared).is_none() && self.may_remove(part, &metadata));
+        suspects
+    }
+
+    /// An object that we have never applied is still another tool's, and loses nothing that it set.
+    fn may_remove(&self, part: &FieldPath, live: &Metadata) -> bool {
+        let was_applied = !self.previous.is_empty() || live.our_entry().is_some();
+        was_applied || live.other_entries().all(|it| !part.is_in(&it.fields()))
+    }
+
+    /// The object as if we had made it again ourselves: the fields of our last apply are ours alone.
+    fn reclaimed(&self, live: &Metadata) -> Metadata {
+        let mut live = live.clone();
+        let is_maker = |it: &ManagedFieldsEntry| {
+            it.subresource.is_empty()
+                && self.maker == Some((it.manager.clone(), it.operation.clone()))
+        };
+        let Some(at) = live.managed_fields.iter().position(is_maker) else {
+            return live;
+        };
+        let (maker, mut ours) = (live.managed_fields.remove(at), our_fields(&live));
+        let mut fields = maker.fields();
+        let mut taken = take(&mut fields, &Value::Null, |field| {
+            field.is_leaf && self.previous.contains(&field.path)
+        });
+        take_holders(&mut fields, &mut taken);
+        add(&mut ours, &taken);
+        let ours = as_ours(live.our_entry().unwrap_or(&maker), &ours);
+        live.managed_fields.retain(|entry| !entry.is_ours());
+        live.managed_fields.push(ours);
+        if !is_blank(&fields) {
+            live.managed_fields.push(with_fields(&maker, &fields));
+        }
+        live
     }
 
     /// Whether a field, looked up in the new manifest, was in an earlier one; and if so, whether it
     /// goes although `entry` holds it.
     fn dropped(&self, live: &Metadata) -> impl Fn(&ManagedFieldsEntry, &Field) -> Option<bool> {
-        let ours = members(&our_fields(live), &Value::Null);
-        let ours = Fingerprint::of(ours.iter().map(|it| it.path.as_str()));
+        let ours = paths(&our_fields(live));
         move |entry, field| {
             // An item cannot stay without its key.
             let is_gone = field.value.is_none() && (field.is_leaf || field.path.ends_with(']'));
@@ -149,9 +265,14 @@ impl Handover {
 
     /// The object's new `managedFields`, unless they can stay as they are.
     pub fn entries(&self, live: &Metadata) -> Option<Vec<ManagedFieldsEntry>> {
+        if self.is_idle(live) {
+            return None;
+        }
+        let live = &self.reclaimed(live);
         let (declared, dropped) = (self.declared.value(), self.dropped(live));
+        let removed: Vec<String> = self.removed.iter().map(FieldPath::to_string).collect();
         let taken_over = takeover(live);
-        let mut has_changed = taken_over.is_some();
+        let mut has_changed = taken_over.is_some() || self.maker.is_some() || !removed.is_empty();
         let (mine, others): (Vec<_>, Vec<_>) = taken_over
             .unwrap_or_else(|| live.managed_fields.clone())
             .into_iter()
@@ -163,20 +284,15 @@ impl Handover {
         let mut entries = Vec::new();
         for entry in &others {
             let mut fields = entry.fields();
-            let is_remnant =
-                |field: &Field| self.remnants.iter().any(|(path, _)| *path == field.path);
             let taken = take(&mut fields, &declared, |field| {
-                is_remnant(field) || dropped(entry, field) == Some(true)
+                removed.contains(&field.path) || dropped(entry, field) == Some(true)
             });
-            if !is_blank(&taken) {
-                has_changed = true;
-                if is_blank(&ours) {
-                    ours = taken
-                } else {
-                    unite(&mut ours, &taken)
-                }
-            }
+            has_changed |= !is_blank(&taken);
+            add(&mut ours, &taken);
             entries.extend((!is_blank(&fields)).then(|| with_fields(entry, &fields)));
+        }
+        for part in &self.removed {
+            add(&mut ours, &part.as_set());
         }
         has_changed |= !is_blank(&take(&mut ours, &declared, |field| {
             self.leaves_replicas && field.path == REPLICAS
@@ -185,41 +301,19 @@ impl Handover {
         has_changed.then_some(entries)
     }
 
-    /// The same, with the remnants that may be what `error` finds invalid. `None` if there are none.
-    pub fn with_remnants(&self, live: &Metadata, error: &ApiError) -> Option<Self> {
-        let (declared, mut remnants) = (self.declared.value(), self.remnants.clone());
-        // Items that others have added to a list are not part of what we dropped from it.
-        let parts = topmost(&our_fields(live), &declared, |field| {
-            field.value.is_none() && !field.is_list
-        });
-        let is_at_fault = |path: &String| {
-            error
-                .causes()
-                .iter()
-                .any(|cause| field_names(&cause.field).starts_with(&field_names(path)))
-        };
-        for entry in live.other_entries() {
-            let held = topmost(&entry.fields(), &declared, |field| {
-                parts.contains(&field.path)
-            });
-            remnants.extend(
-                held.into_iter()
-                    .filter(is_at_fault)
-                    .map(|path| (path, entry.manager.clone())),
-            );
-        }
-        (remnants.len() > self.remnants.len()).then(|| Self {
-            remnants,
-            ..self.clone()
-        })
-    }
-
     /// The fields that have left the manifest and stay, each with the controller that holds it.
     pub fn kept_by_controllers(&self, live: &Metadata) -> Vec<(String, String)> {
+        if self.is_idle(live) {
+            return Vec::new();
+        }
+        let live = &self.reclaimed(live);
         let (declared, dropped) = (self.declared.value(), self.dropped(live));
         let stays = |path: &String| {
             !path.ends_with(".caBundle")
-                && !self.remnants.iter().any(|(part, _)| path.starts_with(part))
+                && !self
+                    .removed
+                    .iter()
+                    .any(|part| path.starts_with(&part.to_string()))
         };
         let controllers = live.other_entries().filter(|entry| !entry.is_autoscaling());
         controllers
@@ -234,18 +328,34 @@ impl Handover {
             .collect()
     }
 
-    /// Turns the result of an apply as another field manager, which removes nothing, into that of ours.
-    pub fn remove_dropped(&self, merged: &mut Value) {
-        let live = Metadata::of(merged);
-        let entries = self.entries(&live).unwrap_or(live.managed_fields);
-        let kept: Vec<Value> = entries
-            .iter()
-            .filter(|it| !it.is_ours())
-            .map(|it| it.fields())
-            .collect();
-        for ours in entries.iter().filter(|it| it.is_ours()) {
-            remove_as_applied(merged, &ours.fields(), &kept.iter().collect::<Vec<_>>());
+    /// Removes from an object what an apply of `sent` removes once the handover is done.
+    pub fn remove_dropped(&self, object: &mut Value, sent: &Value) {
+        let mut live = Metadata::of(object);
+        if let Some(entries) = self.entries(&live) {
+            live.managed_fields = entries;
         }
+        let mut ours = our_fields(&live);
+        let dropped = take(&mut ours, sent, |field| field.value.is_none());
+        let others = live.managed_fields.iter().filter(|it| !it.is_ours());
+        let kept: Vec<Value> = others.map(|it| it.fields()).chain([ours]).collect();
+        remove_as_applied(object, &dropped, &kept.iter().collect::<Vec<_>>());
+    }
+
+    /// What an apply of `sent` makes of `live`, for when the server refuses to merge the two.
+    pub fn estimate(&self, live: &Value, sent: &Value) -> Value {
+        let metadata = Metadata::of(live);
+        // A struct that we applied empty looks like an atomic map, but its defaults stay.
+        let (ours, mut set) = (paths(&our_fields(&metadata)), all_fields(&metadata));
+        take(&mut set, live, |field| {
+            field.is_leaf
+                && field.value.is_some_and(Value::is_object)
+                && ours.contains(&field.path)
+                && !self.previous.contains(&field.path)
+        });
+        let mut result = live.clone();
+        self.remove_dropped(&mut result, sent);
+        merge(&mut result, sent, &set);
+        result
     }
 }
 
@@ -281,6 +391,28 @@ fn our_fields(live: &Metadata) -> Value {
     live.our_entry()
         .map(ManagedFieldsEntry::fields)
         .unwrap_or_default()
+}
+
+fn all_fields(live: &Metadata) -> Value {
+    let mut all = Value::Null;
+    for entry in &live.managed_fields {
+        add(&mut all, &entry.fields());
+    }
+    all
+}
+
+fn paths(set: &Value) -> Fingerprint {
+    let fields = members(set, &Value::Null);
+    Fingerprint::of(fields.iter().map(|field| field.path.as_str()))
+}
+
+/// A union of whole sets, of which either may be empty.
+fn add(set: &mut Value, other: &Value) {
+    if is_blank(set) {
+        *set = other.clone();
+    } else if !is_blank(other) {
+        unite(set, other);
+    }
 }
 
 fn as_ours(template: &ManagedFieldsEntry, fields: &Value) -> ManagedFieldsEntry {
@@ -409,8 +541,7 @@ mod tests {
                 ),
                 ("kops", "Apply", both.clone()),
             ]);
-            let handover =
-                Handover::new(&declared, &before, Fingerprint::default(), false).unwrap();
+            let handover = Handover::new(&declared, &before, None, false);
             let expected = [
                 (manager, operation, json!({"f:kept": {}, "f:theirs": {}})),
                 ("kops", "Apply", both.clone()),

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::sync::{OnceCell, SetOnce};
 
 use super::progress::{AddonProgress, ApplyError, Phase};
-use super::{conflicts, custom};
+use super::{conflicts, send};
 use crate::addon::error::Error;
 use crate::addon::state::{InventoryEntry, LastApply};
 use crate::cluster::{Cluster, PROPAGATION};
@@ -285,11 +285,7 @@ impl<'a> Applier<'a> {
                 .await;
         }
         let found = self.mark_found(op).await?;
-        if let (Some(live), Some(handover)) = (&op.live, &op.handover) {
-            self.cluster
-                .rewrite_managers(&op.resource, id, live, |live| handover.entries(live))
-                .await?;
-        }
+        send::hand_over(self.cluster, op).await?;
         // A new workload or CRD has no status yet, and the reply to a CRD can be a megabyte.
         let is_blank =
             op.change == Change::Create && matches!(Stage::of(id), Stage::Crd | Stage::Workload);
@@ -298,7 +294,7 @@ impl<'a> Applier<'a> {
             let sent = async |cluster: &Cluster| {
                 let apply =
                     async |object: &Object| cluster.apply(&op.resource, object, with_status).await;
-                custom::send(cluster, op, apply).await
+                send::send(cluster, op, apply).await
             };
             let (reply, warnings) = self.cluster.with_warnings(sent).await;
             let warnings = warnings
@@ -328,6 +324,9 @@ impl<'a> Applier<'a> {
                         ownership::at_version(live, &version)
                     })
                     .await?;
+                send().await
+            }
+            (Err(error), _) if send::clears_obstacles(self.cluster, op, &error).await? => {
                 send().await
             }
             (reply, _) => reply,

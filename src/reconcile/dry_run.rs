@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Depth, conflicts, custom};
+use super::send::try_apply;
+use super::{Depth, conflicts};
 use crate::addon::overrides::ignore;
 use crate::cluster::Cluster;
 use crate::k8s::api_error::{ApiError, Rejection};
@@ -12,7 +13,6 @@ use crate::k8s::object::{Object, ObjectId};
 use crate::plan::diff::MaskedDiff;
 use crate::plan::dry_run::{DryRun, PlannedWrites, Warning};
 use crate::plan::object_diff::{DiffDetail, ObjectDiff};
-use crate::plan::ownership::Handover;
 use crate::plan::{AddonPlan, ApplyOp, OpIndex, Plan, Policy, PruneOp, explain, found};
 
 type Results = Vec<(OpIndex, DryRun, Option<ObjectDiff>)>;
@@ -140,55 +140,6 @@ pub async fn drift(
         ))
     });
     diffs.await.into_iter().flatten().collect()
-}
-
-/// A dry run cannot change `managedFields` first, as the real apply does. Where that matters, the
-/// result is worked out here, and the server defaults and validates it as an update.
-async fn try_apply(
-    cluster: &Cluster,
-    op: &ApplyOp,
-    whole: bool,
-) -> Result<(DryRun, Value), ApiError> {
-    let send = async |object: &Object| cluster.dry_run_apply(&op.resource, object, whole).await;
-    let plain = custom::send(cluster, op, send).await;
-    let is_invalid = |error: &ApiError| error.rejection() == Rejection::Invalid;
-    let (Some(handover), Some(live), true) = (
-        &op.handover,
-        &op.live,
-        plain.as_ref().err().is_none_or(is_invalid),
-    ) else {
-        return plain.map(|result| (DryRun::Accepted, result));
-    };
-    let predict = async |handover: &Handover| {
-        let merge = async |object: &Object| cluster.dry_run_merge(&op.resource, object).await;
-        let mut merged = custom::send(cluster, op, merge).await?;
-        handover.remove_dropped(&mut merged);
-        cluster
-            .update(&op.resource, &op.object.id, &merged, true)
-            .await
-    };
-    let predicted = match handover.entries(live) {
-        Some(_) => predict(handover).await,
-        None => plain.clone(),
-    };
-    let error = match predicted {
-        Ok(result) => return Ok((DryRun::Accepted, result)),
-        Err(error) => error,
-    };
-    if let Some(wider) = handover
-        .with_remnants(live, &error)
-        .filter(|_| is_invalid(&error))
-        && let Ok(result) = predict(&wider).await
-    {
-        return Ok((DryRun::WithRemnants(Box::new(wider)), result));
-    }
-    // Only the server's own verdict on the apply may block an upgrade.
-    plain.map(|result| {
-        (
-            DryRun::Inconclusive(format!("its fields are yet to be taken over: {error}")),
-            result,
-        )
-    })
 }
 
 async fn judge(

@@ -6,7 +6,6 @@ mod cascade;
 mod compare;
 mod conflicts;
 mod crds;
-mod custom;
 mod desired;
 mod dry_run;
 mod execute;
@@ -21,6 +20,7 @@ mod progress;
 mod prune;
 mod remove;
 mod rollback;
+mod send;
 mod state;
 
 use std::cell::RefCell;

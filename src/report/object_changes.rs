@@ -73,11 +73,7 @@ impl ObjectChange {
         let is_annotated =
             op.entry.found && op.managers.is_some() && !is_system_namespace(&op.object.id);
         let looks_same = !is_annotated && op.diff.as_ref().is_some_and(|diff| diff.is_empty);
-        let remnants = op
-            .handover
-            .iter()
-            .flat_map(|handover| &handover.remnants)
-            .map(|(path, manager)| format!("{path} has left the manifest, and what the field manager {manager:?} has set in it goes too"));
+        let remnants = op.handover.iter().flat_map(|it| it.notes.clone());
         let exists = op.managers.as_ref().map(|managers| {
             let names = Vec::from_iter(managers.iter().map(String::as_str)).join(", ");
             let by = if names.is_empty() {

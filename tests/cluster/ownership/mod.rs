@@ -4,3 +4,5 @@ mod fields;
 mod found;
 mod guards;
 mod manifests;
+mod obstacles;
+mod other_writers;

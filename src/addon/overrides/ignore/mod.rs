@@ -121,9 +121,15 @@ impl<'a> Selection<'a> {
         let mut items = Vec::new();
         for (index, item) in declared.iter().enumerate() {
             let position = key.map_or(Some(index), |key| {
-                unpaired
-                    .iter()
-                    .position(|other| other.is_some_and(|it| it[key] == item[key]))
+                let is_declared = |it: &Value| declared.iter().any(|own| own[key] == it[key]);
+                // The key itself may be what is ignored, as with the number of a named port.
+                let is_rekeyed = |it: &Value| {
+                    self.has(it.get(key)) && it["name"] == item["name"] && !is_declared(it)
+                };
+                let find = |is_it: &dyn Fn(&Value) -> bool| {
+                    unpaired.iter().position(|other| other.is_some_and(is_it))
+                };
+                find(&|it| it[key] == item[key]).or_else(|| find(&is_rekeyed))
             });
             items.extend(
                 match position.and_then(|position| unpaired.get_mut(position)?.take()) {
