@@ -3,12 +3,12 @@
 use serde_json::{Value, json};
 use testkit::{Addon, Scenario, by_inventory, merged, wait_for};
 
-fn hook(object: Value, events: &str, weight: i32, policy: &str) -> Value {
+pub fn hook(object: Value, events: &str, weight: i32, policy: &str) -> Value {
     let annotations = json!({"helm.sh/hook": events, "helm.sh/hook-weight": weight.to_string(), "helm.sh/hook-delete-policy": policy});
     merged(object, json!({"metadata": {"annotations": annotations}}))
 }
 
-fn job(scenario: &Scenario, name: &str) -> Value {
+pub fn job(scenario: &Scenario, name: &str) -> Value {
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "example.com/job:1"}]});
     scenario.object(
         "batch/v1",

@@ -10,6 +10,7 @@ mod diff;
 mod faults;
 mod hooks;
 mod kubeconfigs;
+mod lifecycle;
 mod manual;
 mod model;
 mod one_plan;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use testkit::{Addon, Outcome, Run, Scenario, by_inventory};
 
 /// The addon `a` at version `N.0.0`, with the ConfigMaps `same`, `changed` and `onlyN`.
-fn maps(scenario: &Scenario, number: u8, more: &[Value]) -> Addon {
+pub fn maps(scenario: &Scenario, number: u8, more: &[Value]) -> Addon {
     let value = number.to_string();
     let objects = [
         scenario.map("same", "0"),
@@ -21,7 +21,7 @@ fn maps(scenario: &Scenario, number: u8, more: &[Value]) -> Addon {
 }
 
 /// The same with a Deployment, whose controller the test plays.
-fn app(scenario: &Scenario, number: u8) -> Addon {
+pub fn app(scenario: &Scenario, number: u8) -> Addon {
     let image = json!({"image": format!("example.com/app:{number}")});
     maps(
         scenario,
@@ -30,26 +30,26 @@ fn app(scenario: &Scenario, number: u8) -> Addon {
     )
 }
 
-fn make_ready(scenario: &Scenario) {
+pub fn make_ready(scenario: &Scenario) {
     let status = json!({"observedGeneration": scenario.at("Deployment", "app", "/metadata/generation"), "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1});
     scenario
         .api()
         .patch_status("Deployment", &scenario.ns, "app", &status);
 }
 
-fn command(scenario: &Scenario, verb: &str, flags: &[&str]) -> Run {
+pub fn command(scenario: &Scenario, verb: &str, flags: &[&str]) -> Run {
     scenario
         .cluster
         .channels(&[verb, "addon", &scenario.name("a")])
         .args(flags)
 }
 
-fn roll_back(scenario: &Scenario) -> Outcome {
+pub fn roll_back(scenario: &Scenario) -> Outcome {
     command(scenario, "rollback", &["--yes"]).run()
 }
 
 /// As `1 Ready, 2* failed`, with a star for the current revision.
-fn statuses(scenario: &Scenario) -> String {
+pub fn statuses(scenario: &Scenario) -> String {
     let report = command(scenario, "history", &["-ojson"])
         .run()
         .succeeds()
@@ -86,6 +86,6 @@ fn metric(scenario: &Scenario, name: &str, labels: &str) -> String {
     )
 }
 
-fn events(scenario: &Scenario, reason: &str) -> Vec<String> {
+pub fn events(scenario: &Scenario, reason: &str) -> Vec<String> {
     crate::readiness::fixtures::events(&scenario.cluster, &scenario.name("a"), reason)
 }
