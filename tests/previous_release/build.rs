@@ -1,42 +1,60 @@
-//! Builds the earlier release from this repository's history.
+//! Builds the earlier releases from this repository's history.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-/// The release of state format 1.
-const COMMIT: &str = "04112b2";
+/// The releases, oldest first.
+pub const COMMITS: [&str; 2] = ["04112b2", "e195dc7"];
 
-pub static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("release-{COMMIT}"));
-    let binary = folder.join("channels");
-    if !binary.exists() {
-        let (source, archive) = (folder.join("source"), folder.join("source.tar"));
-        std::fs::create_dir_all(&source).unwrap();
-        let repository = env!("CARGO_MANIFEST_DIR");
-        run(Command::new("git")
-            .args(["-C", repository, "archive", COMMIT, "--output"])
-            .arg(&archive));
-        run(Command::new("tar")
-            .arg("-xf")
-            .arg(&archive)
-            .current_dir(&source));
-        let arguments = [
-            "build",
-            "--locked",
-            "--bin",
-            "channels",
-            "--target-dir",
-            "target",
-        ];
+/// The binary of one of [`COMMITS`]. The first call builds those that are not there yet.
+pub fn binary(commit: &str) -> PathBuf {
+    static BUILT: LazyLock<()> = LazyLock::new(build_all);
+    LazyLock::force(&BUILT);
+    path_of(commit)
+}
+
+/// Writes a commit's files into a folder.
+pub fn unpack(commit: &str, folder: &Path) {
+    std::fs::create_dir_all(folder).unwrap();
+    let archive = folder.join("source.tar");
+    let repository = env!("CARGO_MANIFEST_DIR");
+    run(Command::new("git")
+        .args(["-C", repository, "archive", commit, "--output"])
+        .arg(&archive));
+    // With the commit's times, Cargo would take one release's build for that of the next.
+    run(Command::new("tar")
+        .arg("-xmf")
+        .arg(&archive)
+        .current_dir(folder));
+}
+
+fn path_of(commit: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("release-{commit}/channels"))
+}
+
+/// One target directory serves all, so that the crates which they share are compiled once.
+fn build_all() {
+    let scratch = Path::new(env!("CARGO_TARGET_TMPDIR")).join("release-builds");
+    let target = scratch.join("target");
+    for commit in COMMITS {
+        let binary = path_of(commit);
+        if binary.exists() {
+            continue;
+        }
+        let source = scratch.join(commit);
+        unpack(commit, &source);
         run(Command::new(env!("CARGO"))
-            .args(arguments)
+            .args(["build", "--locked", "--bin", "channels", "--target-dir"])
+            .arg(&target)
             .current_dir(&source));
-        std::fs::rename(source.join("target/debug/channels"), &binary).unwrap();
-        std::fs::remove_dir_all(source).unwrap();
+        std::fs::create_dir_all(binary.parent().unwrap()).unwrap();
+        std::fs::rename(target.join("debug/channels"), binary).unwrap();
     }
-    binary
-});
+    if scratch.exists() {
+        std::fs::remove_dir_all(scratch).unwrap();
+    }
+}
 
 fn run(command: &mut Command) {
     let output = command
@@ -44,7 +62,7 @@ fn run(command: &mut Command) {
         .unwrap_or_else(|error| panic!("{command:?}: {error}"));
     assert!(
         output.status.success(),
-        "{command:?} failed; this target needs commit {COMMIT}, which a shallow clone lacks\n{}",
+        "{command:?} failed; this target needs the commits {COMMITS:?}, which a shallow clone lacks\n{}",
         String::from_utf8_lossy(&output.stderr)
     );
 }

@@ -1,32 +1,43 @@
-//! The first release and this one on one cluster, as during a roll of the control plane.
+//! What the releases 04112b2 and e195dc7 stored opens whole in this one, and is moved at its first write.
 //!
 //! It needs the Git history, so it runs only when named: `cargo test --test previous_release`.
 
+mod at_rest;
 mod build;
+mod in_progress;
+#[path = "../cluster/lifecycle/interrupt.rs"]
+#[expect(dead_code, reason = "the cluster tests use the rest")]
+mod interrupt;
+mod shared_maps;
+mod side_by_side;
 
-use serde_json::json;
-use testkit::{
-    Action, Addon, ControlPlane, Outcome, Reply, Run, Running, Scenario, by_inventory, wait_for,
-};
+use serde_json::{Value, json};
+use testkit::{Addon, Outcome, Run, Scenario, by_inventory};
 
 #[derive(Clone, Copy, Debug)]
 enum Release {
-    First,
-    Current,
+    At(&'static str),
+    Ours,
 }
 
-const BOTH_WAYS: [(Release, Release); 2] = [
-    (Release::First, Release::Current),
-    (Release::Current, Release::First),
-];
+use Release::Ours;
+
+const EARLIER: [Release; 2] = [Release::At(build::COMMITS[0]), E195DC7];
+const E195DC7: Release = Release::At(build::COMMITS[1]);
 
 impl Release {
     fn command(self, scenario: &Scenario, arguments: &[&str]) -> Run {
         let binary = match self {
-            Self::First => build::BINARY.clone(),
-            Self::Current => testkit::binary(),
+            Self::At(commit) => build::binary(commit),
+            Self::Ours => testkit::binary(),
         };
         Run::of(binary, arguments).env("KUBECONFIG", scenario.cluster.kubeconfig())
+    }
+
+    /// `VERB addon` on the scenario's addon.
+    fn on_addon(self, scenario: &Scenario, verb: &str, flags: &[&str]) -> Run {
+        self.command(scenario, &[verb, "addon", &scenario.name("addon")])
+            .args(flags)
     }
 
     fn applying(self, scenario: &Scenario, addon: &Addon) -> Run {
@@ -34,326 +45,104 @@ impl Release {
         self.command(scenario, &["apply", "channel", &channel, "--yes"])
     }
 
-    /// Applies the addon, and checks that just these objects were written.
+    /// A scenario in which this release has installed revision 1.
+    fn installed(self, scenario: Scenario) -> Scenario {
+        self.applying(&scenario, &revision(&scenario, 1))
+            .run()
+            .succeeds();
+        scenario
+    }
+
+    /// Applies the addon with success, and checks that just these objects were written.
     #[track_caller]
     fn writes(self, scenario: &Scenario, addon: &Addon, expected: &[&str]) -> Outcome {
-        let mark = scenario.cluster.mark();
-        let outcome = self.applying(scenario, addon).run().succeeds();
-        let mut writes = scenario.object_writes(mark);
-        writes.sort();
-        assert_eq!(writes, expected, "{self:?}: {outcome}");
-        outcome
+        assert_writes(scenario, self.applying(scenario, addon), expected).succeeds()
     }
 }
 
-/// Revision 2 changes the ConfigMaps `a` and `b`, and drops `old`.
-fn revision(scenario: &Scenario, value: &str) -> Addon {
+/// Runs it, and checks that just these objects were written.
+#[track_caller]
+fn assert_writes(scenario: &Scenario, run: Run, expected: &[&str]) -> Outcome {
+    let mark = scenario.cluster.mark();
+    let outcome = run.run();
+    let mut writes = scenario.object_writes(mark);
+    writes.sort();
+    assert_eq!(writes, expected, "{outcome}");
+    outcome
+}
+
+/// Each revision changes the ConfigMaps `a` and `b`. Only the first has `old`.
+fn revision_with(scenario: &Scenario, number: u8, more: &[Value]) -> Addon {
+    let value = number.to_string();
+    let secret = json!({"stringData": {"key": "value"}});
     let mut objects = vec![
-        scenario.map("a", value),
-        scenario.map("b", value),
-        scenario.object(
-            "v1",
-            "Secret",
-            "secret",
-            json!({"stringData": {"key": "value"}}),
-        ),
+        scenario.map("a", &value),
+        scenario.map("b", &value),
+        scenario.object("v1", "Secret", "secret", secret),
         scenario.workload("Deployment", "app", "app", json!({})),
         scenario.crd(&["v1"]),
         scenario.widget("widget", json!({"spec": {"size": 1}})),
     ];
-    objects.extend((value == "1").then(|| scenario.map("old", "1")));
-    by_inventory(scenario.addon("addon", &objects))
+    if number == 1 {
+        objects.push(scenario.map("old", "1"));
+    }
+    objects.extend_from_slice(more);
+    by_inventory(scenario.addon("addon", &objects)).with("version", format!("{number}.0.0"))
 }
 
+fn revision(scenario: &Scenario, number: u8) -> Addon {
+    revision_with(scenario, number, &[])
+}
+
+/// The writes from revision 1 to a later one, and back.
 const UPGRADE: [&str; 3] = [
     "delete configmaps/old",
     "patch configmaps/a",
     "patch configmaps/b",
 ];
+const DOWNGRADE: [&str; 3] = [
+    "patch configmaps/a",
+    "patch configmaps/b",
+    "patch configmaps/old",
+];
 
-#[test]
-fn each_takes_over_what_the_other_installed() {
-    for (one, other) in BOTH_WAYS {
-        let scenario = Scenario::new();
-        let [first, second] = ["1", "2"].map(|value| revision(&scenario, value));
-        one.applying(&scenario, &first).run().succeeds();
-        let mark = scenario.cluster.mark();
-        assert_eq!(
-            other.writes(&scenario, &first, &[]).stdout,
-            "No update required\n"
-        );
-        // This release saves the revision that it finds.
-        assert!(
-            scenario
-                .cluster
-                .writes(mark)
-                .iter()
-                .all(|write| write.resource == "secrets")
-        );
-        let diff = other.command(&scenario, &["diff", "channel", &scenario.channel()]);
-        assert_eq!(diff.run().succeeds().stdout, "");
-
-        other.writes(&scenario, &second, &UPGRADE);
-        one.writes(&scenario, &second, &[]);
-        scenario.edit(
-            "kubectl-edit",
-            "ConfigMap",
-            "a",
-            json!({"data": {"value": "edited"}}),
-        );
-        one.writes(&scenario, &second, &[])
-            .logs("changed by kubectl-edit");
-        let name = scenario.name("addon");
-        one.command(&scenario, &["delete", "addon", &name, "--yes"])
-            .run()
-            .succeeds();
-        assert_eq!(
-            (scenario.live(), scenario.states()),
-            (String::new(), vec![])
-        );
-    }
+/// A rollback vouches for no Secret and no CRD, so the next revision may send those again.
+fn is_resent_after_a_hold(write: &str) -> bool {
+    write.starts_with("patch secrets/") || write.starts_with("patch customresourcedefinitions/")
 }
 
-#[test]
-fn each_finishes_what_the_other_began() {
-    for (one, other) in BOTH_WAYS {
-        let scenario = Scenario::new();
-        let proxy = scenario.cluster.proxy();
-        proxy.on_request(|request| {
-            match request.is_write() && request.path.ends_with("/configmaps/b") {
-                true => Action::Reply(Reply::status(403, "injected")),
-                false => Action::Pass,
-            }
-        });
-        for (value, rest) in [
-            ("1", &["patch configmaps/b"][..]),
-            ("2", &["delete configmaps/old", "patch configmaps/b"]),
-        ] {
-            let addon = revision(&scenario, value);
-            one.applying(&scenario, &addon)
-                .env("KUBECONFIG", proxy.kubeconfig())
-                .run()
-                .exits(1);
-            other.writes(&scenario, &addon, rest).prints("Updated");
-            one.writes(&scenario, &addon, &[])
-                .prints("No update required");
-        }
-        assert_eq!(scenario.live(), "a=2 b=2");
-    }
-}
+const FIRST: &str = "a=1 b=1 old=1";
+const SECOND: &str = "a=2 b=2";
 
-#[test]
-fn each_respects_and_ends_the_others_pause() {
-    for (one, other) in BOTH_WAYS {
-        let scenario = Scenario::new();
-        let (name, second) = (scenario.name("addon"), revision(&scenario, "2"));
-        one.applying(&scenario, &revision(&scenario, "1"))
-            .run()
-            .succeeds();
-        one.command(&scenario, &["pause", "addon", &name])
-            .run()
-            .succeeds();
-        other.writes(&scenario, &second, &[]).prints("it is paused");
-        other
-            .command(&scenario, &["resume", "addon", &name])
-            .run()
-            .succeeds();
-        one.writes(&scenario, &second, &UPGRADE);
-    }
-}
-
-#[test]
-fn both_loops_stay_ready_through_upgrades_and_write_each_object_once() {
-    let scenario = Scenario::on(ControlPlane::fresh());
-    let first = revision(&scenario, "1");
-    let runners = [Release::First, Release::Current].map(|release| {
-        let runner = release
-            .applying(&scenario, &first)
-            .args(["--interval=100ms", "--drift=correct"])
-            .serve();
-        runner.wait_for_probe("/readyz", 200, "ok");
-        runner
-    });
-    let let_passes_go_by = |runner: &Running| {
-        let enough = runner.metric("channels_passes_total") + 4.0;
-        wait_for("further passes", || {
-            runner.metric("channels_passes_total") >= enough
-        });
-    };
-    let back = [
-        "patch configmaps/a",
-        "patch configmaps/b",
-        "patch configmaps/old",
-    ];
-    for (value, expected) in [("2", UPGRADE), ("1", back), ("2", UPGRADE), ("1", back)] {
-        let (mark, addon) = (scenario.cluster.mark(), revision(&scenario, value));
-        scenario.files.publish(std::slice::from_ref(&addon));
-        wait_for("the record", || scenario.is_recorded("addon", &addon));
-        runners.iter().for_each(let_passes_go_by);
-        let mut writes = scenario.object_writes(mark);
-        writes.sort();
-        assert_eq!(writes, expected);
-    }
-    let mark = scenario.cluster.mark();
-    runners.iter().for_each(let_passes_go_by);
-    let mut writes = scenario.cluster.writes(mark);
-    writes.retain(|write| write.resource != "events");
-    assert_eq!(writes, []);
-    for runner in runners {
-        assert_eq!(
-            runner.metric("channels_pass_errors_total"),
-            0.0,
-            "{}",
-            runner.log()
-        );
-        runner.terminate().succeeds();
-    }
-}
-
-#[test]
-fn the_first_release_upgrades_and_drops_a_found_object_and_leaves_it_in_the_cluster() {
-    let scenario = Scenario::new();
-    scenario.api().apply(&testkit::merged(
-        scenario.map("found", "theirs"),
-        json!({"data": {"theirs": "1"}}),
-    ));
-    let addon =
-        |names: &[&str], value| by_inventory(scenario.addon("addon", &scenario.maps(names, value)));
-    Release::Current
-        .applying(&scenario, &addon(&["a", "found"], "1"))
-        .run()
-        .succeeds();
-    Release::First
-        .applying(&scenario, &addon(&["a", "found"], "2"))
-        .run()
-        .succeeds();
-    Release::First
-        .applying(&scenario, &addon(&["a"], "3"))
-        .run()
-        .succeeds();
-    assert_eq!(scenario.live(), "a=3 found=2");
-    // The state no longer says that it was found, and the object still does.
-    Release::Current
-        .applying(&scenario, &addon(&["a"], "4"))
-        .run()
-        .succeeds()
-        .prints("Release ConfigMap");
-    assert_eq!(
-        scenario.at("ConfigMap", "found", "/data"),
-        json!({"theirs": "1", "value": "2"})
-    );
-}
-
-#[test]
-fn what_the_first_release_found_and_applied_stays_ours() {
-    let scenario = Scenario::new();
-    scenario.api().apply(&scenario.map("old", "theirs"));
-    Release::First
-        .applying(&scenario, &revision(&scenario, "1"))
-        .run()
-        .succeeds();
-    Release::Current.writes(&scenario, &revision(&scenario, "2"), &UPGRADE);
-}
-
-#[test]
-fn the_first_release_leaves_a_rollback_and_a_rollout_alone() {
-    let scenario = Scenario::new();
-    let (name, [first, second, third]) = (
-        scenario.name("addon"),
-        ["1", "2", "3"].map(|value| revision(&scenario, value)),
-    );
-    Release::First.applying(&scenario, &first).run().succeeds();
-    Release::Current.writes(&scenario, &first, &[]);
-    Release::First.writes(&scenario, &second, &UPGRADE);
-    Release::Current
-        .command(&scenario, &["rollback", "addon", &name, "--yes"])
-        .run()
-        .succeeds();
-    for release in [Release::First, Release::Current] {
-        release.writes(&scenario, &second, &[]);
-    }
-    assert_eq!(scenario.live(), "a=1 b=1 old=1");
-
+/// Plays the controller of a Deployment that has not changed since it was made.
+fn make_ready(scenario: &Scenario, deployment: &str) {
     let status = json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1});
     scenario
         .api()
-        .patch_status("Deployment", &scenario.ns, "app", &status);
-    let runner = Release::Current
-        .applying(&scenario, &third)
-        .args(["--rollback-on-failure", "--interval=1h"])
-        .serve();
-    runner.wait_for_log("UpgradeFinished");
-    Release::First
-        .writes(&scenario, &third, &[])
-        .never_says("paused");
-
-    let stuck = by_inventory(scenario.addon(
-        "addon",
-        &[scenario.workload("Deployment", "new", "new", json!({}))],
-    ));
-    runner.terminate().succeeds();
-    let runner = Release::Current
-        .applying(&scenario, &stuck)
-        .args(["--rollback-on-failure", "--interval=1h"])
-        .serve();
-    runner.wait_for_probe("/readyz", 200, "ok");
-    Release::First.writes(&scenario, &stuck, &[]);
-    assert_eq!(scenario.live(), "a=3 b=3");
+        .patch_status("Deployment", &scenario.ns, deployment, &status);
 }
 
-#[test]
-fn overrides_that_the_first_release_applied_without_are_put_back() {
-    let scenario = Scenario::new();
-    let patches = json!([{"target": {"name": "a"}, "patch": {"data": {"value": "mine"}}}]);
-    let spec = json!({"kind": "Addons", "spec": {"overrides": [{"addon": scenario.name("addon"), "patches": patches}]}});
-    let file = scenario.files.write("overrides.yaml", spec.to_string());
-    let apply = |release: Release, value| {
-        release
-            .applying(&scenario, &revision(&scenario, value))
-            .args([&file])
-            .run()
-    };
-    apply(Release::Current, "1").succeeds();
-    apply(Release::First, "1").exits(1);
-    assert_eq!(scenario.live(), "a=mine b=1 old=1");
-    apply(Release::First, "2").exits(1);
-    assert_eq!(scenario.value("a"), "2");
-    apply(Release::Current, "2").succeeds();
-    assert_eq!(scenario.live(), "a=mine b=2");
+/// The addon's row in the `status` of a release.
+fn status(release: Release, scenario: &Scenario) -> Value {
+    let run = release.command(scenario, &["status", &scenario.name("addon"), "-ojson"]);
+    run.run().json()["addons"][0].take()
 }
 
-#[test]
-fn the_first_releases_bundled_channel_becomes_this_ones_in_one_apply() {
-    for release in [Release::First, Release::Current] {
-        let scenario = Scenario::on(ControlPlane::fresh());
-        let unpack = format!(
-            "git archive 04112b2 channels addons | tar -x -C {}",
-            scenario.files.path().display()
-        );
-        assert!(
-            std::process::Command::new("sh")
-                .args(["-c", &unpack])
-                .status()
-                .unwrap()
-                .success()
-        );
-        let apply = |release: Release, root: &str| {
-            release
-                .command(
-                    &scenario,
-                    &[
-                        "apply",
-                        "channel",
-                        &format!("{root}/channels/stable.yaml"),
-                        "--yes",
-                    ],
-                )
-                .run()
-                .succeeds()
-        };
-        apply(Release::First, scenario.files.path().to_str().unwrap());
-        apply(release, env!("CARGO_MANIFEST_DIR"));
-        assert_eq!(scenario.api().list("DaemonSet", "kube-flannel").len(), 1);
-        apply(release, env!("CARGO_MANIFEST_DIR")).prints("No update required");
+const PENDING_ANNOTATIONS: &str = "channels-pending-annotations";
+const DUE_REVISIONS: &str = "channels-due-revisions";
+
+fn shared_map(scenario: &Scenario, name: &str) -> Option<Value> {
+    scenario.api().get("ConfigMap", "kube-system", name)
+}
+
+/// The record is the only annotation, and the ConfigMaps that addons shared have nothing of this one.
+#[track_caller]
+fn assert_moved(scenario: &Scenario) {
+    let annotations = scenario.annotations();
+    let keys = Vec::from_iter(annotations.as_object().unwrap().keys());
+    assert_eq!(keys, [&format!("addons.k8s.io/{}", scenario.name("addon"))]);
+    for name in [PENDING_ANNOTATIONS, DUE_REVISIONS] {
+        let data = shared_map(scenario, name).unwrap_or_default()["data"].to_string();
+        assert!(!data.contains(&scenario.ns), "{name}: {data}");
     }
 }
