@@ -2,14 +2,20 @@
 
 mod absence;
 mod files;
+pub mod invariants;
 mod kills;
 mod network;
 mod outages;
+pub mod resettable;
 mod runners;
 mod secrets;
-mod snapshot;
+pub mod snapshot;
 mod stalls;
 mod state;
+pub mod status;
+pub mod subject;
+mod sweep;
+pub mod traffic;
 
 use serde_json::{Value, json};
 use testkit::{Action, Api, Proxy, Reply, Request};

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use testkit::{Action, Proxy, Reply, Request, Scenario, Server};
 
-use super::snapshot::{Resettable, Revision};
+use super::resettable::Resettable;
+use super::snapshot::Snapshot;
+use super::subject::Revision;
 use super::{inject, refusal, seed};
 
 /// Spoils one request in `one_in`, but leaves each an attempt to succeed with.
@@ -41,7 +43,7 @@ fn passes_succeed_through_refusals_delays_and_lost_replies() {
     ];
     let undisturbed = editions.map(|revision| {
         scenario.apply(revision).run().succeeds();
-        scenario.snapshot()
+        Snapshot::of(&scenario)
     });
     let overloaded: fn(&mut fastrand::Rng) -> Action =
         |rng| refusal([429, 500, 503][rng.usize(..3)]);
@@ -52,7 +54,7 @@ fn passes_succeed_through_refusals_delays_and_lost_replies() {
         5 => Action::Delay(Duration::from_millis(rng.u64(..200))),
         _ => Action::Reply(Reply::new(502, "<html>Bad Gateway</html>")),
     };
-    let (proxy, mut rng) = (scenario.0.cluster.proxy(), fastrand::Rng::with_seed(seed()));
+    let (proxy, mut rng) = (scenario.cluster.proxy(), fastrand::Rng::with_seed(seed()));
     for (one_in, fault) in [(5, overloaded), (2, broken)] {
         scenario.reset_to(Revision::Without);
         for (revision, expected) in editions.iter().zip(&undisturbed) {
@@ -61,9 +63,7 @@ fn passes_succeed_through_refusals_delays_and_lost_replies() {
                 .apply(*revision)
                 .env("KUBECONFIG", proxy.kubeconfig());
             let outcome = run.args(["-v", "4"]).run().succeeds();
-            let end = scenario.snapshot();
-            end.assert_same_objects(expected, &outcome.to_string());
-            assert_eq!(end.marked_nodes, expected.marked_nodes);
+            Snapshot::of(&scenario).assert_same(expected, &[], &outcome.to_string());
         }
     }
 }

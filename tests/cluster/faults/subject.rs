@@ -1,0 +1,166 @@
+//! The revisions of the addon `subject`, and the addon `steady` that shares objects with it.
+
+use serde_json::{Value, json};
+use testkit::{Addon, by_inventory, config_map, merged, namespace};
+
+use super::{crd, widget};
+
+pub const GROUP: &str = "example.com";
+/// The ConfigMaps of `steady`. Each revision of `subject` declares one of the shared ones too.
+pub const STEADY: [&str; 3] = ["steady", "shared-0", "shared-1"];
+/// A Deployment with an image from here never becomes Ready, and a Job with one fails.
+pub const BROKEN: &str = "example.com/broken";
+const SOUND: &str = "example.com/sound";
+/// With a number after it, this says which revision an object in a request is from.
+pub const MARKER: &str = "revision-";
+
+/// What the channel offers for `subject`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Revision {
+    Without,
+    /// This and the next make every kind of write between them.
+    One,
+    Two,
+    /// A Deployment and a few ConfigMaps.
+    App(u8, Kind),
+}
+
+/// What is particular to a revision of the app.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Plain,
+    /// The plain manifest, and a file of overrides that changes a ConfigMap.
+    Overridden,
+    /// It has a pre-upgrade and a post-upgrade Job.
+    Hooks,
+    /// Its post-upgrade Job fails.
+    FailingHook,
+    NeverReady,
+}
+
+pub fn steady() -> Addon {
+    let objects = STEADY.map(|name| config_map("default", name, "0"));
+    by_inventory(Addon::of("steady", &objects))
+}
+
+fn selected(name: &str, value: &str) -> Value {
+    let labels = json!({"metadata": {"labels": {"addon": "subject"}}});
+    merged(config_map("default", name, value), labels)
+}
+
+fn deployment(image: &str) -> Value {
+    let labels = json!({"app": "app"});
+    let pod = json!({"containers": [{"name": "main", "image": image}]});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": "default", "name": "app"},
+        "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}})
+}
+
+fn hook(event: &str, policy: &str, image: &str) -> Value {
+    let annotations = json!({"helm.sh/hook": event, "helm.sh/hook-delete-policy": policy});
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": image}]});
+    json!({"apiVersion": "batch/v1", "kind": "Job",
+        "metadata": {"namespace": "default", "name": event, "annotations": annotations},
+        "spec": {"template": {"spec": pod}}})
+}
+
+impl Revision {
+    pub fn number(self) -> u8 {
+        match self {
+            Self::Without => 0,
+            Self::One => 1,
+            Self::Two => 2,
+            Self::App(number, _) => number,
+        }
+    }
+
+    pub fn version(self) -> String {
+        format!("{}.0.0", self.number())
+    }
+
+    pub fn is(self, kind: Kind) -> bool {
+        self == Self::App(self.number(), kind)
+    }
+
+    pub fn is_bad(self) -> bool {
+        self.is(Kind::FailingHook) || self.is(Kind::NeverReady)
+    }
+
+    pub fn has_hooks(self) -> bool {
+        self.is(Kind::Hooks) || self.is(Kind::FailingHook)
+    }
+
+    pub fn marker(self) -> String {
+        format!("{MARKER}{}.", self.number())
+    }
+
+    fn image(self, broken_in: Kind) -> String {
+        let repository = if self.is(broken_in) { BROKEN } else { SOUND };
+        format!("{repository}:{}0", self.marker())
+    }
+
+    /// The manifest, less its hooks.
+    fn objects(self) -> Vec<Value> {
+        let (number, marker) = (self.number(), self.marker());
+        let mut objects = match self {
+            Self::Without => return Vec::new(),
+            Self::One => vec![
+                selected("same", "0"),
+                selected("by-selector", &marker),
+                namespace("own"),
+                config_map("own", "by-inventory", &marker),
+                crd(GROUP),
+                widget(GROUP, "own", "widget"),
+            ],
+            Self::Two => vec![
+                selected("same", "0"),
+                config_map("default", "added", &marker),
+            ],
+            Self::App(..) => vec![
+                config_map("default", &format!("only-{number}"), &marker),
+                deployment(&self.image(Kind::NeverReady)),
+            ],
+        };
+        objects.push(selected("changed", &marker));
+        let shared = format!("shared-{}", number % 2);
+        objects.push(config_map("default", &shared, "0"));
+        objects
+    }
+
+    /// What is in the cluster while this revision runs.
+    pub fn final_objects(self) -> Vec<Value> {
+        let mut objects = self.objects();
+        for object in &mut objects {
+            if self.is(Kind::Overridden) && object["metadata"]["name"] == "changed" {
+                object["data"]["extra"] = json!("overridden");
+            }
+        }
+        objects
+    }
+
+    pub fn addon(self) -> Option<Addon> {
+        if self == Self::Without {
+            return None;
+        }
+        let mut objects = self.objects();
+        if self.has_hooks() {
+            let (before, after) = (format!("{SOUND}:1"), self.image(Kind::FailingHook));
+            objects.push(hook("pre-upgrade", "hook-succeeded", &before));
+            objects.push(hook("post-upgrade", "before-hook-creation", &after));
+        }
+        let kinds = json!([{"kind": "ConfigMap", "labelSelector": "addon=subject"}]);
+        let addon = Addon::of("subject", &objects)
+            .with("version", self.version())
+            .with("hooks", self.has_hooks())
+            .with("needsRollingUpdate", "all")
+            .with("prune", json!({"inventory": true, "kinds": kinds}));
+        Some(addon)
+    }
+
+    /// The file of overrides that goes with the channel.
+    pub fn overrides(self) -> Option<Value> {
+        let patch = json!({"target": {"kind": "ConfigMap", "name": "changed"}, "patch": {"data": {"extra": "overridden"}}});
+        let spec = json!({"overrides": [{"addon": "subject", "patches": [patch]}]});
+        self.is(Kind::Overridden)
+            .then(|| json!({"kind": "Addons", "spec": spec}))
+    }
+}

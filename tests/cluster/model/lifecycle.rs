@@ -1,0 +1,283 @@
+//! Takes one addon through random upgrades, rollbacks and commands. A model says what must run after
+//! each step, and the invariants are checked after every run of the binary.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use testkit::Run;
+
+use super::seeds::{DEFAULT_SEEDS, seeds};
+use crate::faults::invariants::{SOON, assert_rolls_back, check, describe, runs};
+use crate::faults::resettable::{Resettable, text};
+use crate::faults::snapshot::Snapshot;
+use crate::faults::status::Status;
+use crate::faults::subject::{Kind, Revision};
+use crate::faults::traffic::Fault;
+
+const STEPS: usize = 12;
+
+/// What someone does before a pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Step {
+    Upgrade,
+    ProtectedUpgrade,
+    UpgradeWithHooks,
+    UpgradeThatIsNeverReady,
+    UpgradeWhoseHookFails,
+    UpgradeThatCutsOffTheSource,
+    AddOverride,
+    DropOverride,
+    RollBack,
+    Retry,
+    Pause,
+    Resume,
+    LoseTheSource,
+}
+
+/// Who runs the pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Runners {
+    One,
+    TwoAtOnce,
+    SecondAfterAKill,
+}
+
+const ALL_STEPS: [Step; 13] = [
+    Step::Upgrade,
+    Step::ProtectedUpgrade,
+    Step::UpgradeWithHooks,
+    Step::UpgradeThatIsNeverReady,
+    Step::UpgradeWhoseHookFails,
+    Step::UpgradeThatCutsOffTheSource,
+    Step::AddOverride,
+    Step::DropOverride,
+    Step::RollBack,
+    Step::Retry,
+    Step::Pause,
+    Step::Resume,
+    Step::LoseTheSource,
+];
+const ALL_RUNNERS: [Runners; 3] = [Runners::One, Runners::TwoAtOnce, Runners::SecondAfterAKill];
+
+/// What has been done. Runners count only where the pass had a change to make.
+#[derive(Debug, Default)]
+struct Coverage {
+    steps: BTreeSet<Step>,
+    runners: BTreeSet<Runners>,
+}
+
+struct Model<'a> {
+    scenario: &'a Resettable,
+    rng: Rng,
+    offered: Revision,
+    is_protected: bool,
+    running: Revision,
+    rejected: Option<Revision>,
+    is_paused: bool,
+    /// The revisions that have run, by their numbers in the history.
+    saved: BTreeMap<String, Revision>,
+}
+
+impl Model<'_> {
+    /// The newest revision of an earlier version, if the history still has it.
+    fn rollback_target(&self) -> Option<(String, Revision)> {
+        let saved = self.saved.clone().into_iter();
+        let earlier = saved.filter(|(_, revision)| revision.number() < self.running.number());
+        earlier.max_by_key(|(number, _)| number.parse::<u32>().unwrap())
+    }
+
+    fn allows(&self, step: Step) -> bool {
+        let is_current = self.offered == self.running && !self.is_paused;
+        match step {
+            Step::AddOverride => is_current && self.offered.is(Kind::Plain),
+            Step::DropOverride => is_current && self.offered.is(Kind::Overridden),
+            Step::UpgradeThatCutsOffTheSource | Step::Pause => !self.is_paused,
+            Step::RollBack => self.rollback_target().is_some(),
+            Step::Retry => self.rejected == Some(self.offered) && !self.is_paused,
+            Step::Resume => self.is_paused,
+            _ => true,
+        }
+    }
+
+    fn choose(&mut self) -> Step {
+        let mut steps = ALL_STEPS.to_vec();
+        // These are seldom possible, and so are likelier when they are.
+        let seldom = [Step::AddOverride, Step::DropOverride, Step::Retry];
+        steps.extend(seldom.repeat(3));
+        steps.extend([Step::Resume].repeat(6));
+        steps.push(Step::RollBack);
+        steps.retain(|step| self.allows(*step));
+        self.rng.choice(steps).unwrap()
+    }
+
+    fn offer(&mut self, kind: Kind, is_protected: bool) {
+        self.offered = Revision::App(self.offered.number() + 1, kind);
+        self.is_protected = is_protected;
+    }
+
+    fn take(&mut self, step: Step) {
+        let (scenario, number, chance) = (self.scenario, self.offered.number(), self.rng.bool());
+        match step {
+            Step::Upgrade => self.offer(Kind::Plain, false),
+            Step::ProtectedUpgrade => self.offer(Kind::Plain, true),
+            Step::UpgradeWithHooks => self.offer(Kind::Hooks, chance),
+            Step::UpgradeWhoseHookFails => self.offer(Kind::FailingHook, true),
+            Step::UpgradeThatIsNeverReady => self.offer(Kind::NeverReady, true),
+            Step::UpgradeThatCutsOffTheSource => {
+                self.offer(Kind::NeverReady, true);
+                self.roll_back_with_no_source();
+            }
+            Step::AddOverride => self.offered = Revision::App(number, Kind::Overridden),
+            Step::DropOverride => self.offered = Revision::App(number, Kind::Plain),
+            Step::RollBack => {
+                let (number, target) = self.rollback_target().unwrap();
+                drop(scenario.without_source());
+                let flags = ["--yes", "--to", &number];
+                scenario.tell("rollback").args(flags).run().succeeds();
+                self.rejected.get_or_insert(self.running);
+                self.running = target;
+            }
+            Step::Retry => {
+                scenario.tell("retry").run().succeeds();
+                self.rejected = None;
+            }
+            Step::Pause | Step::Resume => {
+                self.is_paused = step == Step::Pause;
+                let verb = if self.is_paused { "pause" } else { "resume" };
+                scenario.tell(verb).run().succeeds();
+            }
+            Step::LoseTheSource => drop(scenario.without_source().run().exits(1)),
+        }
+        self.compare();
+    }
+
+    /// The runner may be killed too, before the source goes or after.
+    fn roll_back_with_no_source(&mut self) {
+        let scenario = self.scenario;
+        let channel = Some(scenario.channel());
+        scenario.traffic.lose_with_broken_deployment(channel);
+        let at = self.rng.usize(6..16);
+        scenario.traffic.spoil(self.command(), Fault::Kill, at);
+        if scenario.channel().exists() {
+            check(scenario);
+            self.command().run();
+        }
+        assert!(!scenario.channel().exists(), "the upgrade did not begin");
+        assert_rolls_back(scenario, check(scenario), || scenario.without_source());
+        self.rejected = Some(self.offered);
+    }
+
+    fn command(&self) -> Run {
+        // No revision may leave the history, so that the model knows where a rollback can go.
+        let flags = ["--wait", "--timeout=1m", "--history=50"];
+        let run = self.scenario.apply(self.offered).args(flags);
+        match self.is_protected {
+            true if self.offered.is(Kind::NeverReady) => run.args([SOON]),
+            true => run.args(["--rollback-on-failure=1h"]),
+            false => run,
+        }
+    }
+
+    fn pass(&mut self, coverage: &mut Coverage) {
+        let is_held = self.rejected == Some(self.offered);
+        let is_due = !self.is_paused
+            && !is_held
+            && (self.offered != self.running || self.rejected.is_some());
+        let runners = self.rng.choice(ALL_RUNNERS).unwrap();
+        println!("  {runners:?}, with {:?} on offer", self.offered);
+        let (mut outcomes, mut was_disturbed) = (Vec::new(), true);
+        match runners {
+            Runners::One => outcomes.push(self.command().run()),
+            Runners::TwoAtOnce => {
+                let both = [self.command(), self.command()].map(Run::spawn);
+                outcomes.extend(both.map(|run| run.wait()));
+            }
+            Runners::SecondAfterAKill => {
+                let at = self.rng.usize(..14);
+                let (_, write) = self.scenario.traffic.spoil(self.command(), Fault::Kill, at);
+                was_disturbed = write.is_some();
+                check(self.scenario);
+                outcomes.push(self.command().run());
+            }
+        }
+        if is_due && was_disturbed {
+            coverage.runners.insert(runners);
+        }
+        if is_due && self.offered.is_bad() {
+            self.rejected = Some(self.offered);
+        } else if is_due {
+            self.running = self.offered;
+            self.rejected = None;
+        }
+        let status = self.compare();
+        // An automatic rollback fails every pass, until a person has looked at the addon.
+        let fails = status.row["held"]["automatic"] == true && !self.is_paused;
+        for outcome in outcomes {
+            outcome.exits(fails.into());
+        }
+        if is_due && self.offered.is_bad() {
+            assert!(fails, "the rollback is not called automatic");
+        }
+        let jobs = self.scenario.traffic.attempt().jobs;
+        if is_due && self.offered.has_hooks() {
+            assert_eq!(jobs.len(), 2, "not every hook ran: {jobs:?}");
+        }
+        if is_due && !self.offered.is_bad() {
+            let number = Snapshot::with_status(self.scenario, status).current_number();
+            self.saved.insert(number, self.running);
+        }
+    }
+
+    /// Checks the invariants, and that the cluster is where the model says.
+    fn compare(&self) -> Status {
+        let (status, live) = (check(self.scenario), self.scenario.objects());
+        let context = format!("{}\n{}", status.row, describe(&live));
+        assert!(
+            runs(self.running, &live),
+            "{:?} does not run: {context}",
+            self.running
+        );
+        let names = live.iter().map(|it| text(it, "/metadata/name"));
+        let own = Vec::from_iter(names.filter(|name| name.starts_with("only-")));
+        let only = format!("only-{}", self.running.number());
+        assert_eq!(own, [only], "{context}");
+        assert_eq!(
+            status.rejected(),
+            self.rejected.map(Revision::number),
+            "{context}"
+        );
+        assert_eq!(status.row["paused"], self.is_paused, "{context}");
+        status
+    }
+}
+
+#[test]
+fn random_lifecycles_keep_every_invariant() {
+    let (scenario, mut coverage) = (Resettable::new(), Coverage::default());
+    let first = Revision::App(1, Kind::Plain);
+    for seed in seeds() {
+        println!("seed {seed}");
+        scenario.reset_to(first);
+        let mut model = Model {
+            scenario: &scenario,
+            rng: Rng::with_seed(seed),
+            offered: first,
+            is_protected: false,
+            running: first,
+            rejected: None,
+            is_paused: false,
+            saved: [("1".to_owned(), first)].into(),
+        };
+        for _ in 0..STEPS {
+            let step = model.choose();
+            println!("{step:?}");
+            model.take(step);
+            model.pass(&mut coverage);
+            coverage.steps.insert(step);
+        }
+    }
+    if seeds() == DEFAULT_SEEDS {
+        assert_eq!(coverage.steps, ALL_STEPS.into());
+        assert_eq!(coverage.runners, ALL_RUNNERS.into());
+    }
+}
