@@ -1,17 +1,13 @@
-//! Revisions that a channel offers and the last pass did not apply, noted for `status` to show.
-//! Nothing else depends on these notes.
+//! A revision that a channel offers and the last pass did not apply.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::installed::Installed;
 use super::record::{AddonKey, Revision};
-use super::rollback::label;
+use super::state::ObjectSet;
 
-/// It has the state's label, so it is listed and watched with the state. The first release ignores it.
-pub const CONFIG_MAP: &str = "channels-due-revisions";
-
+/// A note for `status`, and for the prunes of other addons. No step of the addon depends on it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DueRevision {
     pub addon: AddonKey,
@@ -20,8 +16,11 @@ pub struct DueRevision {
     pub version: String,
     pub reason: DueReason,
     pub message: String,
-    /// The hash that the record had. Whoever changes that has overtaken this note.
+    /// The hash of the revision that ran. Whoever changes that has overtaken this note.
     pub recorded: Option<String>,
+    /// What the revision declares, if its manifest has been read.
+    #[serde(default, skip_serializing_if = "ObjectSet::is_empty")]
+    pub objects: ObjectSet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,19 +28,11 @@ pub enum DueReason {
     Dependency,
     Hook,
     Paused,
+    /// It is skipped for another reason.
     Held,
     Failed,
     /// kOps applied it, and we cannot take it over.
     NotAdopted,
-}
-
-impl DueRevision {
-    pub fn recorded_hash(installed: &Installed) -> Option<String> {
-        installed
-            .record
-            .as_ref()
-            .map(|record| record.manifest_hash.clone())
-    }
 }
 
 impl fmt::Display for DueRevision {
@@ -51,11 +42,7 @@ impl fmt::Display for DueRevision {
             DueReason::NotAdopted => "is not adopted",
             _ => "is pending",
         };
-        write!(
-            f,
-            "{} {state}: {}",
-            label(&self.version, &self.revision),
-            self.message
-        )
+        let label = self.revision.label(&self.version);
+        write!(f, "{label} {state}: {}", self.message)
     }
 }

@@ -1,6 +1,6 @@
 //! The revisions that an addon has had, kept in Secrets. `docs/state.md` describes the format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,7 +13,8 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::channel::{Entry, PruneKind, RollingUpdate};
-use super::installed::Installed;
+use super::lifecycle::{Hold, Lifecycle, Versioned};
+use super::overrides::InForce;
 use super::range::Range;
 use super::record::{AddonKey, Revision};
 use super::state::storage::{STATE_NAMESPACE, head_name};
@@ -46,30 +47,55 @@ pub struct HistoryEntry {
     /// The Secrets that hold the rest of the data, in order.
     pub parts: Vec<String>,
     #[serde(skip)]
-    pub marks: Vec<Mark>,
+    pub marks: BTreeMap<Mark, String>,
 }
 
 /// What became of a revision. Each has an annotation of its own, so that runners which hold no
 /// Lease overwrite no other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mark {
     SeenReady,
     Failed,
     RolledBack,
+    /// The number of the revision that runs while this one is rejected.
+    HeldAt,
+    /// Why it failed, or was rolled back automatically.
+    Cause,
 }
 
+/// Marks to set, each with its value, or to clear.
+pub type MarkEdits = Vec<(Mark, Option<String>)>;
+
 impl Mark {
+    const ALL: [Self; 5] = [
+        Self::SeenReady,
+        Self::Failed,
+        Self::RolledBack,
+        Self::HeldAt,
+        Self::Cause,
+    ];
+
     pub fn annotation(self) -> &'static str {
         match self {
             Self::SeenReady => "channels.addons.k8s.io/seen-ready",
             Self::Failed => "channels.addons.k8s.io/failed",
             Self::RolledBack => "channels.addons.k8s.io/rolled-back",
+            Self::HeldAt => "channels.addons.k8s.io/held-at",
+            Self::Cause => "channels.addons.k8s.io/cause",
         }
+    }
+
+    pub fn set(self) -> (Self, Option<String>) {
+        (self, Some("true".to_owned()))
+    }
+
+    pub fn clear(self) -> (Self, Option<String>) {
+        (self, None)
     }
 }
 
 /// A revision's objects, and the settings that a rollback needs when it has no channel.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Saved {
     pub needs_rolling_update: Option<RollingUpdate>,
@@ -79,6 +105,10 @@ pub struct Saved {
     /// Each has its place in the list for a line.
     #[serde(serialize_with = "write_objects", deserialize_with = "read_objects")]
     objects: Vec<Object>,
+    #[serde(serialize_with = "write_objects", deserialize_with = "read_objects")]
+    hooks: Vec<Object>,
+    /// The overrides that it was applied with, where that is known.
+    pub overrides: Option<BTreeSet<InForce>>,
 }
 
 fn write_objects<S: Serializer>(objects: &[Object], out: S) -> Result<S::Ok, S::Error> {
@@ -103,7 +133,12 @@ fn read_objects<'de, D: Deserializer<'de>>(reader: D) -> Result<Vec<Object>, D::
 
 impl Saved {
     /// Of a Secret only the name is kept.
-    pub fn new<'a>(entry: &Entry, objects: impl Iterator<Item = &'a Object>) -> Self {
+    pub fn new<'a>(
+        entry: &Entry,
+        objects: impl Iterator<Item = &'a Object>,
+        hooks: impl Iterator<Item = &'a Object>,
+        overrides: &BTreeSet<InForce>,
+    ) -> Self {
         let without_values = |object: &Object| match &object.id {
             id if id.is_secret() => Object::new(
                 &json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": id.name, "namespace": id.namespace}}),
@@ -117,11 +152,26 @@ impl Saved {
             prune_kinds: entry.prune.kinds.clone(),
             health: entry.health.clone(),
             objects: objects.map(without_values).collect(),
+            hooks: hooks.map(without_values).collect(),
+            overrides: Some(overrides.clone()),
         }
     }
 
     pub fn objects(&self) -> Vec<Object> {
         self.objects.clone()
+    }
+
+    /// Only its settings.
+    pub fn without_objects(self) -> Self {
+        Self {
+            objects: Vec::new(),
+            hooks: Vec::new(),
+            ..self
+        }
+    }
+
+    pub fn hooks(&self) -> &[Object] {
+        &self.hooks
     }
 
     pub fn compress(&self) -> std::io::Result<Vec<u8>> {
@@ -153,7 +203,23 @@ impl HistoryEntry {
     }
 
     pub fn is(&self, mark: Mark) -> bool {
-        self.marks.contains(&mark)
+        self.marks.contains_key(&mark)
+    }
+
+    pub fn edit(&mut self, edits: &MarkEdits) {
+        for (mark, value) in edits {
+            match value {
+                Some(value) => self.marks.insert(*mark, value.clone()),
+                None => self.marks.remove(mark),
+            };
+        }
+    }
+
+    pub fn versioned(&self) -> Versioned {
+        Versioned {
+            revision: self.revision.clone(),
+            version: self.version.clone(),
+        }
     }
 
     /// Whether it was seen Ready, and has not been rolled back since.
@@ -170,6 +236,20 @@ impl HistoryEntry {
         .into_iter()
         .find_map(|(mark, status)| self.is(mark).then_some(status))
         .unwrap_or("never seen Ready")
+    }
+
+    /// Why `rollback addon` goes to this revision.
+    pub fn choice(&self, was_named: bool) -> String {
+        let why = match (was_named, self.is_good()) {
+            (true, _) => format!("whose status is {:?}", self.status()),
+            (false, true) => "the last that was seen Ready".to_owned(),
+            (false, false) => "the previous one, as no earlier one was seen Ready".to_owned(),
+        };
+        format!(
+            "revision {} ({}), {why}",
+            self.number,
+            self.versioned().label()
+        )
     }
 
     pub fn fits(&self, server: &semver::Version) -> bool {
@@ -200,8 +280,8 @@ impl HistoryEntry {
             .collect();
         self.parts = secrets.iter().map(|part| part.id.name.clone()).collect();
         let mut annotations = json!({ENTRY_ANNOTATION: json!(self).to_string()});
-        for mark in &self.marks {
-            annotations[mark.annotation()] = json!("true");
+        for (mark, value) in &self.marks {
+            annotations[mark.annotation()] = json!(value);
         }
         secrets.push(secret(&name, annotations, first));
         secrets
@@ -210,10 +290,8 @@ impl HistoryEntry {
     fn decode(secret: &Metadata) -> Option<Self> {
         let mut entry: Self =
             serde_json::from_str(secret.annotations.get(ENTRY_ANNOTATION)?).ok()?;
-        entry.marks = vec![Mark::SeenReady, Mark::Failed, Mark::RolledBack];
-        entry
-            .marks
-            .retain(|mark| secret.annotations.contains_key(mark.annotation()));
+        let value = |mark: Mark| Some((mark, secret.annotations.get(mark.annotation())?.clone()));
+        entry.marks = Mark::ALL.into_iter().filter_map(value).collect();
         (entry.secret_name() == secret.name).then_some(entry)
     }
 }
@@ -265,14 +343,23 @@ impl History {
     }
 
     /// The revision that was last applied whole.
-    pub fn running(&self, installed: &Installed) -> Option<&HistoryEntry> {
-        let running = installed.running()?;
-        let held = installed
-            .rollback
-            .as_ref()
-            .and_then(|rollback| self.numbered(rollback.number));
-        held.filter(|entry| entry.revision == *running)
-            .or_else(|| self.last_of(running))
+    pub fn running(&self, lifecycle: &Lifecycle) -> Option<&HistoryEntry> {
+        match lifecycle {
+            Lifecycle::Held(hold) => self.held_at(hold),
+            _ => self.last_of(&lifecycle.running()?.revision),
+        }
+    }
+
+    pub fn held_at(&self, hold: &Hold) -> Option<&HistoryEntry> {
+        let numbered = self.numbered(hold.number);
+        numbered
+            .filter(|entry| entry.revision == hold.to.revision)
+            .or_else(|| self.last_of(&hold.to.revision))
+    }
+
+    pub fn rejected_by(&self, hold: &Hold) -> Option<&HistoryEntry> {
+        let mut entries = self.entries.iter();
+        entries.rfind(|entry| hold.rejects(&entry.revision))
     }
 
     /// It passes over a Secret whose annotation cannot be read, since that has taken the name.
@@ -301,7 +388,7 @@ impl History {
 
     /// The Secrets to delete so that `limit` revisions stay, each head before its parts. Those that
     /// are `needed` and the last that was seen Ready stay whatever the limit, unless that is 0.
-    pub fn to_evict(&self, limit: usize, needed: &[u64]) -> Vec<(&String, &String)> {
+    pub fn to_evict(&self, limit: usize, needed: &[u64]) -> Vec<(String, String)> {
         let ready = self.entries.iter().rfind(|entry| entry.is_good());
         let (mut kept, others): (Vec<_>, Vec<_>) = self.entries.iter().rev().partition(|entry| {
             limit > 0 && (needed.contains(&entry.number) || Some(*entry) == ready)
@@ -314,6 +401,7 @@ impl History {
         self.secrets
             .iter()
             .filter(|(name, _)| !is_kept(name))
+            .map(|(name, uid)| (name.clone(), uid.clone()))
             .collect()
     }
 }
@@ -333,7 +421,10 @@ mod tests {
             };
             let entry = HistoryEntry {
                 number,
-                marks,
+                marks: marks
+                    .into_iter()
+                    .map(|mark| (mark, String::new()))
+                    .collect(),
                 ..HistoryEntry::default()
             };
             history

@@ -3,10 +3,15 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::record::Revision;
-use crate::k8s::object::{Object, text_at};
+use crate::k8s::object::{Object, ObjectId, text_at};
 
-pub const HOOK_POINTER: &str = "/metadata/annotations/helm.sh~1hook";
+pub const HOOK_ANNOTATION: &str = "helm.sh/hook";
+/// Says which run of its hooks an object belongs to.
+pub const RUN_ANNOTATION: &str = "channels.addons.k8s.io/hook-run";
+const HOOK_POINTER: &str = "/metadata/annotations/helm.sh~1hook";
+pub const BEFORE_CREATION: &str = "before-hook-creation";
+pub const ON_SUCCESS: &str = "hook-succeeded";
+pub const ON_FAILURE: &str = "hook-failed";
 const FIRST_RETRY: SignedDuration = SignedDuration::from_secs(5);
 const LONGEST_RETRY: SignedDuration = SignedDuration::from_mins(5);
 
@@ -33,11 +38,9 @@ impl Hook {
             .then(|| object.value())?;
         let annotation = |suffix: &str| text_at(&value, &format!("{HOOK_POINTER}{suffix}"));
         let (events, mut policies) = (words(annotation("")), words(annotation("-delete-policy")));
-        policies.extend(
-            policies
-                .is_empty()
-                .then(|| "before-hook-creation".to_owned()),
-        );
+        if policies.is_empty() {
+            policies.push(BEFORE_CREATION.to_owned());
+        }
         let is_run = events.iter().any(|event| {
             event.ends_with("-install") && event != "crd-install" || event.ends_with("-upgrade")
         });
@@ -54,9 +57,9 @@ impl Hook {
         self.policies.iter().any(|it| it == policy)
     }
 
-    /// Whether the next step waits for it to complete.
-    pub fn runs(&self) -> bool {
-        matches!(self.object.id.group_kind(), ("batch", "Job") | ("", "Pod"))
+    /// Whether the next step waits for a hook of this kind to complete.
+    pub fn runs(id: &ObjectId) -> bool {
+        matches!(id.group_kind(), ("batch", "Job") | ("", "Pod"))
     }
 
     pub fn policies(&self) -> String {
@@ -66,17 +69,15 @@ impl Hook {
 
 /// The hooks for an event such as `pre-install`, in Helm's order: by weight, then by name. Of those
 /// with one name, what runs comes last.
-pub fn for_event(hooks: &[Hook], event: &str) -> Vec<Hook> {
-    let mut found: Vec<Hook> = hooks
-        .iter()
+pub fn for_event<'a>(hooks: impl Iterator<Item = &'a Hook>, event: &str) -> Vec<&'a Hook> {
+    let mut found: Vec<&Hook> = hooks
         .filter(|hook| hook.events.iter().any(|it| it == event))
-        .cloned()
         .collect();
     found.sort_by_key(|hook| {
         (
             hook.weight,
             hook.object.id.name.clone(),
-            hook.runs(),
+            Hook::runs(&hook.object.id),
             hook.object.id.kind.ends_with("Binding"),
         )
     });
@@ -110,11 +111,10 @@ impl HookPhase {
     }
 }
 
-/// How far a revision's hooks have got. It is stored, so that none runs twice.
+/// How far an attempt's hooks have got. It is stored, so that none runs twice.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct HookProgress {
-    pub revision: Revision,
     /// Tells this run's hook objects from those of another.
     pub run: String,
     pub is_install: bool,
@@ -141,14 +141,16 @@ impl HookProgress {
         format!("{}-{action}", phase.name())
     }
 
-    /// What the next hook's object is annotated with.
-    pub fn token(&self) -> String {
-        format!("{}.{}.{}", self.run, self.phase.name(), self.failures)
+    /// What the object of the hook at this position is annotated with. A hook that has failed gets
+    /// a new one, so that the old object's result is not taken for the new one's.
+    pub fn token(&self, phase: HookPhase, position: usize) -> String {
+        let is_next = phase == self.phase && position == self.done;
+        let failures = if is_next { self.failures } else { 0 };
+        format!("{}.{}.{failures}", self.run, phase.name())
     }
 
     pub fn note_success(&mut self) {
         *self = Self {
-            revision: self.revision.clone(),
             run: self.run.clone(),
             is_install: self.is_install,
             phase: self.phase,
@@ -159,11 +161,10 @@ impl HookProgress {
 
     pub fn note_failure(&mut self, why: String, now: Timestamp) {
         let pause = (FIRST_RETRY * (1 << self.failures.min(10))).min(LONGEST_RETRY);
-        (self.failures, self.failure, self.retry_at) = (
-            self.failures.saturating_add(1),
-            why,
-            now.checked_add(pause).ok(),
-        );
-        (self.started, self.waiting) = (false, String::new());
+        self.failures = self.failures.saturating_add(1);
+        self.failure = why;
+        self.retry_at = now.checked_add(pause).ok();
+        self.started = false;
+        self.waiting.clear();
     }
 }

@@ -3,43 +3,129 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::due::{self, DueRevision};
-use super::record::{AnnotationPatch, Revision};
-use super::rollback::{PAUSED_FOR_ROLLBACK, ROLLBACK_PREFIX, ROLLOUT_PREFIX, Rollback, Rollout};
-use crate::addon::error::Error;
-use crate::addon::pending::{self, PendingAnnotation};
-use crate::addon::record::{
-    ATTEMPT_PREFIX, AddonKey, Attempt, PAUSED_PREFIX, RECORD_PREFIX, Record,
-};
-use crate::addon::state::storage::{self, ConfigMap, Corruption, Stored};
-use crate::addon::state::{InventoryEntry, State};
+use super::due::DueRevision;
+use super::lifecycle::{Attempt, Lifecycle, Versioned};
+use super::record::{AddonKey, RECORD_PREFIX, Record, Seen};
+use super::state::earlier::{self, Annotations, Begun, DeferredEdit};
+use super::state::storage::{self, ConfigMap, Corruption, Head, Stored};
+use super::state::{InventoryEntry, State};
 use crate::k8s::metadata::Metadata;
 
 #[derive(Clone, Debug, Default)]
 pub struct Installed {
-    /// While a rollback is in force, this names the revision that runs, and `rejected_record` is the real one.
-    pub record: Option<Record>,
-    pub rejected_record: Option<Record>,
-    pub record_is_corrupt: bool,
-    /// The annotation. The state has an attempt of its own.
-    pub attempt: Option<Attempt>,
-    /// By an operator.
+    /// The stored one, unless the record shows that kOps has been at work since.
+    pub lifecycle: Lifecycle,
+    /// Whether something may have been applied that the state does not know of.
+    pub is_stale: bool,
     pub paused: bool,
-    pub paused_for_rollback: bool,
-    pub rollback: Option<Rollback>,
-    pub rollout: Option<Rollout>,
-    /// Whether those two annotations exist, even if they have been overtaken.
-    pub has_rollback_annotation: bool,
-    pub has_rollout_annotation: bool,
-    /// The attempt's annotation is left from a change that kOps has since finished or replaced.
-    pub has_overtaken_attempt: bool,
     pub due: Option<DueRevision>,
+    pub record: Option<Record>,
+    pub record_is_corrupt: bool,
+    /// What the Namespace has now.
+    pub seen: Seen,
     pub stored: Stored,
-    /// The names of the state's parts, with any that an interrupted write left behind.
-    pub parts: Vec<String>,
+    pub head: Head,
+    pub obsolete: Obsolete,
+}
+
+/// What is stored about an addon outside its own object, and goes once that has been written.
+#[derive(Clone, Debug, Default)]
+pub struct Obsolete {
+    /// The prefixes of annotations on its Namespace.
+    pub annotations: Vec<&'static str>,
+    /// Keys of shared ConfigMaps, each with the name of its ConfigMap.
+    pub keys: Vec<(&'static str, String)>,
+    /// Whether a pause is among it.
+    pub is_paused: bool,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(
+    "its state is in format {0}, from a later version of channels, and is left alone; run that version"
+)]
+pub struct NewerFormat(u64);
+
+/// An addon's annotations as they are, and with the edits that admission put off.
+#[derive(Default)]
+struct OnNamespace {
+    live: Annotations,
+    deferred: Annotations,
+    keys: Vec<(&'static str, String)>,
 }
 
 impl Installed {
+    fn new(key: &AddonKey, on: OnNamespace, maps: &BTreeMap<String, ConfigMap>) -> Self {
+        let (stored, head) =
+            storage::decode(key, maps, |old| old.lifecycle(&on.live, &on.deferred));
+        let record = on.live.record();
+        let mut installed = Self {
+            paused: head.paused.unwrap_or(on.deferred.is_paused()),
+            record_is_corrupt: record.is_none() && on.live.0.contains_key(RECORD_PREFIX),
+            record,
+            seen: on.live.seen(),
+            obsolete: Obsolete {
+                annotations: (earlier::PREFIXES.into_iter())
+                    .filter(|prefix| on.live.0.contains_key(prefix))
+                    .collect(),
+                keys: on.keys,
+                is_paused: on.deferred.is_paused(),
+            },
+            stored,
+            head,
+            ..Self::default()
+        };
+        installed.follow_namespace();
+        let name = storage::head_name(key);
+        let shared = maps.get(earlier::DUE_MAP).and_then(|it| it.data.get(&name));
+        let own = maps.get(&name).and_then(|it| it.data.get(storage::DUE_KEY));
+        installed.due = (own.or(shared))
+            .and_then(|text| serde_json::from_str::<DueRevision>(text).ok())
+            .filter(|due| due.recorded == installed.running_hash());
+        if shared.is_some() {
+            installed.obsolete.keys.push((earlier::DUE_MAP, name));
+        }
+        installed
+    }
+
+    /// The cluster is the truth, so a record or a mark that the state does not know of overrules it.
+    fn follow_namespace(&mut self) {
+        let state = self.state().cloned().unwrap_or_default();
+        self.lifecycle = state.lifecycle.clone();
+        match &self.record {
+            _ if self.seen.record == state.seen.record && !self.record_is_corrupt => {}
+            Some(record) if self.lifecycle.expects(record) => {}
+            Some(record) => {
+                let running = Versioned::of_record(record);
+                self.lifecycle = Lifecycle::Recorded { running };
+            }
+            None => self.is_stale = self.exists(),
+        }
+        if let Lifecycle::Recorded { .. } = self.lifecycle {
+            self.is_stale = true;
+            // An attempt that kOps has overtaken is over.
+            if state.seen.record != self.seen.record && state.lifecycle != Lifecycle::Absent {
+                return;
+            }
+        }
+        let attempt = self.seen.attempt.as_ref();
+        if let Some(text) = attempt.filter(|_| self.seen.attempt != state.seen.attempt) {
+            // One that cannot be read still says that something began.
+            let Begun { revision, .. } = serde_json::from_str(text).unwrap_or_default();
+            self.is_stale = true;
+            if !self.lifecycle.is_unfinished() {
+                self.lifecycle = Lifecycle::Applying(Attempt {
+                    from: self.lifecycle.running().cloned(),
+                    to: Versioned {
+                        revision,
+                        version: String::new(),
+                    },
+                    protection: self.lifecycle.protection().cloned(),
+                    ..Attempt::default()
+                });
+            }
+        }
+    }
+
     pub fn state(&self) -> Option<&Rc<State>> {
         match &self.stored {
             Stored::Readable(state) => Some(state),
@@ -47,87 +133,69 @@ impl Installed {
         }
     }
 
+    /// The state, if its digests can be believed.
+    pub fn trusted_state(&self) -> Option<&Rc<State>> {
+        self.state().filter(|_| !self.is_stale)
+    }
+
     pub fn inventory(&self) -> &[InventoryEntry] {
         self.state().map_or(&[], |state| &state.inventory)
     }
 
+    /// False if it has only a note or a pause, or has been removed.
+    pub fn exists(&self) -> bool {
+        self.lifecycle != Lifecycle::Absent
+            || self.record_is_corrupt
+            || matches!(self.stored, Stored::Corrupt(_) | Stored::Newer(_))
+    }
+
     /// The channel that last applied it or found it current. The record names only the former.
     pub fn channel(&self) -> &str {
-        let adopted = self.trusted_state().filter(|state| state.attempt.is_none());
+        let adopted = self
+            .trusted_state()
+            .filter(|_| !self.lifecycle.is_unfinished());
         (adopted.map(|state| &state.channel))
             .or(self.record.as_ref().map(|record| &record.channel))
             .or(self.state().map(|state| &state.channel))
+            .or(self.due.as_ref().map(|due| &due.channel))
             .map_or("", String::as_str)
     }
 
-    /// The last revision that was applied whole, if the state knows it.
-    pub fn running(&self) -> Option<&Revision> {
-        let completed = self.state()?.completed.as_ref()?;
-        self.record
-            .as_ref()?
-            .satisfies(completed)
-            .then_some(completed)
+    /// The hash of the last revision that was applied whole, unless its record has been deleted.
+    pub fn running_hash(&self) -> Option<String> {
+        let running = self.lifecycle.running()?;
+        (self.record.is_some() || !self.is_stale).then(|| running.revision.manifest_hash.clone())
     }
 
-    /// That revision's version, if its entry gave one.
-    pub fn running_version(&self) -> &str {
-        match self.state().filter(|_| self.running().is_some()) {
-            Some(state) if state.attempt.is_some() => &state.completed_version,
-            Some(state) => &state.settings.version,
-            None => "",
-        }
-    }
-
-    /// The edits that remove a rollback's annotations. An operator's pause stays.
-    pub fn end_rollback(&self, addon: &AddonKey) -> Vec<AnnotationPatch> {
-        let rollback = self
-            .has_rollback_annotation
-            .then(|| AnnotationPatch::rollback(addon, None));
-        let pause = self
-            .paused_for_rollback
-            .then(|| AnnotationPatch::paused(addon, false));
-        rollback.into_iter().chain(pause).collect()
-    }
-
-    /// Another runner may have applied a new revision with no regard for a rollback or a rollout.
-    fn drop_what_is_overtaken(&mut self) {
-        let record = self.record.clone().unwrap_or_default();
-        self.rollback
-            .take_if(|rollback| self.record.is_none() || !record.names(&rollback.rejected));
-        if let Some(rollback) = &self.rollback {
-            let completed = self.state().and_then(|state| state.completed.as_ref());
-            let running = Record::new(&record.channel, completed.unwrap_or(&rollback.rejected));
-            self.rejected_record = self.record.replace(running);
-        }
-        let is_overtaken = |state: &State, attempt: &Attempt| {
-            !attempt.removing
-                && self.attempt.as_ref().is_none_or(|it| it == attempt)
-                && state.completed.as_ref().is_none_or(|it| !record.names(it))
+    /// Whether the record has yet to follow a change that has ended.
+    pub fn owes_record(&self) -> bool {
+        let follows = match (&self.record, self.lifecycle.recorded()) {
+            (Some(record), Some(named)) => record.satisfies(named),
+            (record, named) => record.is_none() && named.is_none(),
         };
-        if self.record.is_some()
-            && self.rollback.is_none()
-            && self.state().is_some_and(|state| {
-                state
-                    .attempt
-                    .as_ref()
-                    .is_some_and(|it| is_overtaken(state, it))
-            })
-            && let Stored::Readable(state) = &mut self.stored
-        {
-            let state = Rc::make_mut(state);
-            (state.attempt, state.failure, state.hooks) = (None, String::new(), None);
-            self.has_overtaken_attempt = self.attempt.take().is_some();
-        }
-        let is_current = |rollout: &Rollout| {
-            self.unfinished().is_some() || self.running() == Some(&rollout.revision)
-        };
-        self.rollout = self.rollout.clone().filter(is_current);
+        !follows && self.trusted_state().is_some() && !self.lifecycle.is_unfinished()
     }
 
-    pub fn unfinished(&self) -> Option<&Attempt> {
-        self.attempt
-            .as_ref()
-            .or_else(|| self.state()?.attempt.as_ref())
+    /// Whether a pass was cut short, or refused, in the writes that follow a change.
+    pub fn needs_tidying(&self) -> bool {
+        let Some(state) = self.trusted_state() else {
+            return false;
+        };
+        let Obsolete {
+            annotations, keys, ..
+        } = &self.obsolete;
+        let has_obsolete =
+            !annotations.is_empty() || keys.iter().any(|it| it.0 != earlier::DUE_MAP);
+        let is_behind = state.seen.record != self.seen.record || (has_obsolete && !self.paused);
+        self.owes_record()
+            || (self.head.has_lifecycle && is_behind && !self.lifecycle.is_unfinished())
+    }
+
+    pub fn has_shared_note(&self) -> bool {
+        self.obsolete
+            .keys
+            .iter()
+            .any(|(map, _)| *map == earlier::DUE_MAP)
     }
 
     /// What is wrong with the record or the state.
@@ -138,20 +206,7 @@ impl Installed {
         }
     }
 
-    /// The state, if nothing has been applied that it does not know of: by kOps, or by a pass that could not
-    /// write it.
-    pub fn trusted_state(&self) -> Option<&Rc<State>> {
-        let state = self.state()?;
-        let same_revision = match (&self.record, &state.completed) {
-            (Some(record), Some(completed)) => record.satisfies(completed),
-            (None, None) => !self.record_is_corrupt,
-            _ => false,
-        };
-        (same_revision && (self.attempt.is_none() || self.attempt == state.attempt))
-            .then_some(state)
-    }
-
-    /// An error for state that only a later release may touch.
+    /// An error for state that only a later version may touch.
     pub fn check_format(&self) -> Result<(), NewerFormat> {
         match self.stored {
             Stored::Newer(format) => Err(NewerFormat(format)),
@@ -160,146 +215,87 @@ impl Installed {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "its state is in format {0}, from a later release of channels, and is left alone; run that release"
-)]
-pub struct NewerFormat(u64);
-
 #[derive(Clone, Debug, Default)]
 pub struct Installation {
+    /// With those that do not exist, and have a note or a pause.
     pub addons: BTreeMap<AddonKey, Installed>,
     pub namespaces: BTreeSet<String>,
     /// The UID of the Namespace `kube-system`.
     pub cluster: String,
-    /// With those that have been overtaken, and those of addons that are not installed.
-    pub due: BTreeMap<AddonKey, DueRevision>,
-    /// Each with whether it still counts.
-    pub pending: Vec<(PendingAnnotation, bool)>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum NameError {
+    #[error("no addon named {0:?} is installed; `channels get addons` lists those that are")]
+    Unknown(String),
+    #[error("several addons are named {0:?}; say which: {choices}", choices = .1.join(" or "))]
+    Ambiguous(String, Vec<String>),
 }
 
 impl Installation {
-    pub fn new(mut namespaces: Vec<Metadata>, maps: &BTreeMap<String, ConfigMap>) -> Self {
+    pub fn new(namespaces: Vec<Metadata>, maps: &BTreeMap<String, ConfigMap>) -> Self {
         let mut installation = Self::default();
-        for edit in maps
-            .get(pending::CONFIG_MAP)
-            .into_iter()
-            .flat_map(PendingAnnotation::all_in)
-        {
-            let counts = namespaces
-                .iter_mut()
-                .any(|namespace| edit.apply_to(namespace));
-            installation.pending.push((edit, counts));
-        }
-        namespaces
-            .into_iter()
-            .for_each(|it| installation.add_namespace(it));
-        installation.add_states(maps);
-        let notes = maps
-            .get(due::CONFIG_MAP)
-            .into_iter()
-            .flat_map(|map| map.data.values());
-        for due in notes.filter_map(|text| serde_json::from_str::<DueRevision>(text).ok()) {
-            if let Some(installed) = installation
-                .addons
-                .get_mut(&due.addon)
-                .filter(|it| DueRevision::recorded_hash(it) == due.recorded)
-            {
-                installed.due = Some(due.clone());
+        let mut addons: BTreeMap<AddonKey, OnNamespace> = BTreeMap::new();
+        for namespace in &namespaces {
+            for (annotation, value) in &namespace.annotations {
+                if let Some((prefix, name)) = Annotations::split(annotation) {
+                    let on = addons
+                        .entry(AddonKey::new(&namespace.name, name))
+                        .or_default();
+                    on.live.0.insert(prefix, value.clone());
+                    on.deferred.0.insert(prefix, value.clone());
+                }
             }
-            installation.due.insert(due.addon.clone(), due);
+            if namespace.name == storage::STATE_NAMESPACE {
+                installation.cluster.clone_from(&namespace.uid);
+            }
+            installation.namespaces.insert(namespace.name.clone());
+        }
+        let entries = |name: &str| maps.get(name).into_iter().flat_map(|map| &map.data);
+        for (key, text) in entries(earlier::DEFERRED_MAP) {
+            if let Ok(edit) = serde_json::from_str::<DeferredEdit>(text)
+                && let Some((prefix, name)) = Annotations::split(&edit.patch.annotation)
+            {
+                let on = addons
+                    .entry(AddonKey::new(&edit.patch.namespace, name))
+                    .or_default();
+                on.keys.push((earlier::DEFERRED_MAP, key.clone()));
+                if namespaces.iter().any(|it| edit.counts_for(it)) {
+                    on.deferred.0.remove(prefix);
+                    on.deferred
+                        .0
+                        .extend(edit.patch.value.clone().map(|it| (prefix, it)));
+                }
+            }
+        }
+        let noted = entries(earlier::DUE_MAP)
+            .filter_map(|(_, text)| Some(serde_json::from_str::<DueRevision>(text).ok()?.addon));
+        for key in maps.values().filter_map(storage::addon_of).chain(noted) {
+            addons.entry(key).or_default();
+        }
+        for (key, on) in addons {
+            let installed = Installed::new(&key, on, maps);
+            installation.addons.insert(key, installed);
         }
         installation
     }
 
-    /// Adds the addons whose first install is pending, as `status` lists them too.
-    pub fn with_pending_installs(mut self) -> Self {
-        for due in self.due.values().filter(|due| due.recorded.is_none()) {
-            self.addons
-                .entry(due.addon.clone())
-                .or_insert_with(|| Installed {
-                    due: Some(due.clone()),
-                    ..Installed::default()
-                });
-        }
-        self
+    /// The addons that exist, and those whose first install is due, as `status` lists them.
+    pub fn listed(&self) -> impl Iterator<Item = (&AddonKey, &Installed)> {
+        let addons = self.addons.iter();
+        addons.filter(|(_, it)| it.exists() || it.due.is_some() || it.paused)
     }
 
-    /// A warning for each Namespace whose annotations are yet to be written.
-    pub fn pending_warnings(&self) -> BTreeSet<String> {
-        let pending = self.pending.iter().filter(|(_, counts)| *counts);
-        pending
-            .map(|(edit, _)| pending::warning(&edit.patch.namespace))
+    /// A warning for each Namespace whose records are yet to be written.
+    pub fn deferred_warnings(&self) -> BTreeSet<String> {
+        let owing = self.addons.iter().filter(|(_, it)| it.owes_record());
+        owing
+            .map(|(key, _)| deferred_warning(&key.namespace))
             .collect()
     }
 
-    fn add_namespace(&mut self, namespace: Metadata) {
-        for (annotation, value) in &namespace.annotations {
-            let Some(slash) = annotation.find('/') else {
-                continue;
-            };
-            let (prefix, name) = annotation.split_at(slash + 1);
-            if ![
-                RECORD_PREFIX,
-                ATTEMPT_PREFIX,
-                PAUSED_PREFIX,
-                ROLLBACK_PREFIX,
-                ROLLOUT_PREFIX,
-            ]
-            .contains(&prefix)
-            {
-                continue;
-            }
-            let addon = self
-                .addons
-                .entry(AddonKey::new(&namespace.name, name))
-                .or_default();
-            match prefix {
-                RECORD_PREFIX => {
-                    addon.record = Record::parse(value);
-                    addon.record_is_corrupt = addon.record.is_none();
-                }
-                // One that cannot be read still says that something began.
-                ATTEMPT_PREFIX => {
-                    addon.attempt = Some(serde_json::from_str(value).unwrap_or_default())
-                }
-                ROLLBACK_PREFIX => {
-                    (addon.rollback, addon.has_rollback_annotation) =
-                        (serde_json::from_str(value).ok(), true)
-                }
-                ROLLOUT_PREFIX => {
-                    (addon.rollout, addon.has_rollout_annotation) =
-                        (serde_json::from_str(value).ok(), true)
-                }
-                _ if value == PAUSED_FOR_ROLLBACK => addon.paused_for_rollback = true,
-                _ => addon.paused = value != "false",
-            }
-        }
-        if namespace.name == storage::STATE_NAMESPACE {
-            self.cluster = namespace.uid;
-        }
-        self.namespaces.insert(namespace.name);
-    }
-
-    fn add_states(&mut self, maps: &BTreeMap<String, ConfigMap>) {
-        for (name, map) in maps {
-            let Some(key) = storage::addon_of(map) else {
-                continue;
-            };
-            let is_part = *name != storage::head_name(&key);
-            let addon = self.addons.entry(key).or_default();
-            if is_part {
-                addon.parts.push(name.clone());
-            }
-        }
-        for (key, addon) in &mut self.addons {
-            addon.stored = storage::decode(key, maps);
-            addon.drop_what_is_overtaken();
-        }
-    }
-
     /// The addons that a person means by `NAME` or `NAMESPACE/NAME`, each once.
-    pub fn named(&self, names: &[String]) -> Result<Vec<AddonKey>, Error> {
+    pub fn named(&self, names: &[String]) -> Result<Vec<AddonKey>, NameError> {
         let keys: BTreeSet<&AddonKey> = names
             .iter()
             .map(|name| self.one_named(name))
@@ -307,27 +303,23 @@ impl Installation {
         Ok(keys.into_iter().cloned().collect())
     }
 
-    fn one_named(&self, typed: &str) -> Result<&AddonKey, Error> {
-        let matching: Vec<&AddonKey> = self
-            .addons
-            .keys()
-            .filter(|key| key.answers_to(typed))
-            .collect();
+    fn one_named(&self, typed: &str) -> Result<&AddonKey, NameError> {
+        let keys = self.listed().map(|(key, _)| key);
+        let matching: Vec<&AddonKey> = keys.filter(|key| key.answers_to(typed)).collect();
+        let qualified = |key: &&AddonKey| format!("{}/{}", key.namespace, key.name);
         match matching[..] {
             [only] => Ok(only),
-            [] => Err(Error::of_pass(format!(
-                "no addon named {typed:?} is installed; `channels get addons` lists those that are"
-            ))),
-            _ => {
-                let choices: Vec<String> = matching
-                    .iter()
-                    .map(|key| format!("{}/{}", key.namespace, key.name))
-                    .collect();
-                Err(Error::of_pass(format!(
-                    "several addons are named {typed:?}; say which: {}",
-                    choices.join(" or ")
-                )))
-            }
+            [] => Err(NameError::Unknown(typed.to_owned())),
+            _ => Err(NameError::Ambiguous(
+                typed.to_owned(),
+                matching.iter().map(qualified).collect(),
+            )),
         }
     }
+}
+
+pub fn deferred_warning(namespace: &str) -> String {
+    format!(
+        "a record on Namespace {namespace} is out of date, and the next apply that the Namespace admits writes it; kOps cannot see it yet"
+    )
 }

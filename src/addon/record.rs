@@ -1,16 +1,13 @@
-//! The annotations on an addon's namespace: kOps's record, and our attempt and pause beside it.
+//! kOps's record of an addon, which is an annotation on the addon's namespace.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::k8s::text::sha256_hex;
-
 pub const RECORD_PREFIX: &str = "addons.k8s.io/";
-// kOps takes everything under its own prefix for a record. An addon's name can fill the part after
-// the slash, so what an annotation means goes before it.
+/// Marks a change whose state could not be written. kOps takes everything under its own prefix for
+/// a record, and an addon's name can fill the part after the slash.
 pub const ATTEMPT_PREFIX: &str = "attempt.channels.addons.k8s.io/";
-pub const PAUSED_PREFIX: &str = "paused.channels.addons.k8s.io/";
 
 const SYSTEM_GENERATION: i64 = 1;
 
@@ -69,10 +66,24 @@ impl Revision {
             == (&other.id, &other.manifest_hash, &other.content)
     }
 
-    /// Whether the two have the same objects, whichever of their fields are ignored.
+    /// Whether the two have the same objects, whichever of their fields are ignored. A record
+    /// does not tell the content of a manifest with no hash, so that counts only if both have it.
     pub fn has_the_objects_of(&self, other: &Self) -> bool {
-        self.is_published_as(other)
-            && self.overrides.split('.').next() == other.overrides.split('.').next()
+        let is_unknown = self.content.is_empty() != other.content.is_empty();
+        self.id == other.id
+            && self.manifest_hash == other.manifest_hash
+            && (is_unknown
+                || (self.content == other.content
+                    && self.overrides.split('.').next() == other.overrides.split('.').next()))
+    }
+
+    /// As people know it: by its version, or else by the start of its hash.
+    pub fn label(&self, version: &str) -> String {
+        match (version, self.manifest_hash.as_str()) {
+            ("", "") => self.content.chars().take(12).collect(),
+            ("", hash) => hash.chars().take(12).collect(),
+            (version, _) => version.to_owned(),
+        }
     }
 }
 
@@ -144,55 +155,29 @@ impl Record {
     }
 }
 
-/// A change to an addon that has begun and not ended.
+/// What a Namespace says of an addon. A state keeps this, to tell when someone else has changed it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Attempt {
-    pub revision: Revision,
-    /// The same in the annotation and in the state only if the state saw this very attempt begin.
-    pub token: String,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub removing: bool,
+#[serde(default)]
+pub struct Seen {
+    /// Without its channel, which makes no difference to what runs.
+    pub record: Option<Record>,
+    /// The annotation under `ATTEMPT_PREFIX`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<String>,
 }
 
-impl Attempt {
-    /// A new attempt, whose token follows from the two before it (the annotation's and the state's)
-    /// and so differs from both. The first release hashed the same text.
-    pub fn after(revision: &Revision, earlier: [Option<&Self>; 2]) -> Self {
-        let spelled = |Revision {
-                           id,
-                           manifest_hash,
-                           content,
-                           ..
-                       }: &Revision| {
-            format!(
-                "Revision {{ id: {id:?}, manifest_hash: {manifest_hash:?}, content: {content:?} }}"
-            )
-        };
-        let [annotated, stored] = earlier.map(|attempt| match attempt {
-            None => "None".to_owned(),
-            Some(Self {
-                revision,
-                token,
-                removing,
-            }) => {
-                format!(
-                    "Some(Attempt {{ revision: {}, token: {token:?}, removing: {removing} }})",
-                    spelled(revision)
-                )
-            }
+impl Seen {
+    pub fn new(record: Option<Record>, attempt: Option<String>) -> Self {
+        let record = record.map(|record| Record {
+            channel: String::new(),
+            ..record
         });
-        let token = sha256_hex(format!("{}{annotated}{stored}", spelled(revision)).as_bytes());
-        Self {
-            revision: revision.clone(),
-            token: token[..12].to_owned(),
-            removing: false,
-        }
+        Self { record, attempt }
     }
 }
 
 /// An edit to one annotation of an addon's namespace. `None` removes it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct AnnotationPatch {
     pub namespace: String,
     pub annotation: String,
@@ -200,7 +185,7 @@ pub struct AnnotationPatch {
 }
 
 impl AnnotationPatch {
-    pub(super) fn new(prefix: &str, addon: &AddonKey, value: Option<&impl Serialize>) -> Self {
+    fn new(prefix: &str, addon: &AddonKey, value: Option<&impl Serialize>) -> Self {
         Self {
             namespace: addon.namespace.clone(),
             annotation: format!("{prefix}{}", addon.name),
@@ -212,12 +197,14 @@ impl AnnotationPatch {
         Self::new(RECORD_PREFIX, addon, record)
     }
 
-    pub fn attempt(addon: &AddonKey, attempt: Option<&Attempt>) -> Self {
-        Self::new(ATTEMPT_PREFIX, addon, attempt)
+    /// The time tells this mark from an earlier one that the state knows of.
+    pub fn attempt(addon: &AddonKey, revision: &Revision, time: jiff::Timestamp) -> Self {
+        let attempt = serde_json::json!({"revision": revision, "token": time});
+        Self::new(ATTEMPT_PREFIX, addon, Some(&attempt))
     }
 
-    pub fn paused(addon: &AddonKey, paused: bool) -> Self {
-        Self::new(PAUSED_PREFIX, addon, paused.then_some(&true))
+    pub fn removing(prefix: &str, addon: &AddonKey) -> Self {
+        Self::new(prefix, addon, None::<&()>)
     }
 }
 

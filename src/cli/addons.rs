@@ -4,15 +4,12 @@ use clap::Args;
 
 use super::exit::{CommandError, Finished};
 use super::flags::{Confirmation, Deletion, Environment, Output};
-use super::screen;
-use crate::addon::error::Error;
+use super::printer::Printer;
 use crate::addon::installed::Installation;
-use crate::addon::pending;
-use crate::addon::record::{AddonKey, AnnotationPatch};
-use crate::cluster::annotations::Annotated;
+use crate::plan::Goal;
+use crate::plan::error::{Error, Problem, Step, about};
+use crate::reconcile::Pass;
 use crate::report::addons::AddonsReport;
-use crate::report::changes::Changes;
-use crate::report::plan::render_outcome;
 use crate::report::style::lines;
 
 impl Environment {
@@ -22,7 +19,7 @@ impl Environment {
             .cluster
             .installation()
             .await
-            .map_err(Error::reading_records)?)
+            .map_err(Step::ReadRecords.failed())?)
     }
 }
 
@@ -43,7 +40,7 @@ impl GetArgs {
             .cluster
             .records()
             .await
-            .map_err(Error::reading_records)?;
+            .map_err(Step::ReadRecords.failed())?;
         for (key, _) in installation
             .addons
             .iter()
@@ -56,7 +53,7 @@ impl GetArgs {
             );
         }
         installation
-            .pending_warnings()
+            .deferred_warnings()
             .iter()
             .for_each(|warning| tracing::warn!("{warning}"));
         let report = AddonsReport::new(&installation);
@@ -86,37 +83,13 @@ pub struct DeleteArgs {
 
 impl DeleteArgs {
     pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
-        let (mut changes, yes) = (Changes::default(), self.confirmation.yes);
-        let announce = |plan: &_| {
-            changes = Changes::new(plan);
-            changes
-                .addons
-                .retain(|addon| self.names.iter().any(|name| addon.key.answers_to(name)));
-            changes
-                .warnings
-                .iter()
-                .for_each(|warning| tracing::warn!("{warning}"));
-            if self.output.is_text() {
-                screen::print(
-                    &changes.render_plan(self.output.style(), (!yes).then_some("delete")),
-                );
-            }
-        };
-        let outcome = self
-            .deletion
-            .reconciler(context)
-            .delete_addons(&self.names, yes, announce)
-            .await?;
-        let shown = changes.warnings.len();
-        changes.conclude(&outcome);
-        changes.warnings[shown..]
-            .iter()
-            .for_each(|warning| tracing::warn!("{warning}"));
-        Ok(Finished {
-            stdout: self.output.render(&changes, |_| render_outcome(&outcome)),
-            code: 0,
-        }
-        .unless(&changes.errors, 1))
+        let reconciler = self.deletion.reconciler(context, Goal::Remove(self.names));
+        let mut printer = Printer::new(&self.output, &self.confirmation, "delete");
+        printer
+            .run(&mut Pass::new(&reconciler, self.confirmation.depth(), None))
+            .await;
+        printer.log_remarks(false);
+        Ok(printer.finish(&self.output))
     }
 }
 
@@ -131,53 +104,22 @@ impl PauseArgs {
     /// It takes no Lease, as in an incident there is no time to wait for one.
     pub async fn run(self, context: &Environment, paused: bool) -> Result<Finished, CommandError> {
         let installation = context.installation().await?;
-        let keys = installation.named(&self.names)?;
-        let patch = |key| match &installation.addons[key].rollback {
-            Some(rollback) if !paused => {
-                tracing::warn!("{}", Error::of_addon(key, rollback.describe(key)));
-                AnnotationPatch::paused_for_rollback(key)
+        let (mut output, mut errors) = (Vec::new(), Vec::new());
+        for key in installation.named(&self.names)? {
+            let installed = &installation.addons[&key];
+            if let Some(hold) = installed.lifecycle.hold().filter(|_| !paused) {
+                tracing::warn!("{}", about(&key, hold.describe(&key)));
             }
-            _ => AnnotationPatch::paused(key, paused),
-        };
-        Ok(context
-            .annotate(
-                &keys,
-                keys.iter().map(patch).collect(),
-                if paused { "Paused" } else { "Resumed" },
-            )
-            .await)
-    }
-}
-
-impl Environment {
-    /// Makes the edits, and prints `verb` for each addon whose Namespace took them.
-    pub async fn annotate(
-        &self,
-        keys: &[AddonKey],
-        patches: Vec<AnnotationPatch>,
-        verb: &str,
-    ) -> Finished {
-        let results = self.cluster.patch_annotations(patches).await;
-        for (namespace, _) in results
-            .iter()
-            .filter(|(_, result)| matches!(result, Ok(Annotated::Pending)))
-        {
-            tracing::warn!("{}", pending::warning(namespace));
-        }
-        let (mut done, mut errors) = (Vec::new(), Vec::new());
-        for key in keys {
-            match results.get(&key.namespace) {
-                Some(Err(error)) => errors.push(Error::of_addon(
-                    key,
-                    format!("cannot annotate Namespace {}: {error}", key.namespace),
+            let verb = if paused { "Paused" } else { "Resumed" };
+            match context.cluster.set_paused(&key, installed, paused).await {
+                Ok(()) => output.push(format!("{verb} {:?}", key.name)),
+                Err(error) => errors.push(Error::of_addon(
+                    &key,
+                    Problem::Request(Step::WritePause, error),
                 )),
-                _ => done.push(format!("{verb} {:?}", key.name)),
             }
         }
-        Finished {
-            stdout: lines(done),
-            code: 0,
-        }
-        .unless(&errors, 1)
+        let stdout = lines(output);
+        Ok(Finished { stdout, code: 0 }.unless(&errors, 1))
     }
 }

@@ -12,12 +12,13 @@ use super::flags::{Confirmation, Environment, Output, Planning};
 use super::logging::LogFormat;
 use super::printer::Printer;
 use super::{screen, wait};
-use crate::addon::error::Error;
 use crate::daemon::{self, Readiness};
 use crate::k8s::duration::{duration, positive_duration};
 use crate::k8s::node_roles;
+use crate::plan::error::Error;
 use crate::plan::live::WatchCache;
-use crate::reconcile::{Depth, Mode, Reconciler};
+use crate::plan::outcome::Event;
+use crate::reconcile::{Mode, Pass, Reconciler};
 
 /// Install and upgrade the addons of one or more channels
 ///
@@ -109,34 +110,15 @@ impl ApplyArgs {
         if let Some(interval) = self.interval.filter(|_| self.is_loop()) {
             return self.run_loop(context, reconciler, interval).await;
         }
-        let mut printer = self.printer(self.output.is_text());
-        let mut pass = reconciler.pass(self.depth(), None);
-        let mut outcome = printer.run(&mut pass).await;
-        printer
-            .changes
-            .remarks(true)
-            .iter()
-            .for_each(|remark| tracing::warn!("{remark}"));
+        let mut printer = Printer::new(&self.output, &self.confirmation, "update");
+        let mut pass = Pass::new(&reconciler, self.confirmation.depth(), None);
+        let outcome = printer.run(&mut pass).await;
+        printer.log_remarks(true);
         if self.confirmation.yes {
-            outcome =
-                wait::for_rollouts(&reconciler.cluster, &mut pass, outcome, &mut printer).await;
-            if self.wait {
-                wait::until_ready(&reconciler, pass, outcome, self.timeout, &mut printer).await;
-            }
+            let timeout = self.wait.then_some(self.timeout);
+            wait::follow(&reconciler, pass, outcome, timeout, &mut printer).await;
         }
         Ok(printer.finish(&self.output))
-    }
-
-    fn printer(&self, prints: bool) -> Printer {
-        Printer::new(prints.then(|| self.output.style()), self.confirmation.yes)
-    }
-
-    fn depth(&self) -> Depth {
-        if self.confirmation.yes {
-            Depth::Apply
-        } else {
-            Depth::Outline
-        }
     }
 
     async fn run_loop(
@@ -162,13 +144,13 @@ impl ApplyArgs {
             listener.local_addr()?
         );
         // A container's two streams end up in one log, where a table would break the JSON lines.
-        let prints = self.output.is_text() && context.log_format == LogFormat::Text;
+        let prints = context.log_format == LogFormat::Text;
         let remarked = RefCell::new(Vec::new());
         let pass = async |reconciler: &Reconciler, watch_cache: Option<&WatchCache>| {
-            let mut printer = self.printer(prints);
-            let outcome = printer
-                .run(&mut reconciler.pass(self.depth(), watch_cache))
-                .await;
+            let mut printer = Printer::new(&self.output, &self.confirmation, "update");
+            printer.style.take_if(|_| !prints);
+            let mut pass = Pass::new(reconciler, self.confirmation.depth(), watch_cache);
+            let outcome = printer.run(&mut pass).await;
             let changes = printer.changes;
             screen::print(&self.output.render(&changes, |_| String::new()));
             // The watches report drift, and everything else is said once.
@@ -178,14 +160,13 @@ impl ApplyArgs {
                 .iter()
                 .filter(|remark| !before.contains(remark))
                 .for_each(|remark| tracing::warn!("{remark}"));
-            outcome
-                .deleted
-                .iter()
-                .for_each(|(addon, id)| tracing::info!(addon = addon.name, "deleted {id}"));
-            outcome
-                .released
-                .iter()
-                .for_each(|(addon, id)| tracing::info!(addon = addon.name, "released {id}"));
+            for (addon, event) in outcome.events() {
+                match event {
+                    Event::Deleted(id) => tracing::info!(addon = addon.name, "deleted {id}"),
+                    Event::Disowned(id) => tracing::info!(addon = addon.name, "released {id}"),
+                    _ => {}
+                }
+            }
             Error::summarised(&changes.errors)
                 .iter()
                 .for_each(|line| tracing::error!("{line}"));

@@ -5,7 +5,7 @@ use clap::Args;
 use super::exit::{CommandError, Finished};
 use super::flags::{Environment, Output, Planning};
 use crate::plan::object_diff::DiffDetail;
-use crate::reconcile::Depth;
+use crate::reconcile::{Depth, Pass};
 use crate::report::changes::Changes;
 
 /// Show what an apply would create, change, recreate, prune and mark, and what has drifted
@@ -33,7 +33,7 @@ impl DiffArgs {
                 true => DiffDetail::FoldDescriptions,
                 false => DiffDetail::Full,
             };
-        let plan = reconciler.pass(Depth::Diff, None).preview().await?;
+        let (plan, _) = Pass::new(&reconciler, Depth::Diff, None).preview().await?;
         let mut changes = Changes::new(&plan);
         plan.warnings
             .iter()

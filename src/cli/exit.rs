@@ -1,7 +1,7 @@
 //! How a command ends.
 
-use crate::addon::error::Error;
 use crate::k8s::text::{printable, with_causes};
+use crate::plan::error::Error;
 
 /// A command that ran to its end: what it has left to print, and its exit code.
 pub struct Finished {
@@ -14,7 +14,13 @@ pub struct CommandError(pub String);
 
 impl<E: std::error::Error> From<E> for CommandError {
     fn from(error: E) -> Self {
-        Self(printable(&with_causes(&error)).into_owned())
+        Self::new(with_causes(&error))
+    }
+}
+
+impl CommandError {
+    pub fn new(text: String) -> Self {
+        Self(printable(&text).into_owned())
     }
 }
 

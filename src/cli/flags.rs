@@ -14,8 +14,8 @@ use crate::addon::channel::DriftMode;
 use crate::cluster::Cluster;
 use crate::cluster::connect::Target;
 use crate::k8s::duration::positive_duration;
-use crate::plan::Policy;
-use crate::reconcile::{Mode, Reconciler};
+use crate::plan::{Goal, Policy};
+use crate::reconcile::{Depth, Mode, Reconciler};
 use crate::report::format::Format;
 use crate::report::style::Style;
 use crate::source::{Location, Sources};
@@ -117,6 +117,16 @@ pub struct Confirmation {
     pub yes: bool,
 }
 
+impl Confirmation {
+    pub fn depth(&self) -> Depth {
+        if self.yes {
+            Depth::Apply
+        } else {
+            Depth::Outline
+        }
+    }
+}
+
 #[derive(Args)]
 pub struct Deletion {
     /// Delete nothing if more than this many objects would go
@@ -128,21 +138,28 @@ pub struct Deletion {
 }
 
 impl Deletion {
+    pub fn reconciler(&self, context: &Environment, goal: Goal) -> Reconciler {
+        let mut reconciler = context.reconciler(goal);
+        reconciler.policy.max_deletes = self.max_deletes;
+        reconciler.policy.take_ownership = self.take_ownership;
+        reconciler
+    }
+}
+
+impl Environment {
     /// A reconciler with no channels, and a policy that does nothing unasked.
-    pub fn reconciler(&self, context: &Environment) -> Reconciler {
+    pub fn reconciler(&self, goal: Goal) -> Reconciler {
         let policy = Policy {
+            goal,
             drift: DriftMode::Ignore,
-            max_deletes: self.max_deletes,
-            take_ownership: self.take_ownership,
             history: DEFAULT_HISTORY,
             ..Policy::default()
         };
         Reconciler {
-            cluster: context.cluster.clone(),
-            sources: context.sources.clone(),
+            cluster: self.cluster.clone(),
+            sources: self.sources.clone(),
             channels: Vec::new(),
             policy,
-            skip_hash_check: false,
             node: None,
             running: Default::default(),
             effects: Default::default(),
@@ -190,19 +207,18 @@ pub struct Planning {
 
 impl Planning {
     pub fn reconciler(&self, context: &Environment) -> Result<Reconciler, CommandError> {
-        let mut reconciler = self.deletion.reconciler(context);
+        let mut reconciler = self.deletion.reconciler(context, Goal::Apply);
         for url in &self.urls {
             let at = Location::parse(url)?;
             reconciler.channels.retain(|earlier| *earlier != at);
             reconciler.channels.push(at);
         }
-        reconciler.skip_hash_check = self.skip_hash_check;
-
         reconciler.policy = Policy {
             drift: self.drift,
             remove_orphans: self.remove_orphans,
             allow_downgrade: self.allow_downgrade,
             strict: self.strict,
+            skip_hash_check: self.skip_hash_check,
             forget_overrides: self.forget_overrides,
             only: self.only.clone(),
             rollback_after: self.rollback_on_failure,

@@ -8,13 +8,13 @@ use super::authoring::kubernetes_version;
 use super::exit::{CommandError, Finished};
 use super::flags::Output;
 use crate::addon::channel::Entry;
-use crate::addon::error::Error;
 use crate::addon::installed::Installation;
 use crate::addon::overrides::images;
 use crate::k8s::object::Object;
 use crate::k8s::text::yaml;
 use crate::plan::Policy;
 use crate::plan::diff::MaskedDiff;
+use crate::plan::error::{Error, Problem};
 use crate::plan::select::select;
 use crate::reconcile::load::{HashPolicy, Loader, manifest_location};
 use crate::report::overrides::{ImageRow, ImagesReport};
@@ -65,32 +65,30 @@ impl ChannelArgs {
             .kubernetes_version
             .clone()
             .unwrap_or(Version::new(1, 999, 0));
-        let mut desired = select(
+        let mut facts = select(
             channels,
             version,
             Installation::default(),
             &Policy::default(),
         );
-        desired.keep_only(&self.only)?;
-        desired
+        facts.keep_only(&self.only)?;
+        facts
+            .pass
             .warnings
             .iter()
             .for_each(|warning| tracing::warn!("{warning}"));
-        let (mut addons, mut errors) = (Vec::new(), desired.errors);
-        for mut addon in desired
+        let (mut addons, mut errors) = (Vec::new(), facts.pass.errors);
+        for mut addon in facts
             .addons
             .into_iter()
-            .filter(|addon| addon.hold.is_none())
+            .filter(|addon| addon.skip.is_none())
         {
-            if !addon.errors.is_empty() {
+            let Some(mut offer) = addon.offer.filter(|_| addon.errors.is_empty()) else {
                 errors.append(&mut addon.errors);
                 continue;
-            }
-            let (channel, prepared, entry) = (
-                &locations[addon.source],
-                prepare(&mut addon.entry),
-                &addon.entry,
-            );
+            };
+            let prepared = prepare(&mut offer.entry);
+            let (channel, entry) = (&locations[offer.source], &offer.entry);
             let at = manifest_location(channel, entry)?;
             match loader
                 .addon(&at, entry, HashPolicy::Check(&entry.manifest_hash))
@@ -100,8 +98,8 @@ impl ChannelArgs {
                 Err(error) => errors.extend(
                     error
                         .messages(&at.to_string(), &channel.to_string(), entry)
-                        .iter()
-                        .map(|it| Error::of_addon(&addon.key, it)),
+                        .into_iter()
+                        .map(|it| Error::of_addon(&addon.key, Problem::File(it))),
                 ),
             }
         }

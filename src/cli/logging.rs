@@ -10,7 +10,6 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use super::flags::Global;
 use crate::k8s::text::{inert_json, printable};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -19,8 +18,8 @@ pub enum LogFormat {
     Json,
 }
 
-pub fn start(flags: &Global, with_time: bool) {
-    let level = match flags.verbosity {
+pub fn start(verbosity: u32, format: LogFormat, with_time: bool) {
+    let level = match verbosity {
         0..=3 => Level::INFO,
         4..=5 => Level::DEBUG,
         _ => Level::TRACE,
@@ -28,7 +27,7 @@ pub fn start(flags: &Global, with_time: bool) {
     // Libraries log headers and bodies, so they are never heard, at any verbosity.
     let only_ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let output = tracing_subscriber::fmt::layer().log_internal_errors(false);
-    let output = match flags.log_format {
+    let output = match format {
         LogFormat::Text => output
             .with_writer(|| AboveLive)
             .event_format(Line { with_time })

@@ -5,8 +5,8 @@ use clap::Args;
 use super::exit::{CommandError, Finished};
 use super::flags::{Confirmation, Environment};
 use super::screen;
-use crate::addon::error::Error;
 use crate::k8s::text::counted;
+use crate::plan::error::{Error, Problem, Step};
 use crate::reconcile::migrate::{Migration, Tally};
 use crate::report::style::lines;
 
@@ -58,17 +58,16 @@ impl MigrateArgs {
             "{} {objects}",
             if yes { "Rewrote" } else { "Rewrite" }
         )];
-        let mut errors: Vec<Error> = tally
+        let errors: Vec<Error> = tally
             .failures
             .iter()
-            .map(|(id, error)| Error::of_pass(format!("{id}: {error}")))
+            .map(|(id, error)| {
+                Error::of_pass(Problem::Request(Step::Rewrite(id.clone()), error.clone()))
+            })
             .collect();
         if !errors.is_empty() {
-            errors.insert(
-                0,
-                Error::of_pass(
-                    "status.storedVersions is left as it is; fix these objects, and run this again",
-                ),
+            tracing::error!(
+                "status.storedVersions is left as it is; fix these objects, and run this again"
             );
         } else if old.is_empty() && tally.rewritten == 0 {
             output = vec!["No migration required".to_owned()];

@@ -69,7 +69,11 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
         }
     };
     crate::runtime::memory::tune_allocator();
-    logging::start(&cli.global, cli.command.is_loop());
+    logging::start(
+        cli.global.verbosity,
+        cli.global.log_format,
+        cli.command.is_loop(),
+    );
     let printed = execute(cli, error_code).and_then(|finished| {
         screen::print(&finished.stdout);
         screen::check()?;

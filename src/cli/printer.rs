@@ -1,7 +1,7 @@
 //! Shows a pass as it goes, and keeps the report that `-o` prints at its end.
 
 use super::exit::Finished;
-use super::flags::Output;
+use super::flags::{Confirmation, Output};
 use super::screen;
 use crate::plan::Plan;
 use crate::plan::outcome::Outcome;
@@ -14,52 +14,59 @@ pub struct Printer {
     pub changes: Changes,
     /// `None` if structured output has standard output to itself.
     pub style: Option<Style>,
-    pub confirmed: bool,
+    /// What `--yes` would do, if it was not given.
+    unconfirmed: Option<&'static str>,
 }
 
 impl Printer {
-    pub fn new(style: Option<Style>, confirmed: bool) -> Self {
+    pub fn new(output: &Output, confirmation: &Confirmation, verb: &'static str) -> Self {
         Self {
             changes: Changes::default(),
-            style,
-            confirmed,
+            style: output.is_text().then(|| output.style()),
+            unconfirmed: (!confirmation.yes).then_some(verb),
         }
     }
 
     /// Runs the pass, or only previews it if it is not confirmed.
     pub async fn run(&mut self, pass: &mut Pass<'_>) -> Outcome {
-        let outcome = match self.confirmed {
-            true => {
+        let outcome = match self.unconfirmed {
+            None => {
                 pass.run(|plan, novelty| self.show_plan(plan, novelty))
                     .await
             }
-            false => match pass.preview().await {
-                Ok(plan) => {
+            Some(_) => match pass.preview().await {
+                Ok((plan, outcome)) => {
                     self.show_plan(&plan, Novelty::First);
-                    Outcome::of_preview(&plan)
+                    outcome
                 }
                 Err(error) => error.into(),
             },
         };
-        self.show_outcome(&outcome);
+        if self.style.is_some() {
+            screen::print(&render_outcome(&outcome));
+        }
+        self.changes.conclude(&outcome);
         outcome
     }
 
-    /// Runs the pass again after a wait. Its earlier errors stand, as it does not try those addons again.
+    /// Runs the pass again after a wait.
     pub async fn run_again(&mut self, pass: &mut Pass<'_>) -> Outcome {
-        let mut outcome = pass
+        let outcome = pass
             .run(|plan, novelty| self.show_plan(plan, novelty))
             .await;
         self.say(&render_outcome(&outcome));
-        let mut errors = std::mem::take(&mut self.changes.errors);
-        errors.retain(|error| !outcome.errors.contains(error));
-        outcome.errors.splice(..0, errors);
         let known = self.changes.warnings.len();
         self.changes.conclude(&outcome);
-        self.changes.warnings[known..]
-            .iter()
-            .for_each(|warning| tracing::warn!("{warning}"));
+        for warning in &self.changes.warnings[known..] {
+            tracing::warn!("{warning}");
+        }
         outcome
+    }
+
+    pub fn log_remarks(&self, with_drift: bool) {
+        for remark in self.changes.remarks(with_drift) {
+            tracing::warn!("{remark}");
+        }
     }
 
     pub fn finish(self, output: &Output) -> Finished {
@@ -70,9 +77,9 @@ impl Printer {
         .unless(&self.changes.errors, 1)
     }
 
-    pub fn show_plan(&mut self, plan: &Plan, novelty: Novelty) {
+    fn show_plan(&mut self, plan: &Plan, novelty: Novelty) {
         let changes = Changes::new(plan);
-        let render = |style| changes.render_plan(style, (!self.confirmed).then_some("update"));
+        let render = |style| changes.render_plan(style, self.unconfirmed);
         match novelty {
             Novelty::First => {
                 screen::print(&self.style.map(render).unwrap_or_default());
@@ -88,13 +95,6 @@ impl Printer {
             }
         }
         self.changes.update(changes);
-    }
-
-    pub fn show_outcome(&mut self, outcome: &Outcome) {
-        if self.style.is_some() {
-            screen::print(&render_outcome(outcome));
-        }
-        self.changes.conclude(outcome);
     }
 
     /// Prints text, or logs it where the output is structured.

@@ -9,14 +9,16 @@ use super::flags::{Confirmation, Deletion, Environment, Output};
 use super::printer::Printer;
 use super::wait;
 use crate::addon::channel::DriftMode;
-use crate::addon::error::Error;
 use crate::addon::history::Mark;
-use crate::addon::record::AnnotationPatch;
 use crate::k8s::duration::positive_duration;
 use crate::monitor::Monitor;
-use crate::plan::rollout::Verdict;
-use crate::reconcile::{Depth, RollbackRequest};
+use crate::plan::error::{Error, Problem, RollbackError, Step};
+use crate::plan::facts::Verdict;
+use crate::plan::outcome::Event;
+use crate::plan::{Goal, Plan};
+use crate::reconcile::{Depth, Pass, saved_revision};
 use crate::report::history::{HistoryReport, RevisionDiff};
+use crate::report::style::lines;
 
 /// List an addon's revisions, oldest first, and what became of each
 #[derive(Args)]
@@ -39,26 +41,22 @@ impl HistoryArgs {
         let key = installation
             .named(std::slice::from_ref(&self.name))?
             .remove(0);
-        let failed = |why: String| Error::of_addon(&key, why);
+        let failed = |problem: Problem| Error::of_addon(&key, problem);
         let histories = cluster.histories().await;
-        let mut history = histories
-            .map_err(|error| failed(format!("its history cannot be read: {error}")))?
-            .of(&key);
-        let current = history
-            .running(&installation.addons[&key])
-            .map(|entry| entry.number);
+        let histories =
+            histories.map_err(|error| failed(Problem::Request(Step::ReadHistory, error)));
+        let mut history = histories?.of(&key);
+        let current = history.running(&installation.addons[&key].lifecycle);
+        let current = current.map(|entry| entry.number);
         let stdout = if let Some(number) = self.diff {
-            let current = current.ok_or_else(|| {
-                failed("the revision that runs is not in its history, so there is nothing to compare with".to_owned())
-            })?;
+            let current = current.ok_or_else(|| failed(RollbackError::NotSaved.into()))?;
             let objects = async |number: u64| {
-                let entry = history.numbered(number).ok_or_else(|| {
-                    failed(format!("its history has no revision {number}; without --diff this lists those that it has"))
+                let entry = history.numbered(number);
+                let entry = entry.ok_or_else(|| {
+                    failed(RollbackError::NoSuch(number, key.name.clone()).into())
                 })?;
-                let saved = cluster.saved_revision(entry).await;
-                saved
-                    .map(|it| it.objects())
-                    .map_err(|error| failed(format!("revision {number} cannot be read: {error}")))
+                let saved = saved_revision(cluster, entry).await;
+                saved.map(|it| it.objects()).map_err(failed)
             };
             let diff = RevisionDiff::new(
                 (number, &objects(number).await?),
@@ -73,9 +71,9 @@ impl HistoryArgs {
             {
                 let snapshot =
                     Monitor::snapshot(cluster, Some([key.clone()].into()), DriftMode::Ignore).await;
-                entry
-                    .marks
-                    .extend((snapshot.verdict(&key) == Verdict::Ready).then_some(Mark::SeenReady));
+                if snapshot.verdict(&key) == Verdict::Ready {
+                    entry.edit(&vec![Mark::SeenReady.set()]);
+                }
             }
             let report = HistoryReport::new(&history, current);
             self.output.render(&report, |style| report.render(style))
@@ -113,18 +111,17 @@ pub struct RollbackArgs {
 
 impl RollbackArgs {
     pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
-        let (reconciler, yes) = (self.deletion.reconciler(context), self.confirmation.yes);
-        let mut pass = reconciler.pass(if yes { Depth::Apply } else { Depth::Outline }, None);
-        pass.rollback = Some(RollbackRequest::new(self.name, self.to));
-        let mut printer = Printer::new(self.output.is_text().then(|| self.output.style()), yes);
+        let goal = Goal::Rollback {
+            name: self.name,
+            to: self.to,
+        };
+        let reconciler = self.deletion.reconciler(context, goal);
+        let mut pass = Pass::new(&reconciler, self.confirmation.depth(), None);
+        let mut printer = Printer::new(&self.output, &self.confirmation, "update");
         let outcome = printer.run(&mut pass).await;
-        printer
-            .changes
-            .remarks(false)
-            .iter()
-            .for_each(|remark| tracing::warn!("{remark}"));
-        if self.wait && yes {
-            wait::until_ready(&reconciler, pass, outcome, self.timeout, &mut printer).await;
+        printer.log_remarks(false);
+        if self.wait && self.confirmation.yes {
+            wait::follow(&reconciler, pass, outcome, Some(self.timeout), &mut printer).await;
         }
         Ok(printer.finish(&self.output))
     }
@@ -141,27 +138,32 @@ pub struct RetryArgs {
 
 impl RetryArgs {
     pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
-        let installation = context.installation().await?;
-        let (keys, mut patches) = (installation.named(&self.names)?, Vec::new());
-        for key in &keys {
-            let installed = &installation.addons[key];
-            if installed.rollback.is_none() {
-                return Err(Error::of_addon(
-                    key,
-                    "no rollback holds it, so there is nothing to retry",
-                )
-                .into());
-            } else if installed.paused {
+        let reconciler = context.reconciler(Goal::Retry(self.names));
+        let mut paused = Vec::new();
+        let note_paused = |plan: &Plan, _| {
+            let addons = plan.addons.iter().filter(|it| it.installed.paused);
+            paused = addons.map(|it| it.key.clone()).collect();
+        };
+        let outcome = Pass::new(&reconciler, Depth::Apply, None)
+            .run(note_paused)
+            .await;
+        for warning in &outcome.warnings {
+            tracing::warn!("{warning}");
+        }
+        let mut output = Vec::new();
+        for (key, _) in outcome
+            .events()
+            .filter(|(_, event)| **event == Event::Stored)
+        {
+            let name = &key.name;
+            if paused.contains(key) {
                 tracing::warn!(
-                    "addon {:?} is paused too; `channels resume addon {}` ends that",
-                    key.name,
-                    key.name
+                    "addon {name:?} is paused too; `channels resume addon {name}` ends that"
                 );
             }
-            // Once the record names what runs, every runner finds the channel's revision due.
-            patches.push(AnnotationPatch::record(key, installed.record.as_ref()));
-            patches.extend(installed.end_rollback(key));
+            output.push(format!("Ended the hold on {name:?}"));
         }
-        Ok(context.annotate(&keys, patches, "Ended the hold on").await)
+        let stdout = lines(output);
+        Ok(Finished { stdout, code: 0 }.unless(&outcome.errors(), 1))
     }
 }

@@ -10,7 +10,6 @@ use super::exit::{CommandError, Finished};
 use super::flags::{Environment, Output};
 use super::screen;
 use crate::addon::channel::DriftMode;
-use crate::addon::error::Error;
 use crate::monitor::{Monitor, Scope};
 use crate::report::format::Format;
 use crate::report::objects::ObjectsReport;
@@ -59,7 +58,6 @@ impl StatusArgs {
                 context
                     .installation()
                     .await?
-                    .with_pending_installs()
                     .named(&self.addons)?
                     .into_iter()
                     .collect(),
@@ -69,13 +67,17 @@ impl StatusArgs {
             return self.follow(context, scope).await;
         }
         let snapshot = Monitor::snapshot(&context.cluster, scope, self.drift).await;
-        let errors: Vec<Error> = snapshot.errors.iter().map(Error::of_pass).collect();
-        Ok(if snapshot.is_state_unreadable {
-            Finished::quiet(1)
-        } else {
-            self.show(&snapshot)
+        for error in &snapshot.errors {
+            tracing::error!("{error}");
         }
-        .unless(&errors, 1))
+        Ok(match &snapshot.errors[..] {
+            _ if snapshot.is_state_unreadable => Finished::quiet(1),
+            [] => self.show(&snapshot),
+            _ => Finished {
+                code: 1,
+                ..self.show(&snapshot)
+            },
+        })
     }
 
     fn show(&self, snapshot: &StatusSnapshot) -> Finished {
@@ -133,23 +135,22 @@ impl StatusArgs {
             let known = objects.len();
             for document in yaml::documents(&bytes) {
                 let document = document.map_err(|error| {
-                    Error::of_pass(format!("{name}:{}: {}", error.line, error.message))
+                    CommandError::new(format!("{name}:{}: {}", error.line, error.message))
                 })?;
                 match document.value {
                     Value::Null => {}
                     object if is_object_or_list(&object) => objects.push(object),
                     _ => {
-                        return Err(Error::of_pass(format!(
+                        return Err(CommandError::new(format!(
                             "{name}:{}: this is not a Kubernetes object",
                             document.line
-                        ))
-                        .into());
+                        )));
                     }
                 }
             }
             // What a `kubectl` that failed leaves in a pipe must not pass for Ready.
             if objects.len() == known {
-                return Err(Error::of_pass(format!("{name} is empty")).into());
+                return Err(CommandError::new(format!("{name} is empty")));
             }
         }
         let report = ObjectsReport::judge(&objects);

@@ -9,7 +9,6 @@ use tokio::time::Instant;
 use super::exit::{CommandError, Finished};
 use super::flags::{Environment, Output};
 use crate::addon::channel::DriftMode;
-use crate::addon::error::Error;
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
 use crate::health::validation::{Validation, Validator};
@@ -84,7 +83,7 @@ impl ValidateArgs {
                     counted(count, "failure"),
                     first.message
                 ),
-                Err(error) => tracing::warn!("will try again: {error}"),
+                Err(CommandError(error)) => tracing::warn!("will try again: {error}"),
             }
             let next = Instant::now() + self.interval;
             tokio::time::sleep_until(if self.wait.is_zero() {
@@ -97,8 +96,8 @@ impl ValidateArgs {
     }
 }
 
-async fn validate(cluster: &Cluster) -> Result<Validation, Error> {
-    cluster.connect().await.map_err(Error::of_pass)?;
+async fn validate(cluster: &Cluster) -> Result<Validation, CommandError> {
+    cluster.connect().await?;
     let all = |kind| Query {
         whole: true,
         page: PAGE,
@@ -108,15 +107,15 @@ async fn validate(cluster: &Cluster) -> Result<Validation, Error> {
     cluster
         .list(&all("Node"), |node: Value| validator.add_node(&node))
         .await
-        .map_err(|error| Error::of_pass(format!("cannot list the nodes: {error}")))?;
+        .map_err(|error| CommandError::new(format!("cannot list the nodes: {error}")))?;
     cluster
         .list(&all("Pod"), |pod: Value| validator.add_pod(&pod))
         .await
-        .map_err(|error| Error::of_pass(format!("cannot list the pods: {error}")))?;
+        .map_err(|error| CommandError::new(format!("cannot list the pods: {error}")))?;
     let snapshot = Monitor::snapshot(cluster, None, DriftMode::Ignore).await;
     for error in &snapshot.errors {
         if snapshot.is_state_unreadable {
-            return Err(Error::of_pass(error));
+            return Err(CommandError::new(error.clone()));
         }
         tracing::warn!("{error}");
     }

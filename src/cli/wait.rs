@@ -1,118 +1,93 @@
-//! `apply channel --wait`.
+//! What a command waits for after its first pass: protected upgrades, and with `--wait` readiness.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
 use super::printer::Printer;
 use super::screen::Live;
 use crate::addon::channel::DriftMode;
-use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
-use crate::cluster::Cluster;
 use crate::k8s::text::counted;
 use crate::monitor::Monitor;
-use crate::plan::outcome::Outcome;
-use crate::reconcile::{Pass, Reconciler};
+use crate::plan::error::{Error, Problem};
+use crate::plan::outcome::{Outcome, Wait};
+use crate::reconcile::{Driver, Pass, Reconciler};
 use crate::report::snapshot::StatusSnapshot;
 use crate::report::style::lines;
 
-const PAUSE_AFTER_FRUITLESS_PASS: Duration = Duration::from_secs(1);
-
 /// Each addon that is not Ready, and why.
 type Awaited = BTreeMap<AddonKey, String>;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Awaiting {
-    All,
-    Rollouts,
-}
 
 struct Progress {
     awaited: Awaited,
     live: Option<Live>,
 }
 
-/// Whatever goes wrong, the timeout included, is added to the errors of the report.
-pub async fn until_ready(
+/// Runs the pass again whenever it is due, until each upgrade that this run asks to have protected
+/// is finished or rolled back. With a `timeout`, it then goes on until all addons are Ready.
+/// Whatever goes wrong is added to the errors of the report.
+pub async fn follow(
     reconciler: &Reconciler,
     mut pass: Pass<'_>,
     mut outcome: Outcome,
-    timeout: Duration,
+    timeout: Option<Duration>,
     printer: &mut Printer,
 ) {
+    let (cluster, mut driver) = (&reconciler.cluster, Driver::default());
     let mut progress = Progress::new(printer);
-    let deadline = tokio::time::Instant::now() + timeout;
-    // A pass that has begun is never cut short by the timeout.
-    while printer.changes.errors.is_empty() {
-        let Ok(done) = tokio::time::timeout_at(
-            deadline,
-            progress.follow(&reconciler.cluster, &outcome, printer, Awaiting::All),
-        )
-        .await
-        else {
-            progress.clear();
-            printer.changes.errors.extend(
-                progress
-                    .awaited
-                    .iter()
-                    .map(|(addon, why)| Error::of_addon(addon, why)),
-            );
-            let names: Vec<&str> = progress
-                .awaited
-                .keys()
-                .map(|addon| addon.name.as_str())
-                .collect();
-            let whom = if names.is_empty() {
-                "the API server to send the state of the addons' objects; `channels status` shows what cannot be read".to_owned()
-            } else {
-                names.join(", ")
-            };
-            return printer.changes.errors.push(Error::of_pass(format!(
-                "timed out after {timeout:?} waiting for {whom}"
-            )));
+    let (mut gives_up_at, mut times_out_at) = (None, None);
+    loop {
+        driver.note(&outcome);
+        let mut undecided = driver.undecided().clone();
+        undecided.retain(|addon, _| pass.protects(addon));
+        // The clock of `--wait` does not run while a rollback may still come.
+        let limit = match timeout {
+            _ if undecided
+                .values()
+                .flatten()
+                .any(|it| *it > Timestamp::now()) =>
+            {
+                gives_up_at = None;
+                None
+            }
+            _ if !undecided.is_empty() => {
+                Some(*gives_up_at.get_or_insert(Instant::now() + cluster.timeout()))
+            }
+            Some(timeout) if printer.changes.errors.is_empty() => {
+                Some(*times_out_at.get_or_insert(Instant::now() + timeout))
+            }
+            _ => return,
         };
-        if let Some(snapshot) = done {
-            progress.clear();
-            reconciler.note_ready(&snapshot).await;
-            return printer.say(&conclusion(&snapshot));
+        let scope = watch::channel(outcome.scope.clone()).1;
+        let mut monitor = Monitor::follow(cluster, scope, DriftMode::Ignore);
+        let is_awaited = |addon: &AddonKey| undecided.is_empty() || undecided.contains_key(addon);
+        // A pass that has begun is never cut short by a limit.
+        tokio::select! {
+            biased;
+            () = sleep_until(limit.unwrap_or_else(Instant::now)), if limit.is_some() => {
+                progress.clear();
+                let errors = match timeout.filter(|_| undecided.is_empty()) {
+                    Some(timeout) => progress.timed_out(timeout),
+                    None => undecided.keys().map(|it| Error::of_addon(it, Problem::Undecided)).collect(),
+                };
+                return printer.changes.errors.extend(errors);
+            }
+            () = driver.until_due(cluster, monitor.subscribe()) => {}
+            snapshot = progress.until_ready(&mut monitor, &outcome, is_awaited, undecided.is_empty(), printer) => {
+                progress.clear();
+                reconciler.note_ready(&snapshot).await;
+                return printer.say(&conclusion(&snapshot));
+            }
         }
+        drop(monitor);
         progress.clear();
         outcome = printer.run_again(&mut pass).await;
-        if !outcome.has_progressed() && outcome.hooks.is_empty() {
-            tokio::time::sleep(PAUSE_AFTER_FRUITLESS_PASS).await;
-        }
     }
-}
-
-/// Waits until each upgrade that this run asks to have protected is finished or rolled back.
-pub async fn for_rollouts(
-    cluster: &Cluster,
-    pass: &mut Pass<'_>,
-    mut outcome: Outcome,
-    printer: &mut Printer,
-) -> Outcome {
-    let mut progress = Progress::new(printer);
-    // A pass at the deadline that still cannot decide has said why.
-    let mut judged = jiff::Timestamp::MIN;
-    while let Some(left) =
-        outcome.time_to_next_deadline(|addon, deadline| pass.protects(addon) && deadline > judged)
-    {
-        let _ = tokio::time::timeout(
-            left,
-            progress.follow(cluster, &outcome, printer, Awaiting::Rollouts),
-        )
-        .await;
-        progress.clear();
-        judged = jiff::Timestamp::now();
-        outcome = printer.run_again(pass).await;
-        if !outcome.has_progressed() && !outcome.rollouts.is_empty() {
-            tokio::time::sleep(PAUSE_AFTER_FRUITLESS_PASS).await;
-        }
-    }
-    outcome
 }
 
 fn conclusion(snapshot: &StatusSnapshot) -> String {
@@ -141,12 +116,11 @@ fn awaited(snapshot: &StatusSnapshot, outcome: &Outcome) -> Awaited {
             format!("{}: {first}{more}", addon.health().name()),
         );
     }
-    awaited.extend(
-        outcome
-            .waiting
-            .iter()
-            .map(|(addon, names)| (addon.clone(), format!("it depends on {}", names.join(", ")))),
-    );
+    for (key, addon) in &outcome.addons {
+        if let Some(Wait::Dependencies(names)) = &addon.wait {
+            awaited.insert(key.clone(), format!("it depends on {}", names.join(", ")));
+        }
+    }
     awaited
 }
 
@@ -158,54 +132,52 @@ impl Progress {
         }
     }
 
-    /// Returns the snapshot in which all are Ready, or `None` when one that was held can be applied.
-    async fn follow(
+    /// Shows what is awaited. If it `may_end`, returns the snapshot in which nothing is.
+    async fn until_ready(
         &mut self,
-        cluster: &Cluster,
+        monitor: &mut Monitor,
         outcome: &Outcome,
+        is_awaited: impl Fn(&AddonKey) -> bool,
+        may_end: bool,
         printer: &Printer,
-        awaiting: Awaiting,
-    ) -> Option<Rc<StatusSnapshot>> {
-        let mut monitor = Monitor::follow(
-            cluster,
-            watch::channel(outcome.scope.clone()).1,
-            DriftMode::Ignore,
-        );
+    ) -> Rc<StatusSnapshot> {
+        // An upgrade that has become Ready still has a pass to come.
+        let may_end = may_end
+            && outcome
+                .addons
+                .values()
+                .all(|it| !matches!(it.wait, Some(Wait::Ready(_))));
         let mut errors = Vec::new();
-        let running: Vec<_> = outcome
-            .hooks
-            .iter()
-            .filter(|hook| hook.retry_at.is_none())
-            .cloned()
-            .collect();
-        let mut hook = std::pin::pin!(crate::reconcile::hooks::until_one_ends(cluster, &running));
         loop {
-            let snapshot = tokio::select! { snapshot = monitor.next() => snapshot, () = &mut hook => return None };
-            snapshot
-                .errors
-                .iter()
-                .filter(|error| !errors.contains(*error))
-                .for_each(|error| tracing::warn!("{error}"));
+            let snapshot = monitor.next().await;
+            for error in snapshot.errors.iter().filter(|it| !errors.contains(*it)) {
+                tracing::warn!("{error}");
+            }
             errors.clone_from(&snapshot.errors);
             if !snapshot.settled || snapshot.is_state_unreadable {
                 continue;
             }
             let mut now = awaited(&snapshot, outcome);
-            now.retain(|key, _| {
-                awaiting == Awaiting::All || outcome.rollouts.iter().any(|(other, _)| other == key)
-            });
+            now.retain(|key, _| is_awaited(key));
             self.show(now, printer);
-            if awaiting == Awaiting::Rollouts {
-                if snapshot.finishes_any(outcome) {
-                    return None;
-                }
-            } else if self.awaited.is_empty() {
-                return Some(snapshot);
-            }
-            if snapshot.releases_any(outcome) {
-                return None;
+            if may_end && self.awaited.is_empty() {
+                return snapshot;
             }
         }
+    }
+
+    fn timed_out(&self, timeout: Duration) -> Vec<Error> {
+        let names = Vec::from_iter(self.awaited.keys().map(|addon| addon.name.as_str()));
+        let whom = match names.is_empty() {
+            true => "the API server to send the state of the addons' objects; `channels status` shows what cannot be read".to_owned(),
+            false => names.join(", "),
+        };
+        let awaited = self.awaited.iter();
+        let errors =
+            awaited.map(|(addon, why)| Error::of_addon(addon, Problem::NotReady(why.clone())));
+        errors
+            .chain([Error::of_pass(Problem::TimedOut(timeout, whom))])
+            .collect()
     }
 
     fn show(&mut self, now: Awaited, printer: &Printer) {

@@ -6,19 +6,12 @@ use serde_json::{Map, Value, json};
 use super::Cluster;
 use super::lists::Query;
 use crate::addon::history::{
-    DATA_KEY, HISTORY_LABEL, Histories, HistoryEntry, Mark, Saved, secret_id,
+    DATA_KEY, HISTORY_LABEL, Histories, HistoryEntry, MarkEdits, Saved, secret_id,
 };
 use crate::addon::state::storage::STATE_NAMESPACE;
 use crate::k8s::api_error::ApiError;
 use crate::k8s::discovery::ApiResource;
-
-#[derive(Debug, thiserror::Error)]
-pub enum HistoryError {
-    #[error(transparent)]
-    Api(#[from] ApiError),
-    #[error("Secret {STATE_NAMESPACE}/{0} is missing or damaged")]
-    Damaged(String),
-}
+use crate::k8s::object::ObjectId;
 
 fn secrets() -> ApiResource {
     ApiResource::core("Secret")
@@ -36,76 +29,58 @@ impl Cluster {
         Ok(histories)
     }
 
-    pub async fn saved_revision(&self, entry: &HistoryEntry) -> Result<Saved, HistoryError> {
+    /// The inner error is a Secret that is missing or damaged.
+    pub async fn saved_revision(
+        &self,
+        entry: &HistoryEntry,
+    ) -> Result<Result<Saved, ObjectId>, ApiError> {
         let (head, mut compressed) = (entry.secret_name(), Vec::new());
-        for name in std::iter::once(&head).chain(&entry.parts) {
-            let secret: Value = self
-                .get(&secrets(), &secret_id(name))
-                .await?
-                .unwrap_or_default();
-            secret["data"][DATA_KEY]
-                .as_str()
-                .and_then(|data| BASE64_STANDARD.decode_vec(data, &mut compressed).ok())
-                .ok_or_else(|| HistoryError::Damaged(name.clone()))?;
+        for id in std::iter::once(&head)
+            .chain(&entry.parts)
+            .map(|name| secret_id(name))
+        {
+            let secret: Value = self.get(&secrets(), &id).await?.unwrap_or_default();
+            let data = secret["data"][DATA_KEY].as_str();
+            if data.is_none_or(|data| BASE64_STANDARD.decode_vec(data, &mut compressed).is_err()) {
+                return Ok(Err(id));
+            }
         }
-        Saved::decompress(&compressed).map_err(|_| HistoryError::Damaged(head))
+        Ok(Saved::decompress(&compressed).map_err(|_| secret_id(&head)))
     }
 
     pub async fn save_revision(
         &self,
         entry: &mut HistoryEntry,
-        saved: Saved,
+        saved: &Saved,
     ) -> Result<(), ApiError> {
         let compressed = saved
             .compress()
             .map_err(|error| ApiError::Unanswered(error.to_string()))?;
-        drop(saved);
         for secret in entry.encode(&compressed) {
             self.create_if_absent(&secrets(), &secret).await?;
         }
         Ok(())
     }
 
-    /// Sets or clears marks. It makes no request if the entry is as wanted.
     pub async fn mark_revision(
         &self,
-        entry: &mut HistoryEntry,
-        marks: &[(Mark, bool)],
+        entry: &HistoryEntry,
+        edits: &MarkEdits,
     ) -> Result<(), ApiError> {
-        let changed: Vec<_> = marks
+        let annotations: Map<_, _> = edits
             .iter()
-            .filter(|(mark, is_set)| entry.is(*mark) != *is_set)
+            .map(|(mark, value)| (mark.annotation().to_owned(), json!(value)))
             .collect();
-        if !changed.is_empty() {
-            let annotations: Map<_, _> = changed
-                .iter()
-                .map(|(mark, is_set)| {
-                    (
-                        mark.annotation().to_owned(),
-                        json!(is_set.then_some("true")),
-                    )
-                })
-                .collect();
-            self.annotate(
-                &secrets(),
-                &secret_id(&entry.secret_name()),
-                &annotations.into(),
-            )
-            .await?;
-        }
-        for (mark, is_set) in changed {
-            entry.marks.retain(|other| other != mark);
-            entry.marks.extend(is_set.then_some(mark));
-        }
-        Ok(())
+        let id = secret_id(&entry.secret_name());
+        self.annotate(&secrets(), &id, &annotations.into()).await
     }
 
     /// Takes each Secret's name and UID.
     pub async fn delete_history(
         &self,
-        doomed: impl IntoIterator<Item = (&String, &String)>,
+        secrets_to_delete: &[(String, String)],
     ) -> Result<(), ApiError> {
-        for (name, uid) in doomed {
+        for (name, uid) in secrets_to_delete {
             self.delete(&secrets(), &secret_id(name), uid, None).await?;
         }
         Ok(())

@@ -1,6 +1,5 @@
 //! The Kubernetes API server. `Cluster` is concrete: the tests run against a real server.
 
-pub mod annotations;
 pub mod connect;
 mod discovery;
 pub mod events;
@@ -12,8 +11,9 @@ pub mod lists;
 mod nodes;
 pub mod objects;
 mod prerequisites;
+mod records;
 mod request;
-mod state;
+pub mod state;
 mod throttle;
 pub mod watch;
 
@@ -66,8 +66,6 @@ struct Shared {
     /// The Lease as it was read ahead of acquiring it.
     lease_seen: RefCell<Option<Lease>>,
     warming: RefCell<Option<Task>>,
-    /// Whether any annotation was pending when the state was last read.
-    has_pending: Cell<bool>,
     /// When we last changed or deleted a webhook configuration or an admission policy.
     admission_changed: Cell<Option<Instant>>,
 }
@@ -86,7 +84,6 @@ impl Cluster {
             lease: RefCell::default(),
             lease_seen: RefCell::default(),
             warming: RefCell::default(),
-            has_pending: Cell::default(),
             admission_changed: Cell::default(),
         };
         Self {

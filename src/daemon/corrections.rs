@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use crate::addon::channel::DriftMode;
 use crate::addon::record::AddonKey;
 use crate::k8s::object::ObjectId;
-use crate::plan::outcome::Outcome;
+use crate::plan::outcome::{Event, Outcome};
 use crate::report::snapshot::StatusSnapshot;
 
 const PROMPT_CORRECTIONS: u32 = 5;
@@ -79,9 +79,11 @@ impl Corrections {
         self.0
             .retain(|_, history| now < history.not_before + FORGOTTEN_AFTER);
         let corrected: HashMap<&ObjectId, &AddonKey> = outcome
-            .corrected
-            .iter()
-            .map(|(addon, id)| (id, addon))
+            .events()
+            .filter_map(|(addon, event)| match event {
+                Event::Corrected(id) => Some((id, addon)),
+                _ => None,
+            })
             .collect();
         let mut backoffs = Vec::new();
         for id in tried {
@@ -95,7 +97,8 @@ impl Corrections {
                 history.misses += 1;
                 continue;
             };
-            (history.corrections, history.misses) = (history.corrections + 1, 0);
+            history.corrections += 1;
+            history.misses = 0;
             let excess = history.corrections.checked_sub(PROMPT_CORRECTIONS);
             let pause = excess.map_or(SHORTEST_PAUSE, |excess| {
                 doubled(Duration::from_secs(2), excess)
@@ -118,10 +121,9 @@ mod tests {
     #[test]
     fn a_fight_backs_off_and_is_forgotten() {
         let id = ObjectId::default();
-        let outcome = Outcome {
-            corrected: vec![(AddonKey::default(), id.clone())],
-            ..Outcome::default()
-        };
+        let mut outcome = Outcome::default();
+        let addon = outcome.addons.entry(AddonKey::default()).or_default();
+        addon.events.push(Event::Corrected(id.clone()));
         let (mut corrections, tried, now) =
             (Corrections::default(), HashSet::from([id]), Instant::now());
         let mut pause_at = |now| {

@@ -11,7 +11,7 @@ use crate::addon::record::AddonKey;
 use crate::cluster::Cluster;
 use crate::cluster::events::Event;
 use crate::health::Health;
-use crate::plan::outcome::Outcome;
+use crate::plan::outcome::{self, Outcome};
 use crate::report::snapshot::{AddonView, StatusSnapshot};
 
 /// While the API server is away, the oldest Events are dropped.
@@ -90,40 +90,31 @@ impl EventRecorder {
     /// A good pass's Events are written before it counts as ended. A failed one's are queued, as the
     /// API server may be what failed.
     pub async fn record_pass(&self, outcome: &Outcome, backoffs: Vec<DriftBackoff>) {
-        let mut all: Vec<Event> = outcome
-            .updated
-            .iter()
-            // The pass itself reports a rollback, whichever command makes it.
-            .filter(|addon| outcome.rolled_back.iter().all(|(other, _)| other != *addon))
-            .map(
-                |addon| match outcome.versions.get(addon).filter(|it| !it.is_empty()) {
-                    _ if outcome.finished.contains(addon) => event(
-                        addon,
-                        false,
-                        "UpgradeFinished",
-                        "it is Ready, so it has been pruned and its nodes marked".to_owned(),
-                    ),
-                    Some(versions) => event(
-                        addon,
-                        false,
-                        "Updated",
-                        format!("applied and recorded: {versions}"),
-                    ),
-                    None => event(addon, false, "Updated", "applied and recorded".to_owned()),
-                },
-            )
-            .collect();
-        all.extend(outcome.removed.iter().map(|addon| {
-            event(
-                addon,
-                false,
-                "Removed",
-                "removed, as its channel no longer lists it".to_owned(),
-            )
-        }));
+        let mut all = Vec::new();
         let mut corrected: BTreeMap<&AddonKey, Vec<String>> = BTreeMap::new();
-        for (addon, id) in &outcome.corrected {
-            corrected.entry(addon).or_default().push(id.to_string());
+        // The pass itself reports a rollback, whichever command makes it.
+        for (addon, happened) in outcome.events() {
+            let (reason, message) = match happened {
+                outcome::Event::Updated(versions) if versions.is_empty() => {
+                    ("Updated", "applied and recorded")
+                }
+                outcome::Event::Updated(versions) => {
+                    ("Updated", &*format!("applied and recorded: {versions}"))
+                }
+                outcome::Event::Finished => (
+                    "UpgradeFinished",
+                    "it is Ready, so it has been pruned and its nodes marked",
+                ),
+                outcome::Event::Removed => {
+                    ("Removed", "removed, as its channel no longer lists it")
+                }
+                outcome::Event::Corrected(id) => {
+                    corrected.entry(addon).or_default().push(id.to_string());
+                    continue;
+                }
+                _ => continue,
+            };
+            all.push(event(addon, false, reason, message.to_owned()));
         }
         all.extend(corrected.into_iter().map(|(addon, ids)| {
             event(
@@ -146,7 +137,11 @@ impl EventRecorder {
             all.push(event(&addon, true, "DriftFight", message));
         }
         all.extend(self.new_failures(outcome));
-        match self.cluster.as_ref().filter(|_| outcome.errors.is_empty()) {
+        match self
+            .cluster
+            .as_ref()
+            .filter(|_| outcome.errors().is_empty())
+        {
             Some(cluster) => drop(
                 cluster
                     .each(all.iter().inspect(|event| log(event)), async |event| {
@@ -162,7 +157,8 @@ impl EventRecorder {
         let Some(scope) = &outcome.scope else {
             return Vec::new();
         };
-        let errors = || outcome.errors.iter().chain(&outcome.failed_corrections);
+        let errors = outcome.errors();
+        let errors = || errors.iter().chain(outcome.failed_corrections());
         let first_error = |addon: &AddonKey| {
             Some((
                 addon.clone(),
@@ -228,15 +224,10 @@ impl EventRecorder {
                     format!("drift: {}", summary(drift)),
                 ));
             }
-            if let Some(rollback) = &addon.rollback
-                && earlier.is_none_or(|it| it.rollback != addon.rollback)
+            if let Some(hold) = &addon.hold
+                && earlier.is_none_or(|it| it.hold != addon.hold)
             {
-                self.record(event(
-                    &addon.key,
-                    true,
-                    "Held",
-                    rollback.describe(&addon.key),
-                ));
+                self.record(event(&addon.key, true, "Held", hold.describe(&addon.key)));
             }
             match (earlier.map(AddonView::health), addon.health()) {
                 (Some(earlier), health) if earlier.severity() == health.severity() => {}

@@ -11,7 +11,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 use crate::addon::record::AddonKey;
 use crate::k8s::text::printable;
-use crate::plan::outcome::Outcome;
+use crate::plan::outcome::{Event, Outcome};
 use crate::report::snapshot::StatusSnapshot;
 
 type Labels = Vec<(&'static str, String)>;
@@ -134,21 +134,24 @@ impl Metrics {
     pub fn note_pass(&self, outcome: &Outcome, took: Duration) {
         self.passes.inc();
         self.duration.observe(took.as_secs_f64());
-        if outcome.errors.is_empty() {
+        let errors = outcome.errors();
+        if errors.is_empty() {
             self.last_success
                 .set(jiff::Timestamp::now().as_duration().as_secs_f64());
         } else {
             self.errors.inc();
         }
         self.warnings.set(gauge(
-            outcome.warnings.len() + outcome.failed_corrections.len(),
+            outcome.warnings.len() + outcome.failed_corrections().count(),
         ));
-        self.deletes.inc_by(outcome.deleted.len() as u64);
-        self.corrections.inc_by(outcome.corrected.len() as u64);
+        self.deletes
+            .inc_by(outcome.count(|it| matches!(it, Event::Deleted(_))) as u64);
+        self.corrections
+            .inc_by(outcome.count(|it| matches!(it, Event::Corrected(_))) as u64);
         let Some(scope) = &outcome.scope else { return };
         self.apply_failed.clear();
         for key in scope {
-            let has_failed = outcome.first_error_of(key).is_some();
+            let has_failed = errors.iter().any(|error| error.addon.as_ref() == Some(key));
             self.apply_failed
                 .get_or_create(&labels(key))
                 .set(has_failed.into());
@@ -181,7 +184,7 @@ impl Metrics {
             self.paused.get_or_create(&addon).set(view.paused.into());
             self.held
                 .get_or_create(&addon)
-                .set(view.rollback.is_some().into());
+                .set(view.hold.is_some().into());
             self.unknown
                 .get_or_create(&addon)
                 .set(view.has_unread_objects().into());

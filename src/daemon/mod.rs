@@ -6,13 +6,12 @@ mod metrics;
 mod probes;
 mod server;
 
-use std::cell::RefCell;
 use std::net::TcpListener;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::corrections::Corrections;
@@ -22,7 +21,7 @@ pub use self::probes::Readiness;
 use crate::monitor::{Monitor, Scope};
 use crate::plan::live::WatchCache;
 use crate::plan::outcome::Outcome;
-use crate::reconcile::Reconciler;
+use crate::reconcile::{Driver, Reconciler};
 use crate::report::snapshot::StatusSnapshot;
 use crate::runtime::liveness::Liveness;
 
@@ -42,8 +41,7 @@ struct Daemon {
     probes: Arc<Probes>,
     recorder: EventRecorder,
     scope: watch::Sender<Scope>,
-    snapshot: RefCell<Rc<StatusSnapshot>>,
-    snapshot_changed: Notify,
+    snapshot: watch::Sender<Rc<StatusSnapshot>>,
 }
 
 /// Runs until it is dropped. `pass` makes one pass and prints it.
@@ -68,8 +66,7 @@ pub async fn run(
         probes,
         recorder,
         scope: watch::channel(None).0,
-        snapshot: RefCell::default(),
-        snapshot_changed: Notify::new(),
+        snapshot: watch::Sender::default(),
     };
     futures::join!(
         daemon.passes(pass),
@@ -83,6 +80,7 @@ pub async fn run(
 impl Daemon {
     async fn passes(&self, pass: impl AsyncFn(&Reconciler, Option<&WatchCache>) -> Outcome) {
         let mut corrections = Corrections::default();
+        let mut driver = Driver::default();
         let mut has_succeeded = false;
         loop {
             let (start, snapshot) = (Instant::now(), self.snapshot.borrow().clone());
@@ -104,50 +102,39 @@ impl Daemon {
                 outcome.scope.is_some()
                     && std::mem::replace(scope, outcome.scope.clone()) != outcome.scope
             });
-            has_succeeded |= outcome.errors.is_empty();
+            has_succeeded |= outcome.errors().is_empty();
             let pause = if has_succeeded {
                 self.options.interval
             } else {
                 self.options.interval.min(FIRST_RETRY)
             };
+            if self.options.writes {
+                driver.note(&outcome);
+            }
+            drop(outcome);
             crate::runtime::memory::release_freed();
-            self.rest(Instant::now() + pause, &corrections, &outcome)
-                .await;
+            tokio::select! {
+                () = self.rest(Instant::now() + pause, &corrections) => {}
+                () = driver.until_due(&self.reconciler.cluster, self.snapshot.subscribe()) => {}
+            }
         }
     }
 
-    /// Waits for the next pass, which comes early for drift to correct or a dependency that is Ready.
-    async fn rest(&self, until: Instant, corrections: &Corrections, last: &Outcome) {
-        // A snapshot that the pass disagreed with must not start the next one at once.
-        let mut is_fresh = false;
-        let mut hook = std::pin::pin!(crate::reconcile::hooks::until_one_ends(
-            &self.reconciler.cluster,
-            &last.hooks
-        ));
+    /// Waits until the time, or until there is drift to correct.
+    async fn rest(&self, until: Instant, corrections: &Corrections) {
+        if !self.options.writes {
+            return sleep_until(until).await;
+        }
+        let mut snapshots = self.snapshot.subscribe();
         loop {
-            let snapshot = self.snapshot.borrow().clone();
-            if self.options.writes {
-                self.reconciler.note_ready(&snapshot).await;
-            }
-            let deadline = last
-                .time_to_next_deadline(|_, _| true)
-                .map(|left| Instant::now() + if left.is_zero() { FIRST_RETRY } else { left });
-            let release = match snapshot.releases_any(last) || snapshot.finishes_any(last) {
-                true if is_fresh => return,
-                true if last.errors.is_empty() => Some(Instant::now() + FIRST_RETRY),
-                _ => None,
-            };
-            let correction = corrections
+            let snapshot = snapshots.borrow_and_update().clone();
+            self.reconciler.note_ready(&snapshot).await;
+            let next = corrections
                 .next_due(&snapshot)
-                .filter(|_| self.options.writes);
-            let next = release
-                .into_iter()
-                .chain(correction)
-                .chain(deadline)
-                .fold(until, Instant::min);
+                .map_or(until, |it| it.min(until));
             tokio::select! {
-                () = sleep_until(next) => return, () = &mut hook => return,
-                () = self.snapshot_changed.notified() => is_fresh = true,
+                () = sleep_until(next) => return,
+                _ = snapshots.changed() => {}
             }
         }
     }
@@ -161,7 +148,7 @@ impl Daemon {
         loop {
             let snapshot = monitor.next().await;
             self.probes.show(&snapshot);
-            let before = self.snapshot.replace(snapshot.clone());
+            let before = self.snapshot.send_replace(snapshot.clone());
             // While a watcher starts afresh, old verdicts stand in and drift is not known.
             if snapshot.settled {
                 self.recorder.record_change(&reported, &snapshot);
@@ -170,7 +157,6 @@ impl Daemon {
             if snapshot.settled && !before.settled {
                 crate::runtime::memory::release_freed();
             }
-            self.snapshot_changed.notify_one();
         }
     }
 

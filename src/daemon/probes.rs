@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use http::StatusCode;
 
 use super::metrics::Metrics;
-use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
+use crate::plan::error::Error;
 use crate::plan::outcome::Outcome;
 use crate::report::snapshot::StatusSnapshot;
 use crate::report::style::lines;
@@ -100,7 +100,8 @@ impl Probes {
 
     pub fn pass_ended(&self, outcome: &Outcome, took: Duration) {
         let mut facts = self.facts();
-        (facts.in_pass, facts.pass_errors) = (false, Error::summarised(&outcome.errors));
+        facts.in_pass = false;
+        facts.pass_errors = Error::summarised(&outcome.errors());
         facts.metrics.note_pass(outcome, took);
     }
 

@@ -202,6 +202,7 @@ fn our_annotations<'de, D: Deserializer<'de>>(
             || key.starts_with("kops.k8s.io/")
             || is_keep_mark(key)
             || key.starts_with("meta.helm.sh/")
+            || key == "helm.sh/hook"
     });
     Ok(annotations)
 }

@@ -51,6 +51,10 @@ impl Monitor {
         }
     }
 
+    pub fn subscribe(&self) -> watch::Receiver<Rc<StatusSnapshot>> {
+        self.snapshot.clone()
+    }
+
     /// The next snapshot that differs from the last. The first is a settled one.
     pub async fn next(&mut self) -> Rc<StatusSnapshot> {
         if self.snapshot.changed().await.is_err() {

@@ -225,7 +225,7 @@ impl Watcher {
             basis: None,
         };
         // A pending object may be going so that it can be made again. If it stays, the pass fails.
-        if !spec.item.is_declared() || (spec.item.pending && live.is_terminating()) {
+        if !spec.item.is_declared() || (spec.item.unconfirmed && live.is_terminating()) {
             status.object.health = not_applied();
             return Ok(status);
         }
@@ -251,7 +251,7 @@ impl Watcher {
         let Some(object) = self.cluster.get_status(resource, id).await? else {
             return Ok(absent(spec));
         };
-        if spec.item.pending && object["metadata"]["deletionTimestamp"].is_string() {
+        if spec.item.unconfirmed && object["metadata"]["deletionTimestamp"].is_string() {
             status.object.health = not_applied();
             return Ok(status);
         }
@@ -319,7 +319,7 @@ fn not_applied() -> Health {
 
 fn absent(spec: &WatchSpec) -> CachedStatus {
     let item = &spec.item;
-    let health = match item.pending || !item.is_declared() {
+    let health = match item.unconfirmed || !item.is_declared() {
         true => not_applied(),
         false => health::missing(&item.object),
     };

@@ -11,7 +11,6 @@ use tokio::time::sleep;
 use super::objects::{CachedStatus, SharedDiscovery, WatchResult, WatchSpec, WatchSpecs, Watcher};
 use super::{pods, state};
 use crate::addon::channel::DriftMode;
-use crate::addon::error::Error;
 use crate::addon::installed::Installed;
 use crate::addon::pki::pki_ids;
 use crate::addon::record::AddonKey;
@@ -165,11 +164,14 @@ impl Supervisor {
         self.state_error = installation
             .as_ref()
             .err()
-            .map(|error| Error::reading_records(error).message);
-        let Ok(installation) = installation.map(|it| it.with_pending_installs()) else {
+            .map(|error| format!("cannot read the addons' records: {error}"));
+        let Ok(installation) = installation else {
             return;
         };
-        self.addons = installation.addons;
+        self.addons = installation
+            .listed()
+            .map(|(key, it)| (key.clone(), it.clone()))
+            .collect();
         self.cluster_uid = installation.cluster;
         if let Some(scope) = &*self.scope.borrow() {
             self.addons.retain(|key, _| scope.contains(key));

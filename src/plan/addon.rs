@@ -1,168 +1,163 @@
-//! The plan for one addon as a whole: its action, its state, its PKI and its nodes.
-
-use std::rc::Rc;
+//! Turns one addon's intent into its state and its operations.
 
 use semver::Version;
 
-use super::desired::{DesiredAddon, DesiredState, Hold, SyncStatus};
-use super::live::LiveState;
-use super::owners::Owners;
-use super::{Action, AddonPlan, Plan, Policy};
+use super::decide::Action;
+use super::desired::DesiredAddon;
+use super::error::{Error, Problem, Step};
+use super::facts::SkipReason;
+use super::planner::Planner;
+use super::whole::{AddonPlan, Note, Plan};
 use crate::addon::channel::RollingUpdate;
-use crate::addon::error::Error;
+use crate::addon::lifecycle::Lifecycle;
 use crate::addon::pki::pki_ids;
-use crate::addon::record::{AddonKey, Attempt};
-use crate::addon::state::{InventoryEntry, Role, Settings, State};
+use crate::addon::state::{InventoryEntry, ObjectSet, Role, Settings, State};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::{Metadata, Observed};
 use crate::k8s::node_roles;
 
-pub struct Planner<'a> {
-    pub desired: &'a DesiredState,
-    pub live: &'a LiveState,
-    pub policy: &'a Policy,
-    pub owners: &'a Owners<'a>,
-}
-
-impl AddonPlan {
-    pub(super) fn state_mut(&mut self) -> &mut State {
-        Rc::make_mut(&mut self.state)
-    }
-
-    /// Gives up on the addon for this pass, before anything of it is written.
-    pub(super) fn refuse(&mut self) {
-        self.action = Action::Refuse;
-        self.waits_for.clear();
-        self.applies.clear();
-        self.unplanned.clear();
-        self.prunes.clear();
-        self.nodes.clear();
-        self.prerequisites.clear();
-        self.claims.clear();
-        self.helm.clear();
+impl DesiredAddon {
+    /// The nodes that its change marks for rolling.
+    pub fn nodes(&self) -> Option<RollingUpdate> {
+        let nodes = match &self.intent.lifecycle {
+            Lifecycle::RollingBack { marks_nodes, .. } => {
+                self.entry.needs_rolling_update.filter(|_| *marks_nodes)
+            }
+            lifecycle => lifecycle.nodes(),
+        };
+        nodes.filter(|_| self.applies_revision())
     }
 }
 
 impl Planner<'_> {
     pub fn plan(&self, desired: &DesiredAddon, plan: &mut Plan) -> AddonPlan {
-        let (status, installed) = (desired.sync_status(), &desired.installed);
-        let state = installed.state().cloned().unwrap_or_default();
-        let is_first = installed.record.is_none() && state.completed.is_none();
+        let (installed, intent) = (&desired.installed, &desired.intent);
+        let offered = desired.offer.as_ref().map(|offer| offer.versioned());
+        let target = match intent.action.is_idle() && !desired.is_rejected() {
+            true => offered,
+            false => intent.lifecycle.target().cloned(),
+        };
+        let inventory = desired
+            .to_remove
+            .as_deref()
+            .unwrap_or(installed.inventory());
         let mut addon = AddonPlan {
             key: desired.key.clone(),
             entry: desired.entry.clone(),
-            channel: desired.channel.clone(),
-            manifest_file: desired.manifest_file.clone(),
-            revision: desired.revision(),
+            manifest_file: desired
+                .manifest()
+                .map(|it| it.file.clone())
+                .unwrap_or_default(),
             installed: installed.clone(),
-            due: status == SyncStatus::OutOfSync,
-            action: match (&desired.hold, status) {
-                _ if !desired.errors.is_empty() => Action::Refuse,
-                (Some(hold), _) => Action::Hold(hold.clone()),
-                (None, SyncStatus::OutOfSync) if is_first => Action::Install,
-                (None, SyncStatus::OutOfSync) => Action::Upgrade,
-                (None, SyncStatus::NotAdopted) => Action::Adopt,
-                (None, SyncStatus::Synced) => Action::Maintain,
-            },
-            was_restored: self.was_restored(installed.inventory()),
+            action: intent.action.clone(),
+            target: target.unwrap_or_default(),
+            due: desired.is_due()
+                || desired.applies_revision()
+                || self.writes_only_its_record(desired),
+            is_offered: desired.offer.is_some(),
+            is_orphan: desired.is_orphan,
+            was_restored: self.was_restored(inventory),
             errors: desired.errors.clone(),
-            state,
-            rollback: desired.rollback.clone(),
-            rollout: desired.rollout.clone(),
+            state: installed.state().cloned().unwrap_or_default(),
             ..AddonPlan::default()
         };
-        if !desired.is_free() {
+        if intent.action.is_idle() {
             return addon;
         }
-        addon.waits_for = desired.waits_for.clone();
-        let state = addon.state_mut();
-        state.settings = Settings::of(&desired.entry, &desired.effect);
-        (state.addon, state.channel) = (desired.key.clone(), desired.channel.clone());
-        addon.entry.health = addon.state.settings.health.clone();
-        self.plan_pki(desired, &mut addon, plan);
-        self.find_helm_releases(desired, &mut addon);
-        match status {
-            SyncStatus::OutOfSync => {
-                self.begin_revision(desired, addon.state_mut());
-                addon.skipped = desired.skipped.clone();
-                addon.plan_hooks(desired);
-                self.plan_nodes(desired, &mut addon);
-                let is_blocked = self.plan_applies(desired, &mut addon, plan);
-                // The first release drops the digest of the overrides from a state, which changes no object.
-                if addon.applies.is_empty()
-                    && installed.rollout.is_none()
-                    && installed.unfinished().is_none()
-                    && installed
-                        .running()
-                        .is_some_and(|it| it.is_published_as(&addon.revision))
-                {
-                    addon.nodes.clear();
-                }
-                self.plan_claims(&mut addon);
-                self.plan_prunes(desired, &mut addon, plan);
-                if addon.is_waiting() {
-                    plan.unread.append(&mut addon.errors);
-                } else if is_blocked {
-                    addon.refuse();
-                }
+        self.begin(desired, addon.state_mut());
+        if desired.has_objects_planned() {
+            addon.entry.health = addon.state.settings.health.clone();
+            self.plan_pki(desired, &mut addon, plan);
+            self.find_helm_releases(desired, &mut addon);
+            self.take_hooks_from_inventory(desired, &mut addon);
+        }
+        match intent.action {
+            Action::Install | Action::Upgrade | Action::Finish | Action::RollBack => {
+                self.plan_revision(desired, &mut addon, plan)
             }
-            SyncStatus::NotAdopted => {
-                self.note_server(addon.state_mut());
-                addon.state_mut().completed = Some(desired.revision());
-                addon.state_mut().from_history = false;
+            Action::Adopt => {
                 if let Err(error) = self.adopt_objects(desired, &mut addon) {
                     plan.warnings
                         .push(format!("{error}; the addon is not adopted yet"));
-                    addon.action = Action::Hold(Hold::NextPass);
-                    addon.prerequisites.clear();
+                    addon.give_up(Action::Skip(SkipReason::NextPass));
                 }
             }
-            SyncStatus::Synced => {
+            Action::Maintain => {
                 self.maintain_objects(desired, &mut addon, plan);
                 self.plan_claims(&mut addon);
                 self.plan_prunes(desired, &mut addon, plan);
             }
+            Action::Remove => self.plan_removal(inventory, &mut addon, plan),
+            Action::Store | Action::Skip(_) | Action::Refuse => {}
         }
         addon
     }
 
-    pub fn plan_removal(
-        &self,
-        key: &AddonKey,
-        entries: &[InventoryEntry],
-        plan: &mut Plan,
-    ) -> AddonPlan {
-        let installed = self
-            .desired
-            .installation
-            .addons
-            .get(key)
-            .cloned()
-            .unwrap_or_default();
-        let is_orphan = self.desired.orphans.contains(key);
+    fn writes_only_its_record(&self, desired: &DesiredAddon) -> bool {
+        desired.intent.action == Action::Maintain
+            && desired.installed.owes_record()
+            && !desired.takes_from_history()
+            && !self.pass.closed_namespaces.contains(&desired.key.namespace)
+    }
+
+    /// Puts the intent into the state.
+    fn begin(&self, desired: &DesiredAddon, state: &mut State) {
+        let (before, intent) = (&desired.installed.lifecycle, &desired.intent);
+        state.addon = desired.key.clone();
+        state.channel = desired.channel().to_owned();
+        state.lifecycle = intent.lifecycle.clone();
+        if !before.is_same_change(&intent.lifecycle) {
+            state.nodes_to_mark.clear();
+        }
+        if intent.action == Action::RollBack && before.hold().is_none() {
+            let declared = state.inventory.iter().filter(|it| it.is_declared());
+            state.rejected = ObjectSet::of(declared.map(|it| &it.object));
+        } else if matches!(
+            intent.action,
+            Action::Install | Action::Upgrade | Action::Adopt
+        ) {
+            state.rejected = ObjectSet::default();
+        }
+        if desired.has_objects_planned() {
+            state.settings = Settings::of(&desired.entry, &desired.effect);
+        }
+        let server = &self.pass.server;
+        let chosen_by_newer = Version::parse(&state.server_version).is_ok_and(|it| it > *server);
+        let chooses = desired.applies_revision() || intent.action == Action::Adopt;
+        if chooses && (!chosen_by_newer || self.pass.policy.allow_downgrade) {
+            state.server_version = server.to_string();
+        }
+    }
+
+    fn plan_revision(&self, desired: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {
+        if desired.is_waiting() {
+            addon.waits_for = desired.waits_for.clone();
+        }
+        for hook in desired.manifest().iter().flat_map(|it| &it.skipped) {
+            addon
+                .notes
+                .push((hook.id.clone(), Note::Skipped(hook.to_string())));
+        }
+        self.plan_hooks(desired, addon);
+        let has_bad_hooks = !addon.errors.is_empty();
+        self.plan_nodes(desired, addon);
+        let is_blocked = self.plan_applies(desired, addon, plan);
+        self.plan_claims(addon);
+        self.plan_prunes(desired, addon, plan);
+        if addon.is_waiting() {
+            plan.unread.append(&mut addon.errors);
+        } else if is_blocked || has_bad_hooks {
+            addon.give_up(Action::Refuse);
+        }
+    }
+
+    fn plan_removal(&self, entries: &[InventoryEntry], addon: &mut AddonPlan, plan: &mut Plan) {
         // An addon that waits may be this one under a new name.
         let waiting = self
-            .desired
             .addons
             .iter()
-            .filter(|other| is_orphan && !other.waits_for.is_empty());
-        let mut addon = AddonPlan {
-            key: key.clone(),
-            channel: installed.channel().to_owned(),
-            action: Action::Remove,
-            is_orphan,
-            was_restored: self.was_restored(entries),
-            waits_for: waiting.map(|other| other.key.name.clone()).collect(),
-            state: installed.state().cloned().unwrap_or_default(),
-            installed,
-            ..AddonPlan::default()
-        };
-        let state = Rc::make_mut(&mut addon.state);
-        (state.addon, state.channel) = (key.clone(), addon.channel.clone());
-        state.attempt = Some(Attempt {
-            removing: true,
-            ..Attempt::default()
-        });
+            .filter(|it| addon.is_orphan && it.is_waiting());
+        addon.waits_for = waiting.map(|other| other.key.name.clone()).collect();
         // Should the addon be applied again part-way through, nothing may pass for unchanged.
         let leftover = |entry: &InventoryEntry| InventoryEntry {
             role: Role::Leftover,
@@ -170,9 +165,10 @@ impl Planner<'_> {
             last_apply: None,
             ..entry.clone()
         };
-        state.set_inventory(entries.iter().map(leftover).collect());
-        self.prune_leftovers(&mut addon, |_, _| Ok(()), plan);
         addon
+            .state_mut()
+            .set_inventory(entries.iter().map(leftover).collect());
+        self.prune_leftovers(addon, |_, _| Ok(()), plan);
     }
 
     fn was_restored(&self, inventory: &[InventoryEntry]) -> bool {
@@ -181,43 +177,6 @@ impl Planner<'_> {
                 .get(&entry.object)
                 .is_some_and(|live| entry.was_restored(live))
         })
-    }
-
-    fn note_server(&self, state: &mut State) {
-        let server = &self.desired.server;
-        let chosen_by_newer =
-            Version::parse(&state.server_version).is_ok_and(|stored| stored > *server);
-        if !chosen_by_newer || self.policy.allow_downgrade {
-            state.server_version = server.to_string();
-        }
-    }
-
-    fn begin_revision(&self, desired: &DesiredAddon, state: &mut State) {
-        let (installed, revision) = (&desired.installed, desired.revision());
-        self.note_server(state);
-        state.completed_version = installed.running_version().to_owned();
-        state.from_history = desired.rollback.is_some();
-        if !desired.awaits_only_its_record() {
-            state.nodes_to_mark.clear();
-            // The record is believed over a state that disagrees with it.
-            if let Some(record) = &installed.record
-                && state
-                    .completed
-                    .as_ref()
-                    .is_none_or(|completed| !record.names(completed))
-            {
-                state.completed = Some(record.revision());
-            }
-        }
-        // Going on with the same attempt costs no write.
-        let continued = installed.trusted_state().and_then(|it| it.attempt.as_ref());
-        if continued.is_none_or(|attempt| attempt.revision != revision || attempt.removing) {
-            state.attempt = Some(Attempt::after(
-                &revision,
-                [installed.attempt.as_ref(), state.attempt.as_ref()],
-            ));
-            state.failure.clear();
-        }
     }
 
     fn plan_pki(&self, desired: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {
@@ -231,38 +190,33 @@ impl Planner<'_> {
                     };
                     addon.prerequisites.push((id, resource));
                 }
-                Some(Err(error)) => plan.errors.push(Error::of_object(
-                    &addon.key,
-                    &id,
-                    format!("cannot be read: {error}"),
-                )),
+                Some(Err(error)) => {
+                    let problem = Problem::Request(Step::Read, error.clone());
+                    plan.errors.push(Error::of_object(&addon.key, &id, problem));
+                }
                 Some(Ok(Observed::Live(_))) | None => {}
             }
         }
     }
 
     fn plan_nodes(&self, desired: &DesiredAddon, addon: &mut AddonPlan) {
-        let (true, Some(which), Some(nodes)) = (
-            desired.rolls_nodes(),
-            desired.entry.needs_rolling_update,
-            &self.live.nodes,
-        ) else {
+        let (Some(which), Some(nodes)) = (desired.nodes(), &self.live.nodes) else {
             return;
         };
-        let resumed = desired.awaits_only_its_record() && desired.installed.rollout.is_none();
+        let chosen = &addon.state.nodes_to_mark;
         let is_due = |node: &&Metadata| match which {
-            // A node that has joined since runs the new revision from its start.
-            _ if resumed => addon.state.nodes_to_mark.contains(&node.uid),
+            // A node that has joined since the marking began runs the new revision from its start.
+            _ if !chosen.is_empty() => chosen.contains(&node.uid),
             RollingUpdate::ControlPlane => node_roles::is_control_plane(&node.labels),
             RollingUpdate::Workers => node_roles::is_worker(&node.labels),
             RollingUpdate::All => true,
         };
         match nodes {
             Ok(nodes) => addon.nodes = nodes.iter().filter(is_due).cloned().collect(),
-            Err(error) => addon.errors.push(Error::of_addon(
-                &addon.key,
-                format!("cannot list the nodes to mark for rolling: {error}"),
-            )),
+            Err(error) => {
+                let problem = Problem::Request(Step::ListNodes, error.clone());
+                addon.errors.push(Error::of_addon(&addon.key, problem));
+            }
         }
     }
 }

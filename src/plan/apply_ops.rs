@@ -2,56 +2,36 @@
 
 use serde_json::Value;
 
-use super::addon::Planner;
 use super::desired::DesiredAddon;
 use super::drift::{self, Drift};
+use super::error::{Unsendable, about};
 use super::live::Comparison;
+use super::object::{DesiredObject, Mapping, Sending};
+use super::ops::{ApplyOp, Change, Drifted, Purpose};
 use super::order::{ADMISSION, Stage};
-use super::resolve::{DesiredObject, Mapping, Sending};
-use super::{Action, AddonPlan, ApplyOp, Change, Drifted, Plan, controllers, ownership};
+use super::planner::Planner;
+use super::whole::{AddonPlan, Note, Plan};
+use super::{controllers, ownership};
 use crate::addon::channel::DriftMode;
-use crate::addon::error::Error;
 use crate::addon::state::{InventoryEntry, LastApply, Role, State};
-use crate::k8s::api_error::{ApiError, Rejection};
-use crate::k8s::discovery::GroupUnavailable;
+use crate::k8s::api_error::Rejection;
 use crate::k8s::metadata::Metadata;
-use crate::k8s::object::{ObjectId, items_at, text_at};
+use crate::k8s::object::ObjectId;
 
-/// Why an object cannot be sent.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum PlanError {
-    #[error(transparent)]
-    GroupUnavailable(GroupUnavailable),
-    #[error("cannot be read: {0}")]
-    Unreadable(ApiError),
-    #[error("was not read before planning")]
-    NotRead,
-    #[error("is left as it is")]
-    LeftAlone,
-    #[error("the API server does not serve this kind at {wanted}; use {served}")]
-    VersionNotServed { wanted: String, served: String },
-    #[error(
-        "the API server does not serve this kind in {0:?}, and no addon that is being applied has its CRD; unless an operator is about to make that, add the CRD, or check apiVersion and kind"
-    )]
-    KindNotServed(String),
-}
-
-impl PlanError {
-    /// Whether the rest of the addon may be what fixes it, and so is applied all the same.
-    fn may_be_fixed_by_the_rest(&self, id: &ObjectId, addon: &AddonPlan) -> bool {
-        match self {
-            Self::GroupUnavailable(_) => true,
-            Self::Unreadable(error) => error.rejection() == Rejection::WebhookDown,
-            // An operator may make the CRD from something new, or bring it with its own upgrade.
-            Self::VersionNotServed { .. } | Self::KindNotServed(_) => {
-                let may_make_crd = |op: &ApplyOp| {
-                    op.change == Change::Create
-                        || matches!(Stage::of(&op.object.id), Stage::Workload | Stage::Custom)
-                };
-                Stage::of(id) == Stage::Custom && addon.applies.iter().any(may_make_crd)
-            }
-            Self::NotRead | Self::LeftAlone => false,
+/// Whether the rest of the addon may be what fixes this, and so is applied all the same.
+fn may_be_fixed_by_the_rest(error: &Unsendable, id: &ObjectId, addon: &AddonPlan) -> bool {
+    match error {
+        Unsendable::GroupUnavailable(_) => true,
+        Unsendable::Unreadable(error) => error.rejection() == Rejection::WebhookDown,
+        // An operator may make the CRD from something new, or bring it with its own upgrade.
+        Unsendable::VersionNotServed { .. } | Unsendable::KindNotServed(_) => {
+            let may_make_crd = |op: &ApplyOp| {
+                op.change == Change::Create
+                    || matches!(Stage::of(&op.object.id), Stage::Workload | Stage::Custom)
+            };
+            Stage::of(id) == Stage::Custom && addon.applies.iter().any(may_make_crd)
         }
+        _ => false,
     }
 }
 
@@ -77,35 +57,39 @@ pub(super) fn new_entry(desired: &DesiredObject, role: Role) -> InventoryEntry {
 }
 
 impl Planner<'_> {
-    pub(super) fn metadata(&self, desired: &DesiredObject) -> Result<Option<&Metadata>, PlanError> {
+    pub(super) fn metadata(
+        &self,
+        desired: &DesiredObject,
+    ) -> Result<Option<&Metadata>, Unsendable> {
         match (&desired.mapping, self.live.objects.get(&desired.object.id)) {
             (Mapping::Unknown(unavailable), _) => {
-                Err(PlanError::GroupUnavailable(unavailable.clone()))
+                Err(Unsendable::GroupUnavailable(unavailable.clone()))
             }
             (_, Some(Ok(found))) => Ok(found.live()),
-            (_, Some(Err(error))) => Err(PlanError::Unreadable(error.clone())),
-            (_, None) => Err(PlanError::NotRead),
+            (_, Some(Err(error))) => Err(Unsendable::Unreadable(error.clone())),
+            (_, None) => Err(Unsendable::NotRead),
         }
     }
 
+    /// `None` for an object that is left as it is.
     pub(super) fn apply_op(
         &self,
         addon: &AddonPlan,
         desired: &DesiredObject,
         role: Role,
-    ) -> Result<ApplyOp, PlanError> {
+    ) -> Result<Option<ApplyOp>, Unsendable> {
         let (object, live) = (&desired.object, self.metadata(desired)?);
         match desired.sending {
-            Sending::Never => return Err(PlanError::LeftAlone),
-            Sending::ToCreate(_) if live.is_some() => return Err(PlanError::LeftAlone),
+            Sending::Never => return Ok(None),
+            Sending::ToCreate(_) if live.is_some() => return Ok(None),
             Sending::Always | Sending::ToCreate(_) => {}
         }
         let resource = desired.resource().ok_or_else(|| match &desired.mapping {
-            Mapping::NotServed(Some(served)) => PlanError::VersionNotServed {
+            Mapping::NotServed(Some(served)) => Unsendable::VersionNotServed {
                 wanted: object.version.clone(),
                 served: served.clone(),
             },
-            _ => PlanError::KindNotServed(
+            _ => Unsendable::KindNotServed(
                 format!("{}/{}", object.id.group, object.version)
                     .trim_start_matches('/')
                     .to_owned(),
@@ -114,7 +98,7 @@ impl Planner<'_> {
         let origin = live
             .map(|live| self.origin(addon, &object.id, live))
             .unwrap_or_default();
-        Ok(ApplyOp {
+        Ok(Some(ApplyOp {
             object: controllers::as_sent(object, live, self.live_values(addon, &object.id)),
             handover: live.map(|live| Box::new(self.handover(addon, object, live))),
             resource: resource.clone(),
@@ -131,7 +115,8 @@ impl Planner<'_> {
             known_to_differ: true,
             diff: None,
             unchecked: None,
-        })
+            purpose: Purpose::Declared,
+        }))
     }
 
     pub(super) fn comparison(&self, entry: &InventoryEntry) -> Option<Comparison> {
@@ -180,75 +165,61 @@ impl Planner<'_> {
                 .entry(id)
                 .map(|it| (it.uid.clone(), it.found, it.fields.clone()))
                 .unwrap_or_default();
-            let pending = InventoryEntry {
+            let unconfirmed = InventoryEntry {
                 uid,
                 found,
                 // An apply that is tried again has to know what has left the manifest.
                 fields,
-                pending: true,
+                unconfirmed: true,
                 ..new_entry(object, role)
             };
             // An owner that is waiting or paused leaves it to us to make the object at all.
             let owner_applies = self.owners.owner(id).is_some_and(DesiredAddon::applies_now);
             entries.push(match self.apply_op(addon, object, role) {
-                Ok(op) if role == Role::Shared && (op.live.is_some() || owner_applies) => {
+                Ok(Some(op)) if role == Role::Shared && (op.live.is_some() || owner_applies) => {
                     InventoryEntry {
                         found,
                         ..new_entry(object, role)
                     }
                 }
-                Ok(op) => {
+                Ok(Some(op)) => {
                     let found = op.entry.found;
                     self.apply_unless_unchanged(desired, object, op, addon)
-                        .unwrap_or(InventoryEntry { found, ..pending })
+                        .unwrap_or(InventoryEntry { found, ..unconfirmed })
                 }
-                Err(PlanError::LeftAlone) => match self.live.get(id) {
-                    Some(live) => leave_alone(object, live, pending, addon),
+                Ok(None) => match self.live.get(id) {
+                    Some(live) => leave_alone(object, live, unconfirmed, addon),
                     None => {
-                        plan.warnings.push(
-                            Error::of_object(
-                                &addon.key,
-                                id,
-                                "it is missing, and the history holds no Secret's values; make it again by hand",
-                            )
-                            .to_string(),
-                        );
+                        let why = "it is missing, and the history holds no Secret's values; make it again by hand";
+                        plan.warnings.push(about(&addon.key, format!("{id}: {why}")));
                         continue;
                     }
                 },
                 Err(error) => {
                     errors.push((&object.object, error));
-                    pending
+                    unconfirmed
                 }
             });
         }
-        replace_declared(addon.state_mut(), entries, desired.rollback.is_some());
-        for configuration in desired
+        replace_declared(addon.state_mut(), entries, desired.takes_from_history());
+        let webhooks = desired
             .objects()
             .iter()
-            .filter(|it| it.object.id.group == ADMISSION)
-        {
-            let value = configuration.object.value();
-            addon.webhooks.extend(
-                items_at(&value, "/webhooks")
-                    .iter()
-                    .map(|it| text_at(it, "/name").to_owned()),
-            );
-        }
+            .filter(|it| it.object.id.group == ADMISSION);
+        let webhooks = webhooks.filter_map(|it| self.apply_op(addon, it, Role::Owned).ok()?);
+        addon.webhooks = webhooks.collect();
         // A dependency or a hook may make the CRD.
         let comes_later = addon.is_waiting() || addon.has_hooks_first();
         let is_unplanned =
-            |error: &PlanError| comes_later && matches!(error, PlanError::KindNotServed(_));
+            |error: &Unsendable| comes_later && matches!(error, Unsendable::KindNotServed(_));
         let is_blocked = addon.is_all_or_nothing()
             && errors.iter().any(|(object, error)| {
-                !is_unplanned(error) && !error.may_be_fixed_by_the_rest(&object.id, addon)
+                !is_unplanned(error) && !may_be_fixed_by_the_rest(error, &object.id, addon)
             });
         for (object, error) in errors {
-            match error {
-                _ if is_unplanned(&error) => addon
-                    .unplanned
-                    .push((object.id.clone(), "its kind is not served yet".to_owned())),
-                _ => addon.errors.push(addon.error_at(object, error)),
+            match is_unplanned(&error) {
+                true => addon.notes.push((object.id.clone(), Note::Unplanned)),
+                false => addon.errors.push(addon.error_at(object, error)),
             }
         }
         is_blocked
@@ -272,7 +243,7 @@ impl Planner<'_> {
             });
             return None;
         };
-        let (mode, live) = (desired.drift_mode(self.policy), op.live.as_ref());
+        let (mode, live) = (desired.drift_mode(&self.pass.policy), op.live.as_ref());
         let drift = drift::detect(entry, live);
         let was_applied_again = live
             .zip(entry.last_apply.as_ref())
@@ -284,6 +255,7 @@ impl Planner<'_> {
         let is_sent = entry.digest != op.entry.digest
             || self.comparison(entry).is_some_and(Comparison::may_differ)
             || live.is_some_and(Metadata::is_terminating)
+            || self.live.fails_open(&entry.object)
             || drift.as_ref().is_some_and(undoes);
         op.known_to_differ =
             entry.digest.is_some() && self.comparison(entry) != Some(Comparison::Inconclusive);
@@ -306,15 +278,6 @@ impl Planner<'_> {
     }
 }
 
-impl AddonPlan {
-    /// Whether one rejected object keeps all from being written, which is so wherever something
-    /// that works could be left half changed.
-    pub fn is_all_or_nothing(&self) -> bool {
-        self.action == Action::Upgrade
-            || (self.action == Action::Install && self.applies.iter().any(|op| op.live.is_some()))
-    }
-}
-
 /// The entry for an object that exists and is not sent. It has no digest and no fields, so no edit
 /// of it is drift, and the next revision that may send it does.
 fn leave_alone(
@@ -333,12 +296,14 @@ fn leave_alone(
             "a rollback leaves Secrets as they are, since the history holds none of their values",
         ),
     };
-    addon
-        .left_alone
-        .extend(why.map(|why| (entry.object.clone(), why)));
+    if let Some(why) = why {
+        addon
+            .notes
+            .push((entry.object.clone(), Note::LeftAlone(why)));
+    }
     InventoryEntry {
         uid: is_ours.then(|| live.uid.clone()),
-        pending: false,
+        unconfirmed: false,
         fields: Default::default(),
         ..entry
     }
@@ -357,7 +322,7 @@ pub(super) fn replace_declared(
         .into_iter()
         .filter(|entry| state.entry(&entry.object).is_none());
     let leftover = |entry: InventoryEntry| InventoryEntry {
-        moving: entry.moving || (is_rollback && entry.is_declared()),
+        prune_is_due: entry.prune_is_due || (is_rollback && entry.is_declared()),
         role: Role::Leftover,
         digest: None,
         last_apply: None,

@@ -2,23 +2,27 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
+use std::rc::Rc;
 
-use super::addon::Planner;
+use super::decide::Action;
 use super::desired::DesiredState;
 use super::dry_run::{DryRun, Warning};
+use super::error::{Error, Problem, RecreateError, about};
+use super::facts::SkipReason;
 use super::live::LiveState;
 use super::object_diff::ObjectDiff;
+use super::ops::{Change, OpIndex, PruneOp, Purpose, StoredRelease};
 use super::owners::Owners;
-use super::prune::cascade::{self, Cascades, PendingDeletes};
-use super::prune::{Guard, PruneDecision};
-use super::{Action, AddonPlan, Change, OpIndex, Plan, Policy, PruneOp};
-use crate::addon::error::Error;
+use super::planner::Planner;
+use super::policy::Policy;
+use super::prune::cascade::{self, Cascades};
+use super::prune::{Guard, PendingDeletes, PruneDecision};
+use super::whole::{AddonPlan, Note, Plan};
 use crate::addon::record::AddonKey;
-use crate::addon::state::{Role, State};
+use crate::addon::state::{InventoryEntry, Role};
 use crate::k8s::api_error::ApiError;
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::object::ObjectId;
-use crate::k8s::text::counted;
 
 pub struct Draft<'a> {
     plan: Plan,
@@ -36,44 +40,37 @@ impl Deref for Draft<'_> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(desired: &'a DesiredState, live: &LiveState, policy: &'a Policy) -> Self {
-        let owners = Owners::of(desired);
-        let is_removed = |key: &AddonKey| desired.removals.iter().any(|(other, _)| other == key);
+    pub fn new(desired: &'a DesiredState, live: &LiveState) -> Self {
+        let (pass, owners) = (&desired.pass, Owners::of(desired));
         let mut plan = Plan {
-            orphans: desired
-                .orphans
-                .iter()
-                .filter(|key| !is_removed(key))
-                .cloned()
-                .collect(),
-            errors: desired.errors.clone(),
-            warnings: [desired.warnings.as_slice(), &owners.warnings].concat(),
-            namespaces: desired.installation.namespaces.clone(),
+            errors: pass.errors.clone(),
+            warnings: [pass.warnings.as_slice(), &owners.warnings].concat(),
+            closed_namespaces: pass.closed_namespaces.clone(),
             ..Plan::default()
         };
         let planner = Planner {
-            desired,
+            pass,
+            addons: &desired.addons,
             live,
-            policy,
             owners: &owners,
         };
         for addon in &desired.addons {
             let addon = planner.plan(addon, &mut plan);
             plan.addons.push(addon);
         }
-        for (key, entries) in &desired.removals {
-            let addon = planner.plan_removal(key, entries, &mut plan);
-            plan.addons.push(addon);
-        }
-        plan.add_missing_namespaces();
+        plan.add_missing_namespaces(|name| pass.installation.namespaces.contains(name));
         if let Some(unknown) = &owners.unknown {
-            plan.defer_deletes(&format!("{unknown} could not be loaded, and may declare what would be pruned; fix that first"));
+            // A rollback needs no source.
+            let is_in_doubt = |addon: &AddonPlan| {
+                addon.action != Action::RollBack && addon.prunes.iter().any(PruneOp::writes)
+            };
+            plan.defer_deletes(&Problem::MayBeDeclared(unknown.clone()), is_in_doubt);
         }
         Self {
             plan,
             desired,
             owners,
-            policy,
+            policy: &pass.policy,
         }
     }
 
@@ -87,25 +84,25 @@ impl<'a> Draft<'a> {
             let addon = &mut self.plan.addons[a];
             let object = &addon.applies[index].object;
             if let Warning::DataLoss(text) = &warning {
-                addon.data_losses.push(format!("{}: {text}", object.id));
+                addon
+                    .notes
+                    .push((object.id.clone(), Note::DataLoss(text.clone())));
             }
             match warning {
                 Warning::DataLoss(text) | Warning::Deprecation(text) if self.policy.strict => {
-                    let error = addon.error_at(
-                        object,
-                        format!("nothing of the addon is applied, because of --strict: {text}"),
-                    );
-                    addon.errors.push(error);
+                    addon
+                        .errors
+                        .push(addon.error_at(object, Problem::Strict(text)));
                     refused.insert(a);
                 }
                 Warning::DataLoss(text) | Warning::Deprecation(text) | Warning::Other(text) => {
-                    self.plan
-                        .warnings
-                        .push(Error::of_object(&addon.key, &object.id, text).to_string());
+                    let text = format!("{}: {text}", object.id);
+                    self.plan.warnings.push(about(&addon.key, text));
                 }
             }
         }
-        for ((a, index), result, diff) in results {
+        // From the last, so that an apply can be taken out.
+        for ((a, index), result, diff) in results.into_iter().rev() {
             let addon = &mut self.plan.addons[a];
             let (is_waiting, is_blocked) = (addon.is_waiting(), addon.is_all_or_nothing());
             let op = &mut addon.applies[index];
@@ -119,22 +116,31 @@ impl<'a> Draft<'a> {
                 DryRun::Rejected(why) if is_waiting => {
                     op.unchecked = Some(format!("it waits, and a dry run fails for now: {why}"))
                 }
+                DryRun::Rejected(why)
+                    if op.purpose == Purpose::RestoredHook && !why.is_transient() =>
+                {
+                    let id = addon.applies.remove(index).object.id;
+                    addon
+                        .notes
+                        .push((id, Note::LeftAlone(super::hooks::NOT_RESTORED)));
+                }
                 DryRun::Rejected(why) => {
-                    let lead = if is_blocked {
-                        "nothing of the addon is applied, as a dry run failed"
-                    } else {
-                        "a dry run failed"
+                    let problem = match is_blocked {
+                        true => Problem::NotBegun(Box::new(why)),
+                        false => Problem::DryRun(Box::new(why)),
                     };
-                    let error =
-                        addon.error_at(&addon.applies[index].object, format!("{lead}: {why}"));
-                    addon.errors.push(error);
-                    refused.extend(is_blocked.then_some(a));
+                    addon
+                        .errors
+                        .insert(0, addon.error_at(&addon.applies[index].object, problem));
+                    if is_blocked {
+                        refused.insert(a);
+                    }
                 }
             }
         }
-        refused
-            .into_iter()
-            .for_each(|a| self.plan.addons[a].refuse());
+        for a in refused {
+            self.plan.addons[a].give_up(Action::Refuse);
+        }
     }
 
     pub fn add_drift_previews(&mut self, mut diffs: HashMap<ObjectId, ObjectDiff>) {
@@ -148,11 +154,14 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Takes in what releasing each object would change, or why the server refuses that.
-    pub fn add_release_dry_runs(&mut self, results: Vec<(OpIndex, Result<ObjectDiff, ApiError>)>) {
+    /// Takes in what disowning each object would change, or why the server refuses that.
+    pub fn add_disowning_dry_runs(
+        &mut self,
+        results: Vec<(OpIndex, Result<ObjectDiff, ApiError>)>,
+    ) {
         for ((a, index), result) in results {
             let op = &mut self.plan.addons[a].prunes[index];
-            match result.map_err(|error| Guard::of_refused_release(&error)) {
+            match result.map_err(|error| Guard::of_refused_disowning(&error)) {
                 Ok(diff) => op.diff = Some(diff),
                 Err(Some(guard)) => op.decision = PruneDecision::Keep(guard),
                 Err(None) => {}
@@ -161,7 +170,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Takes in, for each addon, what Helm has stored of the releases that its objects name.
-    pub fn add_helm_releases(&mut self, stored: Vec<Vec<Option<super::helm::StoredRelease>>>) {
+    pub fn add_helm_releases(&mut self, stored: Vec<Vec<Option<StoredRelease>>>) {
         self.plan
             .addons
             .iter_mut()
@@ -169,13 +178,10 @@ impl<'a> Draft<'a> {
             .for_each(|(addon, stored)| addon.add_helm_releases(stored));
     }
 
-    /// The objects that would be deleted, for which what goes along has to be listed.
-    pub fn deletes(&self, with_waiting: bool) -> Vec<&ObjectId> {
-        let addons = self
-            .addons
-            .iter()
-            .filter(|addon| addon.errors.is_empty() && (with_waiting || !addon.is_waiting()));
-        addons.flat_map(AddonPlan::deletes).collect()
+    /// The objects that exist and would be deleted, for which what goes along has to be listed.
+    pub fn deletes(&self, with_waiting: bool) -> Vec<ObjectId> {
+        let counts = |addon: &AddonPlan| with_waiting || !addon.is_waiting();
+        self.pending_deletes(counts).into_values().collect()
     }
 
     /// `spent` is how many objects the pass has deleted already.
@@ -185,7 +191,7 @@ impl<'a> Draft<'a> {
         self.keep_what_holds_others(cascades);
         self.keep_orphans_that_are_needed();
         self.plan.limit_deletes(self.policy.max_deletes, spent);
-        self.follow_new_owners();
+        self.update_other_states();
         for addon in &self.plan.addons {
             self.plan.warnings.extend(
                 addon
@@ -201,41 +207,55 @@ impl<'a> Draft<'a> {
     /// fail a pass that kOps's program would call good.
     fn leave_what_kops_calls_current(&mut self) {
         for (addon, desired) in self.plan.addons.iter_mut().zip(&self.desired.addons) {
-            if desired.differs_from_cluster
-                && desired.installed.trusted_state().is_none()
+            if desired
+                .offer
+                .as_ref()
+                .is_some_and(|it| it.differs_from_cluster)
+                && desired.installed.is_stale
                 && addon.action == Action::Refuse
             {
-                self.plan
-                    .warnings
-                    .extend(addon.errors.drain(..).map(|error| {
-                        format!(
-                            "{error}; kOps's record calls the addon current, so it is left as it is"
-                        )
-                    }));
-                (addon.action, addon.due) = (Action::Hold(super::desired::Hold::NextPass), false);
+                for error in addon.errors.drain(..) {
+                    let text = format!(
+                        "{error}; kOps's record calls the addon current, so it is left as it is"
+                    );
+                    self.plan.warnings.push(text);
+                }
+                addon.action = Action::Skip(SkipReason::NextPass);
+                addon.due = false;
             }
         }
     }
 
-    fn pending_deletes(&self) -> PendingDeletes {
-        let addons = || self.addons.iter().filter(|addon| addon.errors.is_empty());
-        let pruned = addons()
-            .flat_map(|addon| &addon.prunes)
-            .filter(|op| op.deletes());
-        let recreated = addons()
-            .flat_map(|addon| &addon.applies)
-            .filter(|op| op.change == Change::Recreate);
-        (pruned.filter_map(|op| Some((op.decision.uid()?.clone(), op.id.clone()))))
-            .chain(
-                recreated
-                    .filter_map(|op| Some((op.live.as_ref()?.uid.clone(), op.object.id.clone()))),
-            )
-            .collect()
+    fn pending_deletes(&self, counts: impl Fn(&AddonPlan) -> bool) -> PendingDeletes {
+        let mut pending = PendingDeletes::new();
+        for addon in self
+            .addons
+            .iter()
+            .filter(|it| it.errors.is_empty() && counts(it))
+        {
+            let pruned = addon.prunes.iter().filter(|op| op.deletes());
+            pending
+                .extend(pruned.filter_map(|op| Some((op.decision.uid()?.clone(), op.id.clone()))));
+            for op in addon
+                .applies
+                .iter()
+                .filter(|op| op.change == Change::Recreate)
+            {
+                pending.extend(
+                    op.live
+                        .as_ref()
+                        .map(|live| (live.uid.clone(), op.object.id.clone())),
+                );
+            }
+        }
+        pending
     }
 
     /// Keeps, and does not recreate, what the garbage collector would take something along with.
     fn keep_what_owns_others(&mut self, cascades: &Cascades) {
-        let protected = cascades.protected(&self.pending_deletes(), &self.owners);
+        let protected = cascades.protected(&self.pending_deletes(|_| true), |id| {
+            self.owners.is_declared(id)
+        });
         let guard = |uid: &String, id| {
             protected
                 .get(uid)
@@ -250,32 +270,36 @@ impl<'a> Draft<'a> {
         {
             for op in addon.prunes.iter_mut().filter(|op| op.deletes()) {
                 if let Some(guard) = op.decision.uid().and_then(|uid| guard(uid, op.id.clone())) {
-                    addon.errors.extend(guard.error(&addon.key, &op.id));
+                    addon
+                        .errors
+                        .extend(Error::of_guard(&addon.key, &op.id, &guard));
                     op.decision = PruneDecision::Keep(guard);
                 }
             }
-            let recreated = addon
-                .applies
-                .iter()
-                .filter(|op| op.change == Change::Recreate);
-            let refusals: Vec<Error> = recreated
-                .filter_map(|op| {
-                    let guard = guard(&op.live.as_ref()?.uid, op.object.id.clone())?;
-                    Some(addon.error_at(
-                        &op.object,
-                        format!("an immutable field changes, and `recreate` does not replace the object: {guard}"),
-                    ))
-                })
-                .collect();
+            let mut refusals = Vec::new();
+            for index in 0..addon.applies.len() {
+                let op = &addon.applies[index];
+                let live = op.live.as_ref().filter(|_| op.change == Change::Recreate);
+                let Some(guard) = live.and_then(|live| guard(&live.uid, op.object.id.clone()))
+                else {
+                    continue;
+                };
+                let (object, fields) = (op.object.clone(), "an immutable field changes".to_owned());
+                let kept = match op.purpose {
+                    Purpose::Hook => addon.keep_hook(index, guard),
+                    _ => Err(Problem::NotRecreated(fields, RecreateError::Kept(guard))),
+                };
+                refusals.extend(kept.err().map(|problem| addon.error_at(&object, problem)));
+            }
             if !refusals.is_empty() {
                 addon.errors.extend(refusals);
-                addon.refuse();
+                addon.give_up(Action::Refuse);
             }
         }
     }
 
     fn keep_what_holds_others(&mut self, cascades: &Cascades) {
-        let mut ours = self.pending_deletes();
+        let mut ours = self.pending_deletes(|_| true);
         let recreated = self
             .addons
             .iter()
@@ -284,9 +308,12 @@ impl<'a> Draft<'a> {
         recreated.for_each(|live| drop(ours.remove(&live.uid)));
         let mut pending = self.deleted.clone();
         pending.extend(ours.clone());
-        let removed: HashSet<&AddonKey> =
-            self.desired.removals.iter().map(|(key, _)| key).collect();
-        let listed: Vec<&AddonKey> = self.desired.addons.iter().map(|addon| &addon.key).collect();
+        let keys = |is_wanted: fn(&super::desired::DesiredAddon) -> bool| {
+            let addons = self.desired.addons.iter();
+            addons.filter(move |it| is_wanted(it)).map(|it| &it.key)
+        };
+        let removed: HashSet<&AddonKey> = keys(|it| it.intent.action == Action::Remove).collect();
+        let listed: Vec<&AddonKey> = keys(|it| it.offer.is_some()).collect();
         let is_container = |(a, _): OpIndex, op: &PruneOp| {
             op.deletes() && self.addons[a].errors.is_empty() && cascade::is_container(&op.id)
         };
@@ -297,7 +324,9 @@ impl<'a> Draft<'a> {
                 .needed(&op.id, &self.owners, &listed)
                 .or_else(|| cascades.guard(&op.id, &removed, &mut pending));
             if let Some(guard) = guard {
-                addon.errors.extend(guard.error(&addon.key, &op.id));
+                addon
+                    .errors
+                    .extend(Error::of_guard(&addon.key, &op.id, &guard));
                 op.decision = PruneDecision::Keep(guard);
             }
         }
@@ -309,66 +338,57 @@ impl<'a> Draft<'a> {
     /// An orphan may have been renamed, so it stays until its replacement has been applied.
     fn keep_orphans_that_are_needed(&mut self) {
         let plan = &mut self.plan;
-        let failed = plan
-            .addons
-            .iter()
-            .find(|addon| addon.due && !addon.errors.is_empty());
-        let failed = failed.map(|addon| addon.key.clone());
-        let held = plan
-            .addons
-            .iter()
-            .filter(|addon| addon.due && matches!(addon.action, Action::Hold(_)));
-        let held = held.map(|addon| addon.key.clone()).next();
-        let Some(replacement) = failed.or(held) else {
+        let due = || plan.addons.iter().filter(|addon| addon.due);
+        let failed = due().find(|addon| !addon.errors.is_empty());
+        let skipped = due().find(|addon| matches!(addon.action, Action::Skip(_) | Action::Store));
+        let Some(replacement) = failed.or(skipped).map(|addon| addon.key.clone()) else {
             return;
         };
-        for orphan in plan.addons.extract_if(.., |addon| addon.is_orphan) {
+        for orphan in plan
+            .addons
+            .iter_mut()
+            .filter(|it| it.is_removed_as_orphan())
+        {
             plan.warnings
                 .push(super::explain::orphan_stays(&orphan.key, &replacement));
-            plan.orphans.push(orphan.key);
+            orphan.errors.clear();
+            orphan.give_up(Action::Skip(SkipReason::NotOffered));
         }
     }
 
     /// An addon that the pass leaves alone must not go on believing that it was the last to apply
-    /// an object, or it would never apply that again.
-    fn follow_new_owners(&mut self) {
-        let active: HashSet<&AddonKey> = self
-            .plan
+    /// an object, or it would never apply that again. Its record may be owed too.
+    fn update_other_states(&mut self) {
+        let active = self.plan.addons.iter().filter(|addon| addon.is_active());
+        let active: HashSet<&AddonKey> = active.map(|addon| &addon.key).collect();
+        let own = self
+            .desired
             .addons
             .iter()
-            .filter(|addon| addon.is_active())
-            .map(|addon| &addon.key)
-            .collect();
-        let listed = self.desired.addons.iter().map(|addon| &addon.key);
+            .filter(|it| it.offer.is_some() || it.is_orphan);
+        let own: HashSet<&AddonKey> = own.map(|addon| &addon.key).collect();
         let mut states = Vec::new();
-        for key in listed
-            .chain(&self.desired.orphans)
-            .filter(|key| !active.contains(key))
-        {
-            let Some(installed) = self.desired.installation.addons.get(key) else {
+        for (key, installed) in &self.desired.pass.installation.addons {
+            let Some(mut state) = installed.state().filter(|_| !active.contains(key)).cloned()
+            else {
                 continue;
             };
-            let has_new_owner = |id: &ObjectId| {
-                self.owners
-                    .owner(id)
-                    .is_some_and(|owner| active.contains(&owner.key))
+            let has_new_owner = |entry: &InventoryEntry| {
+                let owner = self
+                    .owners
+                    .owner(&entry.object)
+                    .filter(|_| own.contains(key));
+                entry.role.is_owned() && owner.is_some_and(|owner| active.contains(&owner.key))
             };
-            if let Some(state) = installed.state()
-                && state
-                    .inventory
-                    .iter()
-                    .any(|it| it.role.is_owned() && has_new_owner(&it.object))
-            {
-                let mut state = State::clone(state);
-                for entry in state
-                    .inventory
-                    .iter_mut()
-                    .filter(|it| it.role.is_owned() && has_new_owner(&it.object))
-                {
+            if state.inventory.iter().any(has_new_owner) {
+                let inventory = Rc::make_mut(&mut state).inventory.iter_mut();
+                for entry in inventory.filter(|entry| has_new_owner(entry)) {
                     entry.role = Role::Shared;
                 }
-                states.push((state, installed.parts.clone()));
+            } else if !installed.needs_tidying() {
+                continue;
             }
+            states.push((installed.clone(), state));
         }
         self.plan.other_states = states;
     }
@@ -376,10 +396,10 @@ impl<'a> Draft<'a> {
 
 impl Plan {
     /// A chart's output, for one, leaves its Namespace to whoever installs it.
-    fn add_missing_namespaces(&mut self) {
+    fn add_missing_namespaces(&mut self, exists: impl Fn(&String) -> bool) {
         for a in 0..self.addons.len() {
             let addon = &self.addons[a];
-            if !addon.has_new_revision() || self.namespaces.contains(&addon.key.namespace) {
+            if !addon.action.applies_revision() || exists(&addon.key.namespace) {
                 continue;
             }
             let id = ObjectId::of_namespace(&addon.key.namespace);
@@ -398,45 +418,41 @@ impl Plan {
         }
     }
 
-    /// Deletes nothing in this pass. The addons that would have fail, and so stay due.
-    fn defer_deletes(&mut self, why: &str) {
-        let removes = |addon: &AddonPlan| {
-            addon.deletes().next().is_some() || addon.prunes.iter().any(PruneOp::writes)
-        };
-        for addon in self.addons.iter_mut().filter(|addon| removes(addon)) {
-            addon.errors.push(Error::of_addon(
-                &addon.key,
-                format!("nothing is deleted: {why}"),
-            ));
+    /// The addons that are `concerned` delete nothing in this pass. They fail, and so stay due,
+    /// unless their prune was to wait anyway.
+    fn defer_deletes(&mut self, why: &Problem, concerned: impl Fn(&AddonPlan) -> bool) {
+        for addon in self.addons.iter_mut().filter(|addon| concerned(addon)) {
+            let error = Error::of_addon(&addon.key, why.clone());
             addon.keep_all(&Guard::Deferred("held back".to_owned()));
-            if addon.action == Action::Remove || addon.deletes().next().is_some() {
-                addon.refuse();
+            let needs_them = match why {
+                Problem::MayBeDeclared(_) => false,
+                _ => addon.deletes().next().is_some(),
+            };
+            if addon.defers() && !needs_them {
+                self.warnings.push(error.to_string());
+                continue;
+            }
+            addon.errors.push(error);
+            if addon.action == Action::Remove || needs_them {
+                addon.give_up(Action::Refuse);
             }
         }
     }
 
     /// One limit covers every addon, also those that wait.
     fn limit_deletes(&mut self, limit: usize, spent: usize) {
-        for addon in self
-            .addons
-            .iter_mut()
-            .filter(|addon| !addon.errors.is_empty())
-        {
+        for addon in self.addons.iter_mut().filter(|it| !it.errors.is_empty()) {
             addon.keep_all(&Guard::Deferred("its addon has failed".to_owned()));
             if addon.action == Action::Remove {
-                addon.refuse();
+                addon.give_up(Action::Refuse);
             }
         }
-        let count = spent
-            + self
-                .addons
-                .iter()
-                .flat_map(AddonPlan::deletes)
-                .collect::<HashSet<_>>()
-                .len();
+        let deletes: HashSet<_> = self.addons.iter().flat_map(AddonPlan::deletes).collect();
+        let count = spent + deletes.len();
         if count > limit {
-            let objects = counted(count, "object");
-            self.defer_deletes(&format!("this pass would delete {objects}, and the limit is {limit}; if that is meant, pass --max-deletes {count}"));
+            self.defer_deletes(&Problem::TooManyDeletes { count, limit }, |addon| {
+                addon.deletes().next().is_some() || addon.prunes.iter().any(PruneOp::writes)
+            });
         }
     }
 }

@@ -113,7 +113,7 @@ pub fn adopted_baseline(live: &Metadata, declared: &Value) -> Fingerprint {
 
 /// How `live` has drifted from `entry`. `None` for `live` is a confirmed absence.
 pub fn detect(entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> {
-    if !entry.role.is_owned() || entry.pending {
+    if !entry.role.is_owned() || entry.unconfirmed {
         return None;
     }
     let Some(live) = live else {
@@ -167,7 +167,7 @@ pub fn may_hide_an_edit(entry: &InventoryEntry, live: &Metadata) -> bool {
     let is_proven = (entry.last_apply.as_ref()).is_some_and(|last| last.still_holds(live));
     entry.object.is_secret()
         && entry.role.is_owned()
-        && !entry.pending
+        && !entry.unconfirmed
         && !is_proven
         && live.our_entry().is_some_and(|it| it.mentions("stringData"))
 }

@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::{ApplyOp, Change, OpIndex, Plan};
+use super::error::Problem;
+use super::ops::{ApplyOp, Change, OpIndex};
+use super::whole::Plan;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::object::{ObjectId, items_at};
-use crate::plan::order::{ADMISSION, Stage};
+use crate::plan::order::{ADMISSION, Stage, admission_names};
 use crate::plan::ownership::Handover;
 
 /// What the dry run of one apply showed.
@@ -16,7 +18,7 @@ pub enum DryRun {
     Inconclusive(String),
     /// Only an immutable field is in the way, and the replacement is valid.
     Recreate,
-    Rejected(String),
+    Rejected(Problem),
 }
 
 /// Something to know about an apply, which only `--strict` lets stop it.
@@ -66,9 +68,10 @@ impl PlannedWrites {
                 .iter()
                 .any(|op| Stage::of(&op.object.id) == Stage::Workload)
             {
+                let configurations = addon.webhooks.iter().map(|op| op.object.value());
                 writes
                     .upgraded_webhooks
-                    .extend(addon.webhooks.iter().cloned());
+                    .extend(configurations.flat_map(|it| admission_names(&it)));
             }
             writes
                 .created

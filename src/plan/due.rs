@@ -2,74 +2,128 @@
 
 use std::collections::BTreeMap;
 
-use super::desired::{DesiredAddon, DesiredState, Hold, SyncStatus};
-use super::explain::held_because;
+use super::desired::{DesiredAddon, DesiredState};
+use super::facts::SkipReason;
 use super::outcome::Outcome;
+use super::policy::Goal;
 use crate::addon::due::{DueReason, DueRevision};
+use crate::addon::installed::Installed;
 use crate::addon::record::AddonKey;
+use crate::addon::state::ObjectSet;
 use crate::k8s::text::shortened;
 
+/// The notes to set or clear, each with whether the addon has one in a shared ConfigMap.
+pub type Notes = BTreeMap<AddonKey, (Option<DueRevision>, bool)>;
+
 fn why(addon: &DesiredAddon, done: &Outcome) -> Option<(DueReason, String)> {
-    let key = &addon.key;
-    if let Some(why) = &addon.not_adopted {
-        return Some((DueReason::NotAdopted, why.clone()));
-    } else if done.updated.contains(key)
-        || (addon.sync_status() != SyncStatus::OutOfSync && addon.errors.is_empty())
-    {
-        return None;
-    }
-    let hook = done.hooks.iter().find(|hook| hook.addon == *key);
-    Some(match (done.first_error_of(key), hook, &addon.hold) {
-        (Some(error), ..) => (DueReason::Failed, error.detail()),
-        (_, Some(hook), _) => (
-            DueReason::Hook,
-            format!("it waits for its hook {}", hook.id),
-        ),
-        (_, _, Some(hold @ Hold::Paused)) => (DueReason::Paused, held_because(hold)),
-        (_, _, Some(hold)) => (DueReason::Held, held_because(hold)),
-        _ if addon.waits_for.is_empty() => return None,
-        _ => (
-            DueReason::Dependency,
-            format!("it waits for {} to be Ready", addon.waits_for.join(", ")),
-        ),
+    let outcome = done.addons.get(&addon.key)?;
+    let of_addon = |it: &&super::error::Error| it.addon.as_ref() == Some(&addon.key);
+    let offer_error = done
+        .other_errors
+        .iter()
+        .find(of_addon)
+        .filter(|_| addon.is_due());
+    let is_open = addon.is_due() || addon.applies_revision() || !addon.errors.is_empty();
+    Some(
+        match (
+            &addon.skip,
+            outcome.errors.first().or(offer_error),
+            outcome.hook(),
+        ) {
+            (Some(SkipReason::NotAdopted(why)), ..) => (DueReason::NotAdopted, why.clone()),
+            _ if outcome.is_done() || !is_open => return None,
+            (_, Some(error), _) => (DueReason::Failed, error.detail()),
+            (_, _, Some(hook)) => (
+                DueReason::Hook,
+                format!("it waits for its hook {}", hook.id),
+            ),
+            (Some(SkipReason::Paused), ..) => (DueReason::Paused, SkipReason::Paused.to_string()),
+            (Some(reason), ..) => (DueReason::Held, reason.to_string()),
+            _ if addon.waits_for.is_empty() => return None,
+            _ => {
+                let names = addon.waits_for.join(", ");
+                (
+                    DueReason::Dependency,
+                    format!("it waits for {names} to be Ready"),
+                )
+            }
+        },
+    )
+}
+
+fn note(addon: &DesiredAddon, done: &Outcome) -> Option<DueRevision> {
+    let ((reason, message), offer) = (why(addon, done)?, addon.offer.as_ref());
+    let offered = offer
+        .filter(|_| !addon.takes_from_history())
+        .map(|it| it.versioned());
+    let target = offered.or(addon.intent.lifecycle.target().cloned())?;
+    let earlier = addon
+        .installed
+        .due
+        .as_ref()
+        .filter(|it| it.revision == target.revision);
+    let objects = addon.manifest().map(|it| ObjectSet::of(it.all_ids()));
+    Some(DueRevision {
+        addon: addon.key.clone(),
+        channel: addon.channel().to_owned(),
+        revision: target.revision,
+        version: target.version,
+        reason,
+        message: shortened(&message, 600).into_owned(),
+        recorded: addon.installed.running_hash(),
+        objects: objects
+            .or(earlier.map(|it| it.objects.clone()))
+            .unwrap_or_default(),
     })
 }
 
 /// Brings `notes` up to date for the addons that the plan looked at. A single run that
 /// cannot load an addon says so itself, and writes nothing; only the loop has to leave a note of that.
-pub fn update(
-    notes: &mut BTreeMap<AddonKey, Option<DueRevision>>,
-    desired: &DesiredState,
-    done: &Outcome,
-    is_loop: bool,
-) {
-    let was_looked_at = |addon: &&DesiredAddon| {
-        addon.not_adopted.is_some()
-            || (!matches!(addon.hold, Some(Hold::NextPass | Hold::NotSelected))
-                && (is_loop || addon.errors.is_empty()))
+pub fn update(notes: &mut Notes, desired: &DesiredState, done: &Outcome, is_loop: bool) {
+    let mut set = |key: &AddonKey, installed: &Installed, note: Option<DueRevision>| {
+        let is_shared = installed.has_shared_note();
+        let has_any = installed.head.has_note || is_shared;
+        match note != installed.due || (note.is_none() && has_any) {
+            true => notes.insert(key.clone(), (note, is_shared)),
+            false => notes.remove(key),
+        };
     };
-    for addon in desired.addons.iter().filter(was_looked_at) {
-        let note = why(addon, done).map(|(reason, message)| DueRevision {
-            addon: addon.key.clone(),
-            channel: addon.channel.clone(),
-            revision: addon.revision(),
-            version: addon.entry.version.clone(),
-            reason,
-            message: shortened(&message, 600).into_owned(),
-            recorded: DueRevision::recorded_hash(&addon.installed),
-        });
-        notes.insert(addon.key.clone(), note);
+    let pass = &desired.pass;
+    for addon in &desired.addons {
+        let mut errors = done
+            .addons
+            .get(&addon.key)
+            .into_iter()
+            .flat_map(|it| &it.errors);
+        let was_looked_at = match addon.skip {
+            _ if errors.any(|it| it.problem.is_overtaken()) => false,
+            Some(SkipReason::NextPass | SkipReason::NotSelected) => false,
+            _ if addon.offer.is_none() => {
+                done.addons.get(&addon.key).is_some_and(|it| it.is_done())
+            }
+            _ => is_loop || addon.errors.is_empty(),
+        };
+        if was_looked_at {
+            set(&addon.key, &addon.installed, note(addon, done));
+        }
     }
-    let is_unlisted = |due: &&DueRevision| {
-        desired.loaded_channels.contains(&due.channel)
-            && desired.addons.iter().all(|addon| addon.key != due.addon)
-    };
-    notes.extend(
-        desired
-            .installation
-            .due
-            .values()
-            .filter(is_unlisted)
-            .map(|due| (due.addon.clone(), None)),
-    );
+    for (key, installed) in pass
+        .installation
+        .addons
+        .iter()
+        .filter(|_| pass.policy.goal == Goal::Apply)
+    {
+        let is_offered = desired
+            .addons
+            .iter()
+            .any(|it| it.key == *key && it.offer.is_some());
+        if !is_offered
+            && installed
+                .due
+                .as_ref()
+                .is_some_and(|it| pass.loaded_channels.contains(&it.channel))
+        {
+            set(key, installed, None);
+        }
+    }
 }

@@ -2,7 +2,6 @@
 
 use kube::core::response::StatusCause;
 
-use super::desired::Hold;
 use crate::addon::hooks::Hook;
 use crate::addon::record::AddonKey;
 use crate::k8s::api_error::{ApiError, Rejection, is_by_transition_rule};
@@ -22,7 +21,7 @@ pub fn refusal(
     let advice = match error.rejection() {
         Rejection::Immutable => {
             let way_out = if may_recreate(&object.id) {
-                let as_hook = match Hook::of(object).is_some_and(|hook| hook.runs()) {
+                let as_hook = match Hook::of(object).is_some() && Hook::runs(&object.id) {
                     true => {
                         "it is a Helm hook, which `hooks: true` on the addon's entry runs as Helm does; or, "
                     }
@@ -64,12 +63,6 @@ pub fn refusal(
         _ => return error.to_string(),
     };
     format!("{}. {advice}", error.to_string().trim_end_matches('.'))
-}
-
-pub fn overrides_missing(file: &str) -> String {
-    format!(
-        "it was applied with overrides from {file}, which is not given or cannot be loaded, so it is left alone; give that file too, or pass --forget-overrides to do without it"
-    )
 }
 
 pub fn orphan_stays(orphan: &AddonKey, replacement: &AddonKey) -> String {
@@ -122,21 +115,6 @@ fn concerns(cause: &StatusCause, path: &str) -> bool {
         return field.len() > 1 || is_named(field.len());
     }
     path.starts_with(parent) && (is_named(parent.len()) || cause.message.contains("more than"))
-}
-
-pub fn held_because(hold: &Hold) -> String {
-    match hold {
-        Hold::Paused => "it is paused; `channels resume addon` ends that".to_owned(),
-        Hold::ChannelFailed(url) => {
-            format!("it was recorded from {url}, which could not be loaded")
-        }
-        Hold::NewerServer(version) => format!(
-            "Kubernetes {version} chose another entry; after a real downgrade, pass --allow-downgrade"
-        ),
-        Hold::OverridesMissing(file) => overrides_missing(file),
-        Hold::NotSelected => "--only does not name it".to_owned(),
-        Hold::NextPass => "it is left to the next pass".to_owned(),
-    }
 }
 
 #[cfg(test)]

@@ -1,10 +1,11 @@
 //! What the planner knows about who else writes an object's fields.
 
-use super::addon::Planner;
 use super::controllers::{self, LiveValues};
+use super::error::about;
+use super::ops::ApplyOp;
 use super::ownership::Handover;
-use super::{AddonPlan, ApplyOp};
-use crate::addon::error::Error;
+use super::planner::Planner;
+use super::whole::AddonPlan;
 use crate::addon::state::InventoryEntry;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::{Object, ObjectId};
@@ -46,7 +47,7 @@ impl AddonPlan {
             .flat_map(|(handover, live)| handover.kept_by_controllers(live));
         held.map(|(path, manager)| {
             let message = format!("{path} has left the manifest, but stays while the field manager {manager:?} holds it");
-            Error::of_object(&self.key, &op.object.id, message).to_string()
+            about(&self.key, format!("{}: {message}", op.object.id))
         })
     }
 }

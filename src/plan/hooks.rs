@@ -1,80 +1,212 @@
-//! Which hooks a revision has yet to run.
+//! The operations of a revision's hooks. Their objects are in no inventory, and are sent and deleted
+//! under the same rules as those that are.
 
+use super::decide::Action;
 use super::desired::DesiredAddon;
-use super::{Action, AddonPlan};
-use crate::addon::hooks::{self, Hook, HookPhase, HookProgress};
+use super::error::{Problem, Unsendable};
+use super::existing;
+use super::object::DesiredObject;
+use super::ops::{ApplyOp, Change, HookOp, HookStep, Purpose};
+use super::planner::Planner;
+use super::prune::{self, Guard};
+use super::whole::{AddonPlan, Note};
+use crate::addon::hooks::{
+    self, BEFORE_CREATION, HOOK_ANNOTATION, Hook, HookPhase, RUN_ANNOTATION,
+};
+use crate::addon::state::{InventoryEntry, Role};
+use crate::k8s::metadata::Metadata;
+use crate::k8s::object::ObjectId;
 
-impl AddonPlan {
-    /// Sets the state's progress, which must already have its attempt.
-    pub(super) fn plan_hooks(&mut self, desired: &DesiredAddon) {
-        let (revision, run) = (
-            self.revision.clone(),
-            self.state
-                .attempt
-                .as_ref()
-                .map(|it| it.token.clone())
-                .unwrap_or_default(),
-        );
-        // What Helm has installed is not installed a second time.
-        let is_install = self.action == Action::Install && self.helm.is_empty();
-        let is_change = self.action == Action::Install || desired.replaces_a_revision();
-        let state = self.state_mut();
+pub const NOT_RESTORED: &str =
+    "a rollback runs no hook, so it stays as the later revision's hook left it";
+
+fn is_hook(live: &Metadata) -> bool {
+    live.annotations.contains_key(HOOK_ANNOTATION)
+}
+
+impl Planner<'_> {
+    /// An object that has become a hook has not left the manifest, so it must not become a leftover.
+    pub fn take_hooks_from_inventory(&self, desired: &DesiredAddon, addon: &mut AddonPlan) {
+        let ids: Vec<&ObjectId> = desired.hooks().iter().map(|it| &it.object.id).collect();
+        if addon.action == Action::Maintain && ids.iter().all(|id| addon.state.entry(id).is_none())
+        {
+            return;
+        }
+        // What may yet run again, or was left as it is, still needs the earlier hooks' objects.
+        let keeps_earlier = addon.defers() || desired.takes_from_history();
+        let state = addon.state_mut();
+        state
+            .inventory
+            .retain(|entry| !ids.contains(&&entry.object));
         state
             .hooks
-            .take_if(|progress| progress.revision != revision || desired.hooks.is_empty());
-        if state.hooks.is_none() && is_change && !desired.hooks.is_empty() {
-            state.hooks = Some(HookProgress {
-                revision,
-                run,
-                is_install,
-                ..HookProgress::default()
-            });
-        }
-        if let Some(mut progress) = state.hooks.clone() {
-            self.hooks = [HookPhase::Pre, HookPhase::Post]
-                .map(|phase| hooks::for_event(&desired.hooks, &progress.event(phase)));
-            if progress.phase == HookPhase::Pre && self.hooks_of(HookPhase::Pre).is_empty() {
-                progress.phase = HookPhase::Post;
-            }
-            self.state_mut().hooks = Some(progress);
-        }
+            .retain(|id| keeps_earlier && desired.ids().all(|other| other != id));
+        state.hooks.extend(ids.into_iter().cloned());
     }
 
-    pub fn hooks_of(&self, phase: HookPhase) -> &[Hook] {
-        match (phase, &self.hooks) {
-            (HookPhase::Pre, [hooks, _]) | (HookPhase::Post, [_, hooks]) => hooks,
-            (HookPhase::Done, _) => &[],
+    pub fn plan_hooks(&self, desired: &DesiredAddon, addon: &mut AddonPlan) {
+        if addon.action == Action::RollBack {
+            return self.restore_hooks(desired, addon);
         }
-    }
-
-    /// Whether hooks have to run before anything but its Namespaces and new CRDs is applied.
-    pub fn has_hooks_first(&self) -> bool {
-        self.has_new_revision()
-            && self
-                .state
-                .hooks
-                .as_ref()
-                .is_some_and(|progress| progress.phase == HookPhase::Pre)
-    }
-
-    /// Those that have yet to succeed, each with its event.
-    pub fn hooks_to_run(&self) -> Vec<(String, &Hook)> {
-        let Some(progress) = self
-            .state
-            .hooks
-            .as_ref()
-            .filter(|_| self.has_new_revision())
-        else {
-            return Vec::new();
+        let Some(mut progress) = addon.lifecycle().hooks().cloned() else {
+            return;
         };
-        [progress.phase, progress.phase.next()]
-            .into_iter()
-            .flat_map(|phase| {
-                self.hooks_of(phase)
-                    .iter()
-                    .map(move |hook| (progress.event(phase), hook))
-            })
-            .skip(progress.done)
-            .collect()
+        let stored = desired.installed.lifecycle.hooks();
+        // What Helm has installed is not installed a second time.
+        if stored.is_none_or(|it| it.run != progress.run) && !addon.helm.is_empty() {
+            progress.is_install = false;
+        }
+        let hooks = desired.hooks().iter().filter_map(|it| Hook::of(&it.object));
+        let hooks: Vec<Hook> = hooks.collect();
+        let of_phase = |phase| hooks::for_event(hooks.iter(), &progress.event(phase));
+        let first = match progress.phase {
+            HookPhase::Pre if of_phase(HookPhase::Pre).is_empty() => HookPhase::Post,
+            phase => phase,
+        };
+        for phase in [first, first.next()] {
+            for (position, hook) in of_phase(phase).into_iter().enumerate() {
+                let is_it = |it: &&DesiredObject| it.object.id == hook.object.id;
+                let Some(object) = desired.hooks().iter().find(is_it) else {
+                    continue;
+                };
+                let live = self.live.get(&hook.object.id);
+                let mut op = HookOp {
+                    hook: hook.clone(),
+                    phase,
+                    event: progress.event(phase),
+                    resource: object.resource().cloned(),
+                    step: HookStep::Succeeded,
+                    kept: self.hook_guard(object, live),
+                };
+                let token = live.and_then(|live| live.annotations.get(RUN_ANNOTATION));
+                if phase == progress.phase && position < progress.done {
+                    addon.hooks.push(op);
+                    continue;
+                }
+                if token == Some(&progress.token(phase, position)) {
+                    op.step = HookStep::Started;
+                } else {
+                    match self.hook_step(addon, object, &op) {
+                        Ok(step) => op.step = step,
+                        Err(problem) => {
+                            let problem = Problem::Hook(op.event.clone(), Box::new(problem));
+                            addon.errors.push(addon.error_at(&hook.object, problem));
+                        }
+                    }
+                }
+                addon.hooks.push(op);
+            }
+        }
+        progress.phase = first;
+        if let Some(hooks) = addon.state_mut().lifecycle.hooks_mut() {
+            *hooks = progress;
+        }
+    }
+
+    /// What keeps a hook's object from being deleted, as far as its metadata tells.
+    fn hook_guard(&self, desired: &DesiredObject, live: Option<&Metadata>) -> Option<Guard> {
+        let id = &desired.object.id;
+        if !desired.ignored.is_empty() {
+            return Some(Guard::Ignored);
+        } else if let Some(addon) = self.owners.applier(id) {
+            return Some(Guard::Declared(addon.clone()));
+        } else if !prune::may_recreate(id) {
+            return Some(Guard::HoldsData);
+        } else if existing::is_marked(live?) {
+            return Some(Guard::Found);
+        }
+        prune::keeps(id, live?)
+    }
+
+    fn hook_step(
+        &self,
+        addon: &mut AddonPlan,
+        desired: &DesiredObject,
+        op: &HookOp,
+    ) -> Result<HookStep, Problem> {
+        let (id, runs) = (&desired.object.id, Hook::runs(&desired.object.id));
+        let apply = match self.apply_op(addon, desired, Role::Owned) {
+            Err(Unsendable::KindNotServed(_)) => return Ok(HookStep::Unplanned),
+            apply => apply?,
+        };
+        let is_anothers = matches!(op.kept, Some(Guard::Declared(_)));
+        let Some(mut apply) = apply.filter(|it| !(is_anothers && !runs && it.live.is_some()))
+        else {
+            let why = if is_anothers {
+                "another addon applies it"
+            } else {
+                "it is ignored once it exists"
+            };
+            addon.notes.push((id.clone(), Note::LeftAlone(why)));
+            return Ok(HookStep::LeftAlone);
+        };
+        if let Some(live) = &apply.live {
+            let state = addon.installed.state();
+            let is_known = state.is_some_and(|it| it.entry(id).is_some() || it.hooks.contains(id));
+            let was_ours = is_known && (live.may_be_ours() || existing::is_marked(live));
+            if !(is_hook(live) || was_ours || self.takes_ownership(addon)) {
+                return Err(Problem::NotAHook);
+            }
+            // Pods may depend on an object that has been an ordinary one so far.
+            match &op.kept {
+                Some(guard) if runs => return Err(Problem::HookKept(guard.clone())),
+                None if runs || (is_hook(live) && op.hook.is_deleted(BEFORE_CREATION)) => {
+                    apply.change = Change::Recreate;
+                    apply.object = desired.object.clone();
+                }
+                _ => {}
+            }
+        }
+        addon.applies.push(apply.for_hook(Purpose::Hook));
+        Ok(HookStep::Send(addon.applies.len() - 1))
+    }
+
+    /// Puts back the objects that hooks have left behind, and names those for which it cannot.
+    fn restore_hooks(&self, desired: &DesiredAddon, addon: &mut AddonPlan) {
+        let left_behind = |id: &&ObjectId| self.live.get(id).is_some_and(is_hook);
+        for id in addon.state.clone().hooks.iter().filter(left_behind) {
+            let saved = desired.hooks().iter().find(|it| it.object.id == *id);
+            let saved = saved.filter(|_| !Hook::runs(id) && self.owners.applier(id).is_none());
+            match saved.and_then(|it| self.apply_op(addon, it, Role::Owned).ok()?) {
+                Some(apply) => addon.applies.push(apply.for_hook(Purpose::RestoredHook)),
+                None => addon
+                    .notes
+                    .push((id.clone(), Note::LeftAlone(NOT_RESTORED))),
+            }
+        }
+    }
+}
+
+impl ApplyOp {
+    fn for_hook(self, purpose: Purpose) -> Self {
+        Self {
+            purpose,
+            handover: None,
+            managers: None,
+            entry: InventoryEntry::default(),
+            ..self
+        }
+    }
+}
+
+impl AddonPlan {
+    /// Has a hook's object updated and not replaced, since a guard keeps it.
+    pub(super) fn keep_hook(&mut self, index: usize, guard: Guard) -> Result<(), Problem> {
+        let op = &mut self.applies[index];
+        op.change = Change::Update;
+        for hook in self
+            .hooks
+            .iter_mut()
+            .filter(|it| it.hook.object.id == op.object.id)
+        {
+            hook.kept = Some(guard.clone());
+            if Hook::runs(&op.object.id) {
+                return Err(Problem::Hook(
+                    hook.event.clone(),
+                    Box::new(Problem::HookKept(guard)),
+                ));
+            }
+        }
+        Ok(())
     }
 }

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::desired::{DesiredAddon, DesiredState, SyncStatus};
+use super::decide::Action;
+use super::desired::{DesiredAddon, DesiredState};
+use super::drift;
+use super::error::Problem;
+use super::object::{DesiredObject, Sending};
+use super::order::FAILS_OPEN;
 use super::owners::Owners;
-use super::resolve::{DesiredObject, Sending};
-use super::{Policy, drift};
 use crate::addon::channel::DriftMode;
 use crate::addon::pki::pki_ids;
 use crate::addon::record::AddonKey;
@@ -20,7 +23,7 @@ use crate::k8s::object::ObjectId;
 pub struct LiveState {
     pub objects: HashMap<ObjectId, Result<Observed, ApiError>>,
     /// What each addon's prune selectors match.
-    pub selected: HashMap<AddonKey, Result<Vec<(ApiResource, Metadata)>, ListError>>,
+    pub selected: HashMap<AddonKey, Result<Vec<(ApiResource, Metadata)>, Problem>>,
     /// For objects whose metadata cannot show whether they match their manifest.
     pub comparisons: HashMap<ObjectId, Result<Comparison, ApiError>>,
     /// The size that each declared claim asks for.
@@ -28,13 +31,6 @@ pub struct LiveState {
     /// Of the objects whose `replicas` are in question, those that have an autoscaler or will.
     pub autoscaled: HashSet<ObjectId>,
     pub nodes: Option<Result<Vec<Metadata>, ApiError>>,
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("cannot list objects of kind {kind}: {error}")]
-pub struct ListError {
-    pub kind: String,
-    pub error: ApiError,
 }
 
 /// Whether an apply would change a live object.
@@ -92,6 +88,12 @@ impl LiveState {
         self.objects.get(id)?.as_ref().ok()?.live()
     }
 
+    /// Whether a rollback was cut short while this webhook configuration had to fail open.
+    pub fn fails_open(&self, id: &ObjectId) -> bool {
+        self.get(id)
+            .is_some_and(|live| live.annotations.contains_key(FAILS_OPEN))
+    }
+
     /// Whether the object exists, and shows neither drift nor that it is as we left it.
     fn is_unproven(&self, entry: &InventoryEntry) -> bool {
         self.get(&entry.object).is_some_and(|live| {
@@ -105,18 +107,16 @@ impl LiveState {
 }
 
 /// The first read: the metadata of these objects.
-pub fn lookups(
-    desired: &DesiredState,
-    owners: &Owners,
-    policy: &Policy,
-    watched: Option<&WatchCache>,
-) -> Lookups {
-    let mut lookups = Lookups::new();
-    for addon in desired.addons.iter().filter(|addon| addon.is_free()) {
-        let is_synced = addon.sync_status() == SyncStatus::Synced;
+pub fn lookups(desired: &DesiredState, owners: &Owners, watched: Option<&WatchCache>) -> Lookups {
+    let (policy, mut lookups) = (&desired.pass.policy, Lookups::new());
+    for addon in &desired.addons {
+        lookups.extend(addon.to_remove.iter().flatten().map(Lookup::of));
+    }
+    for addon in desired.addons.iter().filter(|it| it.has_objects_planned()) {
         let is_needed = |entry: &&InventoryEntry| match (entry.role, watched) {
             _ if entry.found && (policy.take_ownership || addon.entry.take_ownership) => true,
-            _ if !is_synced || entry.moving || owners.changes_hands(addon, entry) => true,
+            _ if addon.intent.action != Action::Maintain => true,
+            _ if entry.prune_is_due || owners.changes_hands(addon, entry) => true,
             (Role::Shared, _) => false,
             (Role::Leftover, _) => watched.is_none() || addon.starts_pruning(),
             (Role::Owned, Some(watched)) => {
@@ -124,15 +124,17 @@ pub fn lookups(
             }
             (Role::Owned, None) => addon.drift_mode(policy) != DriftMode::Ignore,
         };
-        lookups.extend(
-            addon
-                .installed
-                .inventory()
-                .iter()
-                .filter(is_needed)
-                .map(Lookup::of),
-        );
-        for DesiredObject { object, .. } in addon.objects() {
+        let inventory = addon.installed.inventory().iter();
+        lookups.extend(inventory.filter(is_needed).map(Lookup::of));
+        if let Some(state) = addon
+            .installed
+            .state()
+            .filter(|_| addon.intent.action == Action::RollBack)
+        {
+            lookups.extend(state.hooks.iter().map(|id| (id.clone(), Lookup::default())));
+        }
+        let hooks = addon.hooks().iter().filter(|_| addon.applies_revision());
+        for DesiredObject { object, .. } in addon.objects().iter().chain(hooks) {
             lookups.insert(object.id.clone(), Lookup::at(&object.version));
         }
         let is_unseen = |id: &ObjectId| {
@@ -141,13 +143,6 @@ pub fn lookups(
         let pki = pki_ids(&addon.key.name).into_iter().filter(is_unseen);
         lookups.extend(pki.map(|id| (id, Lookup::at("v1"))));
     }
-    lookups.extend(
-        desired
-            .removals
-            .iter()
-            .flat_map(|(_, entries)| entries)
-            .map(Lookup::of),
-    );
     lookups
 }
 
@@ -156,14 +151,15 @@ pub fn manifests_to_load(
     desired: &DesiredState,
     live: &LiveState,
     owners: &Owners,
-    policy: &Policy,
     shows_drift: bool,
 ) -> HashSet<AddonKey> {
     let needs_manifest = |addon: &&DesiredAddon| {
-        let mode = addon.drift_mode(policy);
+        let mode = addon.drift_mode(&desired.pass.policy);
         let has_drifted = |entry: &InventoryEntry| matches!(live.objects.get(&entry.object), Some(Ok(found)) if drift::detect(entry, found.live()).is_some());
         addon.installed.inventory().iter().any(|entry| match mode {
-            _ if owners.changes_hands(addon, entry) => true,
+            _ if owners.changes_hands(addon, entry) || live.fails_open(&entry.object) => true,
+            // It may have become a hook.
+            _ if entry.prune_is_due && addon.entry.hooks => true,
             DriftMode::Ignore => false,
             _ => {
                 live.is_unproven(entry)
@@ -177,7 +173,7 @@ pub fn manifests_to_load(
     let unloaded = desired
         .addons
         .iter()
-        .filter(|addon| addon.is_free() && addon.objects.is_none());
+        .filter(|addon| addon.has_objects_planned() && addon.manifest().is_none());
     unloaded
         .filter(needs_manifest)
         .map(|addon| addon.key.clone())
@@ -190,23 +186,19 @@ pub fn objects_to_compare<'a>(
     desired: &'a DesiredState,
     live: &LiveState,
     owners: &Owners,
-    policy: &Policy,
 ) -> Vec<&'a DesiredObject> {
     let mut found = Vec::new();
-    for addon in desired.addons.iter().filter(|addon| addon.is_free()) {
-        let (status, checks_drift) = (
-            addon.sync_status(),
-            addon.drift_mode(policy) != DriftMode::Ignore,
-        );
+    for addon in desired.addons.iter().filter(|it| it.has_objects_planned()) {
+        let checks_drift = addon.drift_mode(&desired.pass.policy) != DriftMode::Ignore;
         found.extend(addon.objects().iter().filter(|desired| {
             let id = &desired.object.id;
             desired.sending == Sending::Always
                 && live.get(id).is_some()
                 && owners.role(addon, id) == Role::Owned
-                && match (status, addon.applied(id)) {
-                    (SyncStatus::NotAdopted, _) => checks_drift,
-                    (SyncStatus::Synced, Some(entry)) => checks_drift && live.is_unproven(entry),
-                    (SyncStatus::OutOfSync, Some(entry)) => {
+                && match (&addon.intent.action, addon.applied(id)) {
+                    (Action::Adopt, _) => checks_drift,
+                    (Action::Maintain, Some(entry)) => checks_drift && live.is_unproven(entry),
+                    (_, Some(entry)) => {
                         (id.is_secret() || live.is_unproven(entry))
                             && entry.digest == Some(desired.digest())
                     }

@@ -7,6 +7,9 @@ use crate::k8s::object::{Object, ObjectId, items_at, text_at};
 /// The group of webhook configurations, admission policies and their bindings.
 pub const ADMISSION: &str = "admissionregistration.k8s.io";
 
+/// Marks a webhook configuration that a rollback has set to fail open, until it is applied again.
+pub const FAILS_OPEN: &str = "channels.addons.k8s.io/fails-open";
+
 /// In the order of applying.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
@@ -75,6 +78,15 @@ pub fn may_intercept_records(object: &Object) -> bool {
         }
         _ => true,
     }
+}
+
+/// The names by which a refusal can know a webhook configuration, a policy or a binding.
+pub fn admission_names(object: &Value) -> Vec<String> {
+    let webhooks = items_at(object, "/webhooks")
+        .iter()
+        .map(|it| text_at(it, "/name"));
+    let own = ["/metadata/name", "/spec/policyName"].map(|pointer| text_at(object, pointer));
+    webhooks.chain(own).map(str::to_owned).collect()
 }
 
 /// A CRD's group has a dot. Kubernetes's own groups with a dot have one label before `k8s.io`,

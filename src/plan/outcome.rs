@@ -1,121 +1,200 @@
-//! What a pass did.
+//! What a pass did. Its output, the log, Events and metrics are views of this.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::desired::Hold;
-use super::{Action, Plan};
-use crate::addon::error::Error;
-use crate::addon::record::AddonKey;
-use crate::addon::rollback::Rollout;
+use jiff::Timestamp;
+
+use super::decide::Action;
+use super::error::{Error, Problem};
+use super::facts::SkipReason;
+use super::prune::Guard;
+use super::whole::{AddonPlan, Plan};
+use crate::addon::helm::Release;
+use crate::addon::history::HistoryEntry;
+use crate::addon::lifecycle::{Hold, Lifecycle};
+use crate::addon::record::{AddonKey, Revision};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::object::ObjectId;
-use crate::plan::prune::Guard;
 
 #[derive(Default)]
 pub struct Outcome {
-    /// Applied and recorded, or given their PKI.
-    pub updated: Vec<AddonKey>,
-    pub adopted: Vec<AddonKey>,
-    pub removed: Vec<AddonKey>,
-    /// Of the updated, those that went back to an earlier revision, each with what it is held at.
-    pub rolled_back: Vec<(AddonKey, String)>,
-    /// Of the updated, those that had become Ready and did only what they had put off.
-    pub finished: Vec<AddonKey>,
-    /// The change of version of each that was updated.
-    pub versions: BTreeMap<AddonKey, String>,
-    /// Addons with a new revision of which an object was refused, each with the first error.
-    pub failed_part_way: Vec<(AddonKey, String)>,
-    /// Upgrades that are applied, and not yet known to be Ready.
-    pub rollouts: Vec<(AddonKey, Rollout)>,
-    pub deleted: Vec<(AddonKey, ObjectId)>,
-    pub released: Vec<(AddonKey, ObjectId)>,
-    pub corrected: Vec<(AddonKey, ObjectId)>,
-    /// What was applied of addons that have no finished revision to show for it.
-    pub applied: Vec<(AddonKey, ObjectId)>,
-    /// How many objects were deleted to be made again.
-    pub recreated: usize,
-    /// Addons that failed for want of a recreation that the plan did not show. A new plan can.
-    pub to_plan_again: Vec<AddonKey>,
-    /// Objects that the plan would have deleted, and that a guard kept at the last moment.
-    pub skipped: Vec<(ObjectId, Guard)>,
-    /// Each with the addons that it waits for.
-    pub waiting: Vec<(AddonKey, Vec<String>)>,
-    /// Hooks that are running, or have failed and are to run again.
-    pub hooks: Vec<AwaitedHook>,
-    /// Some addon's first hooks have ended, so a new plan can apply its objects.
-    pub has_ended_hooks: bool,
-    /// Helm releases that were retired, each as a sentence that says how to undo that.
-    pub retired: Vec<String>,
-    /// With any of these the pass has failed.
-    pub errors: Vec<Error>,
-    /// Corrections of drift that were refused. What becomes of an addon's objects once it is
-    /// recorded never makes the loop unready.
-    pub failed_corrections: Vec<Error>,
+    pub addons: BTreeMap<AddonKey, AddonOutcome>,
+    /// Those that stopped no addon's operations, or the whole pass.
+    pub other_errors: Vec<Error>,
     pub warnings: Vec<String>,
     /// The addons that the channels are responsible for, if the pass got far enough to know.
     pub scope: Option<BTreeSet<AddonKey>>,
 }
 
-#[derive(Clone)]
+#[derive(Default)]
+pub struct AddonOutcome {
+    /// Where it stands now.
+    pub lifecycle: Lifecycle,
+    pub events: Vec<Event>,
+    pub errors: Vec<Error>,
+    /// Corrections of drift that were refused. What becomes of an addon's objects once it is
+    /// recorded never makes the loop unready.
+    pub failed_corrections: Vec<Error>,
+    /// Whether an automatic rollback fails the pass, as it does until someone has dealt with it.
+    pub reports_hold: bool,
+    pub wait: Option<Wait>,
+    /// When it is rolled back unless it is Ready, if this runner is to see to that.
+    pub deadline: Option<Timestamp>,
+    /// Whether its upgrade or rollback has met a fault that may pass, and is tried again soon.
+    pub is_retried: bool,
+    /// The revision that runs, if it is known to be in the history.
+    pub saved: Option<HistoryEntry>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Event {
+    /// Applied and recorded, or given its PKI. Takes the change of version.
+    Updated(String),
+    Adopted,
+    /// It has become Ready, and has done what its upgrade put off.
+    Finished,
+    RolledBack(Hold),
+    /// Only its lifecycle has changed.
+    Stored,
+    Removed,
+    Applied(ObjectId),
+    /// It was applied to put drift back.
+    Corrected(ObjectId),
+    Deleted(ObjectId),
+    /// It was deleted to be made again, or by a hook's policy.
+    Replaced(ObjectId),
+    Disowned(ObjectId),
+    /// The plan would have deleted it, and a guard kept it at the last moment.
+    Kept(ObjectId, Guard),
+    Retired(Release),
+}
+
+/// What has to happen before an addon can go on.
+#[derive(Clone, PartialEq)]
+pub enum Wait {
+    /// Nothing but another plan.
+    NewPlan,
+    /// A plan that shows the deletes which the last turned out to need. Takes the addon's own
+    /// webhook configurations that are in the way.
+    Deletes(Vec<ObjectId>),
+    /// These addons are to become Ready.
+    Dependencies(Vec<String>),
+    Hook(AwaitedHook),
+    /// This revision is to become Ready.
+    Ready(Revision),
+}
+
+#[derive(Clone, PartialEq)]
 pub struct AwaitedHook {
-    pub addon: AddonKey,
     pub id: ObjectId,
     pub resource: ApiResource,
     /// Set if it has failed.
-    pub retry_at: Option<jiff::Timestamp>,
+    pub retry_at: Option<Timestamp>,
     pub message: String,
 }
 
-impl Outcome {
-    /// Of a plan that is not carried out.
-    pub fn of_preview(plan: &Plan) -> Self {
+impl Event {
+    /// Whether it stands for all of an addon's plan.
+    pub fn ends_a_change(&self) -> bool {
+        matches!(
+            self,
+            Self::Updated(_) | Self::Finished | Self::RolledBack(_) | Self::Removed
+        )
+    }
+}
+
+impl AddonOutcome {
+    /// Of an addon whose plan has yet to be carried out.
+    pub fn new(plan: &AddonPlan) -> Self {
+        let is_heeded = !matches!(
+            plan.action,
+            Action::Skip(SkipReason::Paused | SkipReason::NotSelected)
+        );
         Self {
-            errors: plan
-                .all_errors()
-                .into_iter()
-                .chain(plan.automatic_rollbacks())
-                .collect(),
-            scope: Some(
-                plan.addons
-                    .iter()
-                    .filter(|addon| addon.action != Action::Hold(Hold::NotSelected))
-                    .map(|addon| addon.key.clone())
-                    .collect(),
-            ),
+            lifecycle: plan.installed.lifecycle.clone(),
+            errors: plan.errors.clone(),
+            reports_hold: plan.action == Action::RollBack
+                || (is_heeded && plan.is_offered && !plan.due),
+            saved: plan.history.running.clone().filter(|_| !plan.writes()),
             ..Self::default()
         }
     }
 
-    /// Adds what a later plan of the same pass did. That meets some errors and warnings again.
+    pub fn is_done(&self) -> bool {
+        self.events.iter().any(Event::ends_a_change)
+    }
+
+    pub fn hook(&self) -> Option<&AwaitedHook> {
+        match &self.wait {
+            Some(Wait::Hook(hook)) => Some(hook),
+            _ => None,
+        }
+    }
+}
+
+impl Outcome {
+    /// Of a plan that writes nothing.
+    pub fn of(plan: &Plan) -> Self {
+        let addons = plan.addons.iter();
+        Self {
+            addons: addons
+                .map(|it| (it.key.clone(), AddonOutcome::new(it)))
+                .collect(),
+            other_errors: plan.errors.clone(),
+            warnings: plan.all_warnings(),
+            scope: None,
+        }
+    }
+
+    /// With any of these the pass has failed.
+    pub fn errors(&self) -> Vec<Error> {
+        let mut errors = self.other_errors.clone();
+        for (key, addon) in &self.addons {
+            let hold = addon.lifecycle.hold();
+            if let Some(hold) = hold.filter(|it| it.cause.is_some() && addon.reports_hold) {
+                errors.push(Error::of_addon(
+                    key,
+                    Problem::Held(key.clone(), hold.clone()),
+                ));
+            }
+            errors.extend(addon.errors.iter().cloned());
+        }
+        errors
+    }
+
+    pub fn failed_corrections(&self) -> impl Iterator<Item = &Error> {
+        self.addons.values().flat_map(|it| &it.failed_corrections)
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = (&AddonKey, &Event)> {
+        let addons = self.addons.iter();
+        addons.flat_map(|(key, addon)| addon.events.iter().map(move |event| (key, event)))
+    }
+
+    pub fn count(&self, is_counted: impl Fn(&Event) -> bool) -> usize {
+        self.events().filter(|(_, event)| is_counted(event)).count()
+    }
+
+    /// Adds what a later plan of the same pass did. That has the last word on all but the events.
     pub fn merge(&mut self, later: Self) {
-        fn add_new<T: PartialEq>(all: &mut Vec<T>, more: Vec<T>) {
-            let known = all.len();
-            for item in more {
-                if !all[..known].contains(&item) {
-                    all.push(item);
+        for (key, mut addon) in later.addons {
+            if let Some(mut earlier) = self.addons.remove(&key) {
+                addon
+                    .events
+                    .splice(..0, std::mem::take(&mut earlier.events));
+                addon
+                    .failed_corrections
+                    .append(&mut earlier.failed_corrections);
+                // A hook that has failed is not looked at again by the same pass.
+                let has_failed = earlier.hook().is_some_and(|it| it.retry_at.is_some());
+                if has_failed && addon.lifecycle.hooks().is_some() {
+                    addon.wait = addon.wait.or(earlier.wait);
                 }
             }
+            self.addons.insert(key, addon);
         }
-        add_new(&mut self.updated, later.updated);
-        add_new(&mut self.errors, later.errors);
-        add_new(&mut self.failed_corrections, later.failed_corrections);
-        add_new(&mut self.warnings, later.warnings);
-        self.adopted.extend(later.adopted);
-        self.removed.extend(later.removed);
-        self.applied.extend(later.applied);
-        self.deleted.extend(later.deleted);
-        self.released.extend(later.released);
-        self.corrected.extend(later.corrected);
-        self.skipped.extend(later.skipped);
-        self.recreated += later.recreated;
-        self.waiting = later.waiting;
-        self.hooks = later.hooks;
-        self.retired.extend(later.retired);
-        self.rollouts = later.rollouts;
-        self.rolled_back.extend(later.rolled_back);
-        self.finished.extend(later.finished);
-        self.versions.extend(later.versions);
-        self.scope = later.scope.or(self.scope.take());
+        self.other_errors = later.other_errors;
+        later.warnings.into_iter().for_each(|it| self.warn(it));
     }
 
     pub fn warn(&mut self, warning: String) {
@@ -123,41 +202,12 @@ impl Outcome {
             self.warnings.push(warning);
         }
     }
-
-    /// Whether an addon has come to a state in which another may depend on it.
-    pub fn has_progressed(&self) -> bool {
-        !self.updated.is_empty() || !self.adopted.is_empty()
-    }
-
-    /// How long it is until the first rollout may have to be rolled back.
-    pub fn time_to_next_deadline(
-        &self,
-        counts: impl Fn(&AddonKey, jiff::Timestamp) -> bool,
-    ) -> Option<std::time::Duration> {
-        let deadline = self
-            .rollouts
-            .iter()
-            .filter_map(|(key, rollout)| rollout.deadline.filter(|deadline| counts(key, *deadline)))
-            .min()?;
-        Some(
-            deadline
-                .duration_since(jiff::Timestamp::now())
-                .try_into()
-                .unwrap_or_default(),
-        )
-    }
-
-    pub fn first_error_of(&self, addon: &AddonKey) -> Option<&Error> {
-        self.errors
-            .iter()
-            .find(|error| error.addon.as_ref() == Some(addon))
-    }
 }
 
 impl From<Error> for Outcome {
     fn from(error: Error) -> Self {
         Self {
-            errors: vec![error],
+            other_errors: vec![error],
             ..Self::default()
         }
     }

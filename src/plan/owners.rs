@@ -3,15 +3,25 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
-use super::desired::{DesiredAddon, DesiredState, SyncStatus};
+use super::decide::Action;
+use super::desired::{DesiredAddon, DesiredState};
+use super::resolve::possible_ids;
 use crate::addon::pki::pki_ids;
 use crate::addon::record::AddonKey;
-use crate::addon::state::{InventoryEntry, Role};
+use crate::addon::state::{InventoryEntry, ObjectSet, Role};
+use crate::k8s::metadata::Metadata;
 use crate::k8s::object::ObjectId;
+
+/// kOps puts this on the objects of its own addons.
+pub const KOPS_ADDON_LABEL: &str = "addon.kops.k8s.io/name";
 
 #[derive(Default)]
 pub struct Owners<'a> {
     objects: HashMap<Cow<'a, ObjectId>, Ownership<'a>>,
+    /// What revisions that are rejected, or due and not applied now, declare.
+    stored: Vec<(&'a AddonKey, &'a ObjectSet)>,
+    /// The addons that only kOps has applied, and that this pass does not take over.
+    kops_alone: Vec<&'a AddonKey>,
     /// A channel or addon whose objects are not known.
     pub unknown: Option<String>,
     pub warnings: Vec<String>,
@@ -23,12 +33,12 @@ struct Ownership<'a> {
     declared_by: Option<&'a AddonKey>,
     /// An addon that waits to drop it, and until then still runs with it.
     used_by: Option<&'a AddonKey>,
-    /// The addons that are rolled back, and that declare it again once they are retried.
+    /// The addons that declare it in a revision which this pass does not apply.
     wanted_by: Vec<&'a AddonKey>,
     /// The last in the channels' order, so that every pass and runner picks the same one.
     owner: Option<&'a DesiredAddon>,
-    /// An addon from another channel has applied it.
-    is_owned_elsewhere: bool,
+    /// An addon from another channel that has applied it.
+    owner_elsewhere: Option<&'a AddonKey>,
     /// The addons of these channels whose inventories say that they applied it.
     applied_by: Vec<(&'a AddonKey, &'a InventoryEntry)>,
 }
@@ -43,26 +53,54 @@ fn declared(inventory: &[InventoryEntry]) -> impl Iterator<Item = &ObjectId> {
 impl<'a> Owners<'a> {
     pub fn of(desired: &'a DesiredState) -> Self {
         let mut owners = Self {
-            unknown: (!desired.all_channels_loaded).then(|| "a channel".to_owned()),
+            unknown: (!desired.pass.all_channels_loaded).then(|| "a channel".to_owned()),
             ..Self::default()
         };
-        let listed: HashSet<&AddonKey> = desired.addons.iter().map(|addon| &addon.key).collect();
-        let removed: HashSet<&AddonKey> = desired.removals.iter().map(|(key, _)| key).collect();
-        for (key, installed) in &desired.installation.addons {
-            let is_elsewhere = !listed.contains(key) && !desired.orphans.contains(key);
+        let by_key: HashMap<_, _> = desired.addons.iter().map(|it| (&it.key, it)).collect();
+        let is_listed = |it: &&DesiredAddon| it.offer.is_some() || it.has_objects_planned();
+        for (key, installed) in &desired.pass.installation.addons {
+            let addon = by_key.get(key).copied();
+            let is_removed = addon.is_some_and(|it| it.intent.action == Action::Remove);
+            let is_elsewhere =
+                !is_removed && !addon.is_some_and(|it| is_listed(&it) || it.is_orphan);
             for entry in installed.inventory().iter().filter(|it| it.is_declared()) {
                 let ownership = owners.ownership(&entry.object);
-                if !listed.contains(key) && !removed.contains(key) {
+                if !is_removed && addon.filter(is_listed).is_none() {
                     ownership.declared_by = Some(key);
                 }
                 match entry.role {
-                    Role::Owned if is_elsewhere => ownership.is_owned_elsewhere = true,
+                    Role::Owned if is_elsewhere => ownership.owner_elsewhere = Some(key),
                     Role::Owned => ownership.applied_by.push((key, entry)),
                     Role::Shared | Role::Leftover => {}
                 }
             }
+            if is_removed || addon.is_some_and(DesiredAddon::applies_now) {
+                continue;
+            }
+            for id in installed.state().iter().flat_map(|state| &state.hooks) {
+                owners.ownership(id).declared_by = Some(key);
+            }
+            // The manifest of a due revision tells more than its note.
+            let is_read = addon.and_then(|it| it.offer.as_ref()).is_some();
+            let due = installed
+                .due
+                .iter()
+                .filter(|_| !is_read)
+                .map(|it| &it.objects);
+            let sets = due.chain(installed.state().map(|state| &state.rejected));
+            owners
+                .stored
+                .extend(sets.filter(|set| !set.is_empty()).map(|set| (key, set)));
+            if installed.is_stale && !addon.is_some_and(|it| it.intent.action == Action::Adopt) {
+                owners.kops_alone.push(key);
+            }
         }
-        desired.addons.iter().for_each(|addon| owners.add(addon));
+        for (key, id) in &desired.pass.also_declared {
+            owners.want(key, id);
+        }
+        for addon in desired.addons.iter().filter(is_listed) {
+            owners.add(addon);
+        }
         owners
     }
 
@@ -70,18 +108,25 @@ impl<'a> Owners<'a> {
         self.objects.entry(Cow::Borrowed(id)).or_default()
     }
 
+    fn want(&mut self, addon: &'a AddonKey, unresolved: &ObjectId) {
+        for id in possible_ids(unresolved, &addon.namespace) {
+            self.objects
+                .entry(Cow::Owned(id))
+                .or_default()
+                .wanted_by
+                .push(addon);
+        }
+    }
+
     fn add(&mut self, addon: &'a DesiredAddon) {
         let (key, inventory) = (&addon.key, addon.installed.inventory());
-        let follows_manifest = addon.is_free() && addon.objects.is_some();
+        let follows_manifest = addon.has_objects_planned() && addon.manifest().is_some();
         let mut holds: Vec<&ObjectId> = match follows_manifest {
             true => addon.ids().collect(),
             false => declared(inventory).collect(),
         };
-        for id in addon
-            .ids()
-            .chain(holds.iter().copied())
-            .chain(addon.hooks.iter().map(|hook| &hook.object.id))
-        {
+        let in_manifest = addon.manifest().into_iter().flat_map(|it| it.all_ids());
+        for id in in_manifest.chain(holds.iter().copied()) {
             self.ownership(id).declared_by = Some(key);
         }
         for id in pki_ids(&key.name)
@@ -90,22 +135,30 @@ impl<'a> Owners<'a> {
         {
             self.objects.entry(Cow::Owned(id)).or_default().declared_by = Some(key);
         }
-        for id in &addon.rejected_objects {
-            self.ownership(id).wanted_by.push(key);
+        if let Some(offer) = &addon.offer {
+            let offered = offer.manifest.iter().filter(|_| addon.takes_from_history());
+            let previous = offer.previous.iter().flat_map(|(_, manifest)| manifest);
+            let previous = previous.filter(|_| !addon.applies_now());
+            for id in offered.chain(previous).flat_map(|it| it.all_ids()) {
+                self.want(key, id);
+            }
+            if offer.manifest.is_none() && (addon.is_due() || addon.is_unadopted()) {
+                self.unknown = Some(format!("the manifest of addon {:?}", key.name));
+            }
+        } else {
+            // With no channel it has no place in their order, and so takes no object back.
+            holds.retain(|id| !was_shared(addon, id));
         }
-        if !addon.waits_for.is_empty() {
+        if addon.is_waiting() {
             let running: HashSet<&ObjectId> = declared(inventory).collect();
             holds.retain(|id| running.contains(id));
             for id in running {
                 self.ownership(id).used_by = Some(key);
             }
         }
-        if addon.objects.is_none() && addon.sync_status() != SyncStatus::Synced {
-            self.unknown = Some(format!("the manifest of addon {:?}", key.name));
-        }
         for id in holds {
             if let Some(earlier) = self.ownership(id).owner.replace(addon)
-                && (addon.has_new_revision() || earlier.has_new_revision())
+                && (addon.applies_revision() || earlier.applies_revision())
             {
                 self.warnings.push(format!(
                     "{id} is declared by both {:?} and {:?}; only the latter applies it",
@@ -123,14 +176,49 @@ impl<'a> Owners<'a> {
             .or(ownership.used_by.filter(|_| !waits))
     }
 
-    /// Another addon whose rejected revision has the object. Only its own rollback may delete that.
-    pub fn wanted_by_another(&self, id: &ObjectId, addon: &AddonKey) -> Option<&'a AddonKey> {
-        self.objects
-            .get(id)?
-            .wanted_by
+    /// The addons that declare the object in a revision which is rejected, is yet to be applied,
+    /// or was applied by kOps alone.
+    fn wanted_by(&self, id: &ObjectId, live: Option<&Metadata>) -> Vec<&'a AddonKey> {
+        let label = live.and_then(|it| it.labels.get(KOPS_ADDON_LABEL));
+        let loaded = self
+            .objects
+            .get(id)
+            .into_iter()
+            .flat_map(|it| &it.wanted_by);
+        let stored = self.stored.iter().filter(|(_, set)| set.contains(id));
+        let labelled = self
+            .kops_alone
             .iter()
+            .filter(|key| Some(&key.name) == label);
+        (loaded.chain(stored.map(|(key, _)| key)).chain(labelled))
             .copied()
+            .collect()
+    }
+
+    /// Only an addon's own rollback may delete what it wants.
+    pub fn wanted_by_another(
+        &self,
+        id: &ObjectId,
+        live: Option<&Metadata>,
+        addon: &AddonKey,
+    ) -> Option<&'a AddonKey> {
+        self.wanted_by(id, live)
+            .into_iter()
             .find(|other| *other != addon)
+    }
+
+    /// Whether any revision that counts declares the object.
+    pub fn is_declared(&self, id: &ObjectId) -> bool {
+        self.needed_by(id, true).is_some() || !self.wanted_by(id, None).is_empty()
+    }
+
+    /// The addon that has the object among those that it applies.
+    pub fn applier(&self, id: &ObjectId) -> Option<&'a AddonKey> {
+        let ownership = self.objects.get(id)?;
+        ownership
+            .owner
+            .map(|it| &it.key)
+            .or(ownership.owner_elsewhere)
     }
 
     /// The first object that `is_wanted` and that an addon declares.
@@ -150,10 +238,11 @@ impl<'a> Owners<'a> {
 
     /// The addon's role for an object that it declares.
     pub fn role(&self, addon: &DesiredAddon, id: &ObjectId) -> Role {
-        let before = addon.installed.state().and_then(|state| state.entry(id));
         // A run with just some of a cluster's channels must not take back what the whole set gave away.
-        let stays_shared = before.is_some_and(|entry| entry.role == Role::Shared)
-            && self.objects.get(id).is_some_and(|it| it.is_owned_elsewhere);
+        let is_given_away = |it: &Ownership| {
+            it.owner_elsewhere.is_some() || (addon.offer.is_none() && it.owner.is_some())
+        };
+        let stays_shared = was_shared(addon, id) && self.objects.get(id).is_some_and(is_given_away);
         match self.owner(id) {
             Some(owner) if owner.position > addon.position => Role::Shared,
             _ if stays_shared => Role::Shared,
@@ -175,4 +264,9 @@ impl<'a> Owners<'a> {
         (entry.role == Role::Shared || (entry.role.is_owned() && is_contested()))
             && self.role(addon, id) == Role::Owned
     }
+}
+
+fn was_shared(addon: &DesiredAddon, id: &ObjectId) -> bool {
+    let before = addon.installed.state().and_then(|state| state.entry(id));
+    before.is_some_and(|entry| entry.role == Role::Shared)
 }

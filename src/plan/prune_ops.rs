@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::addon::Planner;
+use super::decide::Action;
 use super::desired::DesiredAddon;
+use super::error::{Error, Problem, Step};
+use super::existing;
+use super::ops::PruneOp;
+use super::order::ADMISSION;
+use super::planner::Planner;
 use super::prune::{self, Guard, PruneCandidate, PruneDecision, PruneReason};
-use super::rollout::RolloutStep;
-use super::{AddonPlan, Plan, PruneOp, found};
-use crate::addon::error::Error;
+use super::whole::{AddonPlan, Plan};
 use crate::addon::record::AddonKey;
 use crate::addon::state::InventoryEntry;
 use crate::k8s::discovery::ApiResource;
@@ -24,7 +27,9 @@ impl Planner<'_> {
     ) -> PruneOp {
         let id = resource.id(&live.namespace, &live.name);
         let needed_by = self.owners.needed_by(&id, addon.is_waiting());
-        let decision = match needed_by.or(self.owners.wanted_by_another(&id, &addon.key)) {
+        let decision = match needed_by
+            .or_else(|| self.owners.wanted_by_another(&id, Some(live), &addon.key))
+        {
             Some(other) => PruneDecision::Keep(Guard::Declared(other.clone())),
             None => prune::decide(&PruneCandidate {
                 id: &id,
@@ -44,25 +49,26 @@ impl Planner<'_> {
     pub fn plan_prunes(&self, desired: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {
         let prune = &desired.entry.prune;
         // A current addon prunes only what its revision would have, had something not kept it.
-        let is_waiting = matches!(desired.rollout, Some(RolloutStep::Wait(_)));
-        let is_due =
-            (desired.has_new_revision() || desired.starts_pruning()) && desired.rollback.is_none();
+        let is_held = desired.takes_from_history();
+        let is_unproven =
+            addon.action == Action::Maintain && addon.lifecycle().protection().is_some();
+        let is_due = (desired.applies_revision() || desired.starts_pruning()) && !is_held;
         let is_asked_for = |entry: &InventoryEntry, live: &Metadata| {
             let is_selected = || {
                 prune.kinds.iter().any(|kind| {
                     kind.field_selector.is_empty() && kind.selects(&entry.object, &live.labels)
                 })
             };
+            let id = &entry.object;
             match prune.inventory {
-                _ if desired.rollback.is_some()
-                    && (entry.object.is_crd() || entry.object.is_secret()) =>
-                {
-                    Err(Guard::Rollback)
-                }
-                _ if is_waiting => Err(Guard::UntilReady),
-                true if is_due || entry.moving => Ok(()),
+                _ if is_held && (id.is_crd() || id.is_secret()) => Err(Guard::Rollback),
+                _ if is_unproven => Err(Guard::UntilReady),
+                // What served such a webhook goes with the revision, and it would refuse for ever.
+                _ if is_held && entry.prune_is_due && id.group == ADMISSION => Ok(()),
+                _ if desired.tried.blocking.contains(id) => Ok(()),
+                true if is_due || entry.prune_is_due => Ok(()),
                 true => Err(Guard::UntilNextRevision),
-                false if entry.moving && is_selected() => Ok(()),
+                false if entry.prune_is_due && is_selected() => Ok(()),
                 false => Err(Guard::NotAskedFor),
             }
         };
@@ -79,10 +85,9 @@ impl Planner<'_> {
                 });
                 ops.extend(selected.map(|op| (op.id.clone(), op)));
             }
-            Some(Err(error)) => addon.errors.push(Error::of_addon(
-                &addon.key,
-                format!("nothing is pruned: {error}"),
-            )),
+            Some(Err(problem)) => addon
+                .errors
+                .push(Error::of_addon(&addon.key, problem.clone())),
             None => {}
         }
         addon.prunes = ops.into_values().collect();
@@ -107,7 +112,7 @@ impl Planner<'_> {
         for entry in leftovers.cloned().collect::<Vec<_>>() {
             let id = &entry.object;
             let resource = self
-                .desired
+                .pass
                 .discovery
                 .find(&id.group, &id.kind, &entry.version)
                 .ok()
@@ -116,7 +121,7 @@ impl Planner<'_> {
             let op = match observed.map(|it| it.as_ref().map(|it| it.live().zip(resource))) {
                 Some(Ok(Some((live, resource)))) => {
                     let found =
-                        (entry.found || found::is_marked(live)) && !self.takes_ownership(addon);
+                        (entry.found || existing::is_marked(live)) && !self.takes_ownership(addon);
                     let mut op = self.prune_op(
                         addon,
                         resource,
@@ -147,35 +152,30 @@ impl Planner<'_> {
                     addon.errors.push(Error::of_object(
                         &addon.key,
                         id,
-                        format!("cannot be read, so nothing is deleted: {error}"),
+                        Problem::Request(Step::ReadForPrune, error.clone()),
                     ));
                     continue;
                 }
                 Some(Err(_)) | None => continue,
             };
-            let moving = match &op.decision {
+            let prune_is_due = match &op.decision {
                 PruneDecision::Keep(Guard::Declared(other)) => !self.holds(other, id),
-                PruneDecision::Delete { .. } | PruneDecision::Release { .. } => entry.moving,
+                PruneDecision::Delete { .. } | PruneDecision::Disown { .. } => entry.prune_is_due,
                 PruneDecision::Keep(_) | PruneDecision::Gone => false,
             };
-            addon.state_mut().update(InventoryEntry { moving, ..entry });
+            addon.state_mut().update(InventoryEntry {
+                prune_is_due,
+                ..entry
+            });
             addon.prunes.push(op);
         }
     }
 
     /// Whether the addon's stored inventory has the object.
     fn holds(&self, addon: &AddonKey, id: &ObjectId) -> bool {
-        let installed = self.desired.installation.addons.get(addon);
+        let installed = self.pass.installation.addons.get(addon);
         installed
             .and_then(|it| it.state())
             .is_some_and(|state| state.declares(id))
-    }
-}
-
-impl AddonPlan {
-    pub(super) fn keep_all(&mut self, guard: &Guard) {
-        for op in self.prunes.iter_mut().filter(|op| op.writes()) {
-            op.decision = PruneDecision::Keep(guard.clone());
-        }
     }
 }

@@ -4,14 +4,13 @@ use std::collections::HashSet;
 
 use semver::Version;
 
-use super::Policy;
-use super::desired::{DesiredAddon, DesiredState, Hold, SyncStatus};
+use super::error::{Error, Problem, about};
+use super::facts::{AddonFacts, Facts, Offer, PassFacts, SkipReason};
+use super::policy::Policy;
 use crate::addon::channel::{self, Diagnostic, Entry};
-use crate::addon::error::Error;
 use crate::addon::installed::{Installation, Installed};
 use crate::addon::overrides::{Origin, Overrides};
 use crate::addon::record::AddonKey;
-use crate::k8s::discovery::Discovery;
 
 /// One URL of the command line.
 #[derive(Default)]
@@ -30,8 +29,8 @@ pub struct LoadedChannel {
 }
 
 impl LoadedChannel {
-    /// A bare manifest is named after its whole URL, as with kOps. The first release left the URL's
-    /// credentials out of the name, and those may also have changed since.
+    /// A bare manifest is named after its whole URL, as with kOps. One that is installed keeps its
+    /// name, whatever credentials the URL had then.
     fn keep_installed_name(&mut self, installation: &Installation) {
         let Some(entry) = self
             .entries
@@ -73,178 +72,215 @@ pub fn select(
     server: Version,
     installation: Installation,
     policy: &Policy,
-) -> DesiredState {
-    channels
-        .iter_mut()
-        .filter(|it| it.is_manifest)
-        .for_each(|it| it.keep_installed_name(&installation));
+) -> Facts {
+    for channel in channels.iter_mut().filter(|it| it.is_manifest) {
+        channel.keep_installed_name(&installation);
+    }
     fail_bad_dependencies(&mut channels, &server);
-    let failed = |url: &str| {
-        channels
-            .iter()
-            .any(|channel| channel.url == url && !channel.errors.is_empty())
+    let described = |of: fn(&LoadedChannel) -> &Vec<Diagnostic>| {
+        (channels.iter()).flat_map(move |channel| of(channel).iter().map(|it| channel.describe(it)))
     };
-    let mut warnings: Vec<String> = channels
+    let loaded = channels
         .iter()
-        .flat_map(|channel| channel.warnings.iter().map(|it| channel.describe(it)))
-        .collect();
-    warnings.extend(installation.pending_warnings());
-    let mut addons: Vec<DesiredAddon> = Vec::new();
+        .filter(|it| it.errors.is_empty() && !it.is_blank);
+    let mut pass = PassFacts {
+        policy: policy.clone(),
+        now: jiff::Timestamp::now(),
+        server,
+        installation,
+        discovery: Default::default(),
+        all_channels_loaded: channels.iter().all(|channel| channel.errors.is_empty()),
+        loaded_channels: loaded.map(|it| it.url.clone()).collect(),
+        also_declared: Vec::new(),
+        closed_namespaces: Default::default(),
+        errors: described(|it| &it.errors)
+            .map(Problem::File)
+            .map(Error::of_pass)
+            .collect(),
+        warnings: described(|it| &it.warnings).collect(),
+    };
+    let mut addons = offered(&channels, &mut pass);
+    attach_overrides(&mut addons, &channels, &mut pass);
+    addons.extend(not_offered(&addons, &channels, &pass.installation));
+    Facts { pass, addons }
+}
+
+fn has_failed(channels: &[LoadedChannel], url: &str) -> bool {
+    channels
+        .iter()
+        .any(|it| it.url == url && !it.errors.is_empty())
+}
+
+fn offered(channels: &[LoadedChannel], pass: &mut PassFacts) -> Vec<AddonFacts> {
+    let mut addons: Vec<AddonFacts> = Vec::new();
     for (source, channel) in channels.iter().enumerate() {
-        let chosen = channel::choose(&channel.entries, &server);
+        let chosen = channel::choose(&channel.entries, &pass.server);
         let keys: HashSet<AddonKey> = chosen.iter().copied().map(key_of).collect();
         for earlier in addons.extract_if(.., |earlier| keys.contains(&earlier.key)) {
-            let (name, first) = (&earlier.key.name, &channels[earlier.source].file);
-            warnings.push(format!(
-                "addon {name:?} is in both {first} and {}; the later is used",
+            pass.warnings.push(format!(
+                "addon {:?} is in both {} and {}; the later is used",
+                earlier.key.name,
+                channels[earlier.offer.map_or(0, |it| it.source)].file,
                 channel.file
             ));
         }
         for entry in chosen {
             let key = key_of(entry);
-            let installed = installation.addons.get(&key).cloned().unwrap_or_default();
-            let hold = if installed.paused {
-                Some(Hold::Paused)
-            } else if failed(installed.channel()) {
-                Some(Hold::ChannelFailed(installed.channel().to_owned()))
+            let installed = pass
+                .installation
+                .addons
+                .get(&key)
+                .cloned()
+                .unwrap_or_default();
+            let skip = if installed.paused {
+                Some(SkipReason::Paused)
+            } else if has_failed(channels, installed.channel()) {
+                Some(SkipReason::ChannelFailed(installed.channel().to_owned()))
             } else {
-                newer_choice(entry, &channel.entries, &installed, &server)
-                    .filter(|_| !policy.allow_downgrade)
+                newer_choice(entry, &channel.entries, &installed, &pass.server)
+                    .filter(|_| !pass.policy.allow_downgrade)
             };
-            let problems = entry
-                .errors
-                .iter()
-                .map(|problem| problem.located(&channel.file));
-            let errors = problems
-                .chain(
-                    installed
-                        .check_format()
-                        .err()
-                        .map(|error| error.to_string()),
-                )
-                .map(|why| Error::of_addon(&key, why))
-                .collect();
             if let Some(why) = installed.corruption() {
-                warnings.push(format!(
-                    "addon {:?}: {why}; it is applied again, and nothing is deleted",
-                    key.name
-                ));
+                let text = format!("{why}; it is applied again, and nothing is deleted");
+                pass.warnings.push(about(&key, text));
             }
-            let is_recorded = |other: &&Entry| {
+            let running = installed.lifecycle.running().map(|it| &it.revision);
+            let previous = channel.entries.iter().find(|other| {
                 key_of(other) == key
                     && other.errors.is_empty()
-                    && installed.record.as_ref().is_some_and(|it| {
-                        (&it.id, &it.manifest_hash) == (&other.id, &other.manifest_hash)
+                    && !other.manifest_hash.is_empty()
+                    && running.is_some_and(|it| {
+                        it.id == other.id && it.manifest_hash == other.manifest_hash
                     })
-            };
-            let recorded_entry = channel
-                .entries
-                .iter()
-                .find(is_recorded)
-                .filter(|it| !it.manifest_hash.is_empty() && !std::ptr::eq(*it, entry))
-                .cloned();
-            let channel = channel.url.clone();
-            addons.push(DesiredAddon {
-                key,
+            });
+            let offer = Offer {
                 entry: entry.clone(),
                 source,
-                channel,
+                channel: channel.url.clone(),
+                previous: previous
+                    .filter(|it| !std::ptr::eq(*it, entry))
+                    .map(|it| (it.clone(), None)),
+                ..Offer::default()
+            };
+            let mut addon = AddonFacts {
+                key,
                 installed,
-                hold,
-                errors,
-                recorded_entry,
-                ..DesiredAddon::default()
-            });
+                offer: Some(offer),
+                skip,
+                ..AddonFacts::default()
+            };
+            for problem in &entry.errors {
+                addon.fail(Problem::File(problem.located(&channel.file)));
+            }
+            addons.push(addon);
         }
     }
-    for (position, addon) in addons.iter_mut().enumerate() {
-        addon.position = position;
-    }
-    attach_overrides(&mut addons, &channels, policy);
-    for channel in channels
+    addons
+}
+
+/// The addons that came from these channels, and for which they now give no entry.
+fn not_offered(
+    offered: &[AddonFacts],
+    channels: &[LoadedChannel],
+    installation: &Installation,
+) -> Vec<AddonFacts> {
+    let offered: HashSet<&AddonKey> = offered.iter().map(|addon| &addon.key).collect();
+    let listed: HashSet<AddonKey> = channels
         .iter()
-        .filter(|_| channels.iter().all(|it| it.errors.is_empty()))
-    {
-        let unused = channel
-            .overrides
-            .unused(channels.iter().flat_map(|it| &it.entries));
-        warnings.extend(unused.iter().map(|it| channel.describe(it)));
-    }
-    let unloaded = installation
-        .addons
-        .iter()
-        .filter(|(_, installed)| failed(installed.channel()));
-    let scope = addons
-        .iter()
-        .map(|addon| &addon.key)
-        .chain(unloaded.map(|(key, _)| key))
-        .cloned()
+        .flat_map(|it| &it.entries)
+        .map(key_of)
         .collect();
-    DesiredState {
-        orphans: orphans(&channels, &installation),
-        all_channels_loaded: channels.iter().all(|channel| channel.errors.is_empty()),
-        errors: channels
+    // A channel that is missing or blank may be the one that lists them.
+    let are_all_known = channels
+        .iter()
+        .all(|it| !it.entries.is_empty() || (it.overrides.is_present && it.errors.is_empty()));
+    let mut addons = Vec::new();
+    for (key, installed) in installation.addons.iter().filter(|it| it.1.exists()) {
+        let url = installed.channel();
+        // An upgrade may have begun from another URL than the recorded one.
+        let begun_from = installed.state().map(|state| &state.channel);
+        let mut given = channels
             .iter()
-            .flat_map(|channel| channel.errors.iter().map(|it| channel.describe(it)))
-            .map(Error::of_pass)
-            .collect(),
-        loaded_channels: channels
-            .iter()
-            .filter(|it| it.errors.is_empty() && !it.is_blank)
-            .map(|it| it.url.clone())
-            .collect(),
-        discovery: Discovery::default(),
-        removals: Vec::new(),
-        server,
-        installation,
-        addons,
-        scope,
-        warnings,
+            .filter(|it| it.url == url || Some(&it.url) == begun_from);
+        if offered.contains(key) || given.clone().next().is_none() {
+            continue;
+        }
+        let is_orphan = are_all_known
+            && !listed.contains(key)
+            && given.any(|channel| channel.url == url && !channel.is_manifest);
+        addons.push(AddonFacts {
+            key: key.clone(),
+            installed: installed.clone(),
+            is_orphan,
+            skip: Some(match has_failed(channels, url) {
+                _ if installed.paused => SkipReason::Paused,
+                true => SkipReason::ChannelFailed(url.to_owned()),
+                false => SkipReason::NotOffered,
+            }),
+            ..AddonFacts::default()
+        });
     }
+    addons
 }
 
 /// What is wrong with an override fails its addon alone, and never the channel that lists that.
-fn attach_overrides(addons: &mut [DesiredAddon], channels: &[LoadedChannel], policy: &Policy) {
-    let is_given = |url: &str| {
-        channels
-            .iter()
-            .any(|it| it.url == url && it.errors.is_empty() && !it.is_blank)
-    };
+fn attach_overrides(addons: &mut [AddonFacts], channels: &[LoadedChannel], pass: &mut PassFacts) {
+    let unread = channels
+        .iter()
+        .find(|it| !pass.loaded_channels.contains(&it.url));
     for addon in addons.iter_mut() {
-        for channel in channels
-            .iter()
-            .filter(|channel| channel.overrides.is_present)
-        {
-            let problems = channel
-                .overrides
-                .attach(&channel.origin(), &mut addon.entry);
-            addon.errors.extend(
-                problems
-                    .iter()
-                    .map(|it| Error::of_addon(&addon.key, it.located(&channel.file))),
-            );
+        let mut problems = Vec::new();
+        for channel in channels {
+            if let Some(offer) = addon
+                .offer
+                .as_mut()
+                .filter(|_| channel.overrides.is_present)
+            {
+                let found = channel
+                    .overrides
+                    .attach(&channel.origin(), &mut offer.entry);
+                problems.extend(found.iter().map(|it| it.located(&channel.file)));
+            }
         }
-        let mut in_force = addon
+        for problem in problems {
+            addon.fail(Problem::File(problem));
+        }
+        let in_force = addon
             .installed
             .state()
             .into_iter()
-            .flat_map(|state| &state.settings.overrides);
-        if let Some(missing) = in_force
-            .find(|it| !is_given(&it.file))
-            .filter(|_| !policy.forget_overrides && addon.hold.is_none())
+            .flat_map(|it| &it.settings.overrides);
+        let missing = in_force
+            .map(|it| &it.file)
+            .find(|file| !pass.loaded_channels.contains(file));
+        // Without the file that had the rejected overrides, the hold would seem to have ended.
+        let hold = addon.installed.lifecycle.hold();
+        let may_reject =
+            unread.filter(|_| hold.is_some_and(|it| !it.rejected.revision.overrides.is_empty()));
+        if let Some(file) = missing.or(may_reject.map(|it| &it.url))
+            && !pass.policy.forget_overrides
+            && addon.skip.is_none()
         {
-            addon.hold = Some(Hold::OverridesMissing(missing.file.clone()));
+            addon.skip = Some(SkipReason::OverridesMissing(file.clone()));
         }
     }
-    let entries: Vec<&Entry> = addons.iter().map(|addon| &addon.entry).collect();
-    for (index, problem) in
-        channel::dependency_problems(&entries, channels.iter().all(|it| it.errors.is_empty()))
-    {
-        let addon = &mut addons[index];
-        addon.errors.push(Error::of_addon(
-            &addon.key,
-            format!("with its overrides, {}", problem.message),
-        ));
+    let entries: Vec<&Entry> = addons
+        .iter()
+        .flat_map(|it| &it.offer)
+        .map(|it| &it.entry)
+        .collect();
+    for (index, problem) in channel::dependency_problems(&entries, pass.all_channels_loaded) {
+        addons[index].fail(Problem::File(format!(
+            "with its overrides, {}",
+            problem.message
+        )));
+    }
+    for channel in channels.iter().filter(|_| pass.all_channels_loaded) {
+        let unused = channel
+            .overrides
+            .unused(channels.iter().flat_map(|it| &it.entries));
+        pass.warnings
+            .extend(unused.iter().map(|it| channel.describe(it)));
     }
 }
 
@@ -270,52 +306,25 @@ fn newer_choice(
     entries: &[Entry],
     installed: &Installed,
     server: &Version,
-) -> Option<Hold> {
+) -> Option<SkipReason> {
     let chooser = Version::parse(&installed.state()?.server_version)
         .ok()
         .filter(|chooser| chooser > server)?;
     let theirs = channel::choose(entries, &chooser)
         .into_iter()
         .find(|entry| key_of(entry) == key_of(ours))?;
-    (!std::ptr::eq(theirs, ours)).then(|| Hold::NewerServer(chooser.to_string()))
+    (!std::ptr::eq(theirs, ours)).then(|| SkipReason::NewerServer(chooser.to_string()))
 }
 
-/// Addons recorded from one of these channels that none of them lists, for any Kubernetes version.
-fn orphans(channels: &[LoadedChannel], installation: &Installation) -> Vec<AddonKey> {
-    // A channel that is missing or blank may be the one that lists them.
-    if channels.iter().any(|channel| {
-        channel.entries.is_empty() && !(channel.overrides.is_present && channel.errors.is_empty())
-    }) {
-        return Vec::new();
-    }
-    let listed: HashSet<AddonKey> = channels
-        .iter()
-        .flat_map(|channel| &channel.entries)
-        .map(key_of)
-        .collect();
-    let is_given = |url: &str| {
-        channels
-            .iter()
-            .any(|channel| channel.url == url && !channel.is_manifest)
-    };
-    let orphans = installation
-        .addons
-        .iter()
-        .filter(|(key, installed)| is_given(installed.channel()) && !listed.contains(key));
-    orphans.map(|(key, _)| key.clone()).collect()
-}
-
-impl DesiredState {
+impl Facts {
     /// An addon whose overrides are missing is left alone, which is a failure if it is due.
     pub fn report_missing_overrides(&mut self) {
         for addon in &mut self.addons {
-            if let Some(Hold::OverridesMissing(file)) = &addon.hold {
-                let error = Error::of_addon(&addon.key, super::explain::overrides_missing(file));
-                match addon.sync_status() {
-                    SyncStatus::OutOfSync => addon.errors.push(error),
-                    SyncStatus::NotAdopted | SyncStatus::Synced => {
-                        self.warnings.push(error.to_string())
-                    }
+            if let Some(SkipReason::OverridesMissing(file)) = addon.skip.clone() {
+                let problem = Problem::OverridesMissing(file);
+                match addon.is_due() {
+                    true => addon.fail(problem),
+                    false => self.pass.warnings.push(about(&addon.key, problem)),
                 }
             }
         }
@@ -323,39 +332,35 @@ impl DesiredState {
 
     /// Leaves alone the addons that `--only` does not name. Their objects are still protected.
     pub fn keep_only(&mut self, names: &[String]) -> Result<(), Error> {
-        if names.is_empty() {
-            return Ok(());
-        }
-        let known = || self.scope.iter().chain(&self.orphans);
-        if let Some(name) = names
-            .iter()
-            .find(|name| self.all_channels_loaded && !known().any(|key| key.answers_to(name)))
+        let known: Vec<AddonKey> = self.addons.iter().map(|it| it.key.clone()).collect();
+        let is_unknown = |name: &&String| !known.iter().any(|key| key.answers_to(name));
+        if let Some(name) = names.iter().find(is_unknown)
+            && self.pass.all_channels_loaded
         {
-            let hint = channel::nearest(name, known().map(|key| key.name.as_str()))
+            let hint = channel::nearest(name, known.iter().map(|key| key.name.as_str()))
                 .map(|it| format!("; did you mean {it:?}?"))
                 .unwrap_or_default();
-            return Err(Error::of_pass(format!(
-                "--only names {name:?}, and these channels have no such addon for Kubernetes {}{hint}",
-                self.server
+            let server = self.pass.server.clone();
+            return Err(Error::of_pass(Problem::NotListed(
+                name.clone(),
+                server,
+                hint,
             )));
         }
         let is_named = |key: &AddonKey| names.iter().any(|name| key.answers_to(name));
-        self.scope.retain(is_named);
-        self.orphans.retain(is_named);
-        for addon in &mut self.addons {
+        for addon in self.addons.iter_mut().filter(|_| !names.is_empty()) {
             if !is_named(&addon.key) {
-                (addon.hold, addon.errors) = (Some(Hold::NotSelected), Vec::new());
+                addon.skip = Some(SkipReason::NotSelected);
+                addon.is_orphan = false;
+                addon.errors.clear();
                 continue;
             }
-            let others: Vec<&str> = addon
-                .entry
-                .depends_on
-                .iter()
-                .filter(|name| self.scope.iter().all(|key| key.name != **name))
+            let others: Vec<&str> = (addon.offer.iter().flat_map(|it| &it.entry.depends_on))
+                .filter(|name| !known.iter().any(|key| is_named(key) && key.name == **name))
                 .map(String::as_str)
                 .collect();
             if !others.is_empty() {
-                self.warnings.push(format!(
+                self.pass.warnings.push(format!(
                     "addon {:?} depends on {}, which --only leaves out and does not wait for",
                     addon.key.name,
                     others.join(", ")

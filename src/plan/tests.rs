@@ -1,35 +1,33 @@
 //! Plans over random histories of channels, against a model of a cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use fastrand::Rng;
+use jiff::Timestamp;
 use semver::Version;
 use serde_json::json;
 
+use super::decide::Action;
+use super::desired::DesiredState;
+use super::error::Problem;
 use super::live::LiveState;
-use super::resolve::{DesiredObject, resolve};
+use super::object::Manifest;
+use super::prune::PruneDecision;
+use super::resolve::resolve;
 use super::select::{LoadedChannel, select};
-use super::*;
+use super::{AddonPlan, Draft, Plan, Policy};
+use crate::addon::channel::Entry;
 use crate::addon::installed::Installation;
 use crate::addon::record::Record;
 use crate::addon::state::storage::Stored;
+use crate::addon::state::{InventoryEntry, State};
+use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::fixture;
+use crate::k8s::object::{Object, ObjectId};
 
 const ADDONS: usize = 4;
 const NAMES: usize = 10;
-const POLICY: Policy = Policy {
-    drift: DriftMode::Report,
-    max_deletes: 100,
-    remove_orphans: true,
-    allow_downgrade: false,
-    take_ownership: true,
-    strict: false,
-    rollback_after: None,
-    history: 0,
-    only: Vec::new(),
-    forget_overrides: false,
-    diff_detail: super::object_diff::DiffDetail::Full,
-};
 
 /// The objects that each addon in the channel declares.
 type Channel = BTreeMap<String, BTreeSet<String>>;
@@ -59,8 +57,10 @@ impl Model {
     fn plan(&self, channel: &Channel, unloadable: Option<&String>) -> Plan {
         let entry = |(name, objects): (&String, &BTreeSet<String>)| {
             let mut entry = Entry::default();
-            (entry.name, entry.namespace) = (name.clone(), "n".to_owned());
-            (entry.manifest_hash, entry.prune.inventory) = (format!("{objects:?}"), true);
+            entry.name.clone_from(name);
+            entry.namespace = "n".to_owned();
+            entry.manifest_hash = format!("{objects:?}");
+            entry.prune.inventory = true;
             entry
         };
         let loaded = LoadedChannel {
@@ -68,26 +68,41 @@ impl Model {
             entries: channel.iter().map(entry).collect(),
             ..LoadedChannel::default()
         };
-        let mut desired = select(
+        let policy = Policy {
+            max_deletes: 100,
+            remove_orphans: true,
+            take_ownership: true,
+            ..Policy::default()
+        };
+        let mut facts = select(
             vec![loaded],
             Version::new(1, 34, 0),
             self.installation.clone(),
-            &POLICY,
+            &policy,
         );
-        desired.discovery.add(ApiResource::core("ConfigMap"), &[]);
-        for addon in &mut desired.addons {
-            if unloadable == Some(&addon.key.name) {
-                addon.errors.push(Error::of_addon(&addon.key, "unloadable"));
-                continue;
-            }
+        facts
+            .pass
+            .discovery
+            .add(ApiResource::core("ConfigMap"), &[]);
+        for addon in &mut facts.addons {
             let declare = |name| {
-                DesiredObject::unresolved(Object::new(
+                Object::new(
                     &json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}),
                     1,
-                ))
+                )
             };
-            addon.objects = Some(channel[&addon.key.name].iter().map(declare).collect());
+            match &mut addon.offer {
+                None => addon.to_remove = Some(addon.installed.inventory().to_vec()),
+                Some(_) if unloadable == Some(&addon.key.name) => {
+                    addon.fail(Problem::File("unloadable".to_owned()))
+                }
+                Some(offer) => {
+                    let objects = channel[&addon.key.name].iter().map(declare).collect();
+                    offer.manifest = Some(Manifest::new(String::new(), &offer.entry, objects));
+                }
+            }
         }
+        let mut desired = DesiredState::new(facts);
         resolve(&mut desired);
         let mut live = LiveState::default();
         for name in (0..NAMES).map(|n| n.to_string()) {
@@ -98,24 +113,24 @@ impl Model {
             live.objects
                 .insert(ObjectId::new("", "ConfigMap", "n", &name), Ok(found.into()));
         }
-        desired.removals = desired
-            .orphans
-            .iter()
-            .map(|key| {
-                (
-                    key.clone(),
-                    self.installation.addons[key].inventory().to_vec(),
-                )
-            })
-            .collect();
-        Draft::new(&desired, &live, &POLICY).finish(&Default::default(), 0)
+        Draft::new(&desired, &live).finish(&Default::default(), 0)
+    }
+
+    fn store(&mut self, state: Rc<State>) {
+        let installed = self
+            .installation
+            .addons
+            .entry(state.addon.clone())
+            .or_default();
+        installed.lifecycle = state.lifecycle.clone();
+        installed.record = state.lifecycle.recorded().map(|it| Record::new("url", it));
+        installed.stored = Stored::Readable(state);
     }
 
     /// Carries the plan out. `crashes` stops an addon at a random point, with only its write-ahead stored.
     fn execute(&mut self, plan: Plan, rng: &mut Rng, crashes: bool) {
-        for (state, _) in plan.other_states {
-            let installed = self.installation.addons.get_mut(&state.addon).unwrap();
-            installed.stored = Stored::Readable(Rc::new(state));
+        for (_, state) in plan.other_states {
+            self.store(state);
         }
         for mut addon in plan.addons.into_iter().filter(AddonPlan::writes) {
             let crashed = crashes && rng.u8(..4) == 0;
@@ -127,15 +142,9 @@ impl Model {
                     ..op.entry.clone()
                 });
             }
-            let installed = self
-                .installation
-                .addons
-                .entry(addon.key.clone())
-                .or_default();
             if crashed || !addon.errors.is_empty() {
                 if addon.action != Action::Maintain {
-                    (installed.attempt, installed.stored) =
-                        (ahead.attempt.clone(), Stored::Readable(ahead));
+                    self.store(ahead);
                 }
                 continue;
             }
@@ -146,20 +155,15 @@ impl Model {
                 }
                 Rc::make_mut(&mut addon.state)
                     .inventory
-                    .retain(|entry| entry.object != op.id || (entry.moving && !op.deletes()));
+                    .retain(|entry| entry.object != op.id || (entry.prune_is_due && !op.deletes()));
             }
             if addon.action == Action::Remove {
                 self.installation.addons.remove(&addon.key);
                 continue;
             }
             let state = Rc::make_mut(&mut addon.state);
-            (state.completed, state.attempt) = (Some(addon.revision.clone()), None);
-            let record = Some(Record::new("url", &addon.revision));
-            *installed = Installed {
-                record,
-                stored: Stored::Readable(addon.state),
-                ..Installed::default()
-            };
+            state.lifecycle = state.lifecycle.clone().succeeded(Timestamp::UNIX_EPOCH);
+            self.store(addon.state);
         }
     }
 }

@@ -8,9 +8,8 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::sync::{OnceCell, SetOnce};
 
-use super::progress::{AddonProgress, ApplyError, Phase};
+use super::progress::{AddonProgress, Phase};
 use super::{conflicts, send};
-use crate::addon::error::Error;
 use crate::addon::state::{InventoryEntry, LastApply};
 use crate::cluster::{Cluster, PROPAGATION};
 use crate::health::{self, Context, Health};
@@ -18,8 +17,11 @@ use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::{Object, ObjectId, text_at};
+use crate::plan::error::{Problem, RecreateError, Unsendable, about};
 use crate::plan::order::{ADMISSION, Stage};
-use crate::plan::{AddonPlan, ApplyOp, Change, OpIndex, Plan, drift, found, ownership, prune};
+use crate::plan::{
+    AddonPlan, ApplyOp, Change, OpIndex, Plan, drift, existing, explain, ownership, prune,
+};
 use crate::runtime::activity::Activity;
 
 #[derive(Clone, Copy)]
@@ -54,21 +56,6 @@ impl Job {
     }
 }
 
-/// Why an object's kind is not served, by the id of its CRD.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum KindError {
-    #[error("its {0} cannot be read: {1}")]
-    Unreadable(ObjectId, ApiError),
-    #[error("its {0} was not applied")]
-    NotApplied(ObjectId),
-    #[error("the cluster has no {0}; add the addon that has it to the channel")]
-    Missing(ObjectId),
-    #[error("its {0} is not Established: {1}")]
-    NotEstablished(ObjectId, String),
-    #[error("its {0} does not serve {1} yet")]
-    NoVersion(ObjectId, String),
-}
-
 pub struct Applier<'a> {
     cluster: &'a Cluster,
     plan: &'a Plan,
@@ -78,14 +65,15 @@ pub struct Applier<'a> {
     /// The CRDs of the `awaited` kinds.
     needed_crds: HashSet<ObjectId>,
     /// Kinds that are not served yet.
-    awaited: HashMap<&'a ApiResource, OnceCell<Result<(), KindError>>>,
+    awaited: HashMap<&'a ApiResource, OnceCell<Result<(), Unsendable>>>,
     effects: RefCell<Effects>,
 }
 
 /// What the jobs have done beside their own results.
 #[derive(Default)]
 pub struct Effects {
-    pub recreated: usize,
+    /// Each with the position of its addon.
+    pub recreated: Vec<(usize, ObjectId)>,
     /// From the API server.
     pub warnings: Vec<String>,
 }
@@ -107,7 +95,7 @@ impl<'a> Applier<'a> {
     pub async fn run(
         mut self,
         mut jobs: Vec<Job>,
-    ) -> (Vec<(Job, Result<InventoryEntry, ApplyError>)>, Effects) {
+    ) -> (Vec<(Job, Result<InventoryEntry, Problem>)>, Effects) {
         for (id, resource, served) in jobs
             .iter()
             .map(|job| job.subject(self.plan))
@@ -157,7 +145,7 @@ impl<'a> Applier<'a> {
         (futures::join!(results, kinds).0, self.effects.take())
     }
 
-    async fn run_one(&self, job: Job) -> Result<InventoryEntry, ApplyError> {
+    async fn run_one(&self, job: Job) -> Result<InventoryEntry, Problem> {
         let (id, resource, _) = job.subject(self.plan);
         let waiting = self.cluster.activities().begin(
             job.addon(self.plan),
@@ -173,9 +161,7 @@ impl<'a> Applier<'a> {
         let crd_applied = self.passed(&resource.crd_id()).await;
         if self.awaited.contains_key(resource) {
             waiting.set(format!("waiting for {} to be served", resource.crd_id()));
-            self.kind_is_served(id, resource)
-                .await
-                .map_err(ApplyError::KindNotServed)?;
+            self.kind_is_served(id, resource).await?;
         }
         waiting.set(format!("waiting for the API server to accept {id}"));
         match job {
@@ -212,7 +198,11 @@ impl<'a> Applier<'a> {
     }
 
     /// All the objects of a kind share one wait.
-    async fn kind_is_served(&self, id: &ObjectId, resource: &ApiResource) -> Result<(), KindError> {
+    async fn kind_is_served(
+        &self,
+        id: &ObjectId,
+        resource: &ApiResource,
+    ) -> Result<(), Unsendable> {
         let Some(served) = self.awaited.get(resource) else {
             return Ok(());
         };
@@ -230,7 +220,7 @@ impl<'a> Applier<'a> {
         id: &ObjectId,
         resource: &ApiResource,
         crd_applied: Option<bool>,
-    ) -> Result<(), KindError> {
+    ) -> Result<(), Unsendable> {
         let crd = resource.crd_id();
         let patience = match crd_applied {
             Some(true) => self.cluster.timeout(),
@@ -256,13 +246,15 @@ impl<'a> Applier<'a> {
             .cluster
             .get::<Value>(&ApiResource::crds(), &crd)
             .await
-            .map_err(|error| KindError::Unreadable(crd.clone(), error))?;
+            .map_err(|error| Unsendable::CrdUnreadable(crd.clone(), error))?;
         match live.map(|live| Health::of(&live)) {
-            None if crd_applied.is_some() => Err(KindError::NotApplied(crd)),
-            None => Err(KindError::Missing(crd)),
-            Some(Health::Unhealthy(cause)) => Err(KindError::NotEstablished(crd, cause.message)),
+            None if crd_applied.is_some() => Err(Unsendable::CrdNotApplied(crd)),
+            None => Err(Unsendable::CrdMissing(crd)),
+            Some(Health::Unhealthy(cause)) => {
+                Err(Unsendable::CrdNotEstablished(crd, cause.message))
+            }
             Some(_) if is_served(patience).await => Ok(()),
-            Some(_) => Err(KindError::NoVersion(crd, resource.version.clone())),
+            Some(_) => Err(Unsendable::CrdLacksVersion(crd, resource.version.clone())),
         }
     }
 
@@ -272,7 +264,7 @@ impl<'a> Applier<'a> {
         op: &ApplyOp,
         crd_changed: bool,
         waiting: &Activity,
-    ) -> Result<InventoryEntry, ApplyError> {
+    ) -> Result<InventoryEntry, Problem> {
         let (addon, id) = (&self.plan.addons[a], &op.object.id);
         // The token controller deletes a Secret whose ServiceAccount it cannot find.
         if id.is_secret() && op.object.mentions("kubernetes.io/service-account-token") {
@@ -299,7 +291,7 @@ impl<'a> Applier<'a> {
             let (reply, warnings) = self.cluster.with_warnings(sent).await;
             let warnings = warnings
                 .into_iter()
-                .map(|text| Error::of_object(&addon.key, id, text).to_string());
+                .map(|text| about(&addon.key, format!("{id}: {text}")));
             self.effects.borrow_mut().warnings.extend(warnings);
             reply
         };
@@ -345,7 +337,7 @@ impl<'a> Applier<'a> {
         if id.group == ADMISSION && op.live.is_some() {
             self.cluster.note_admission_change();
         }
-        if let Some(marks) = found.and_then(|before| found::marks_after(&before, &metadata)) {
+        if let Some(marks) = found.and_then(|before| existing::marks_after(&before, &metadata)) {
             self.cluster.annotate(&op.resource, id, &marks).await?;
         }
         check_reply(addon, &metadata, whole)?;
@@ -360,14 +352,14 @@ impl<'a> Applier<'a> {
     /// Marks an object that we found, before it is first changed. Returns it as it was.
     async fn mark_found(&self, op: &ApplyOp) -> Result<Option<Value>, ApiError> {
         let id = &op.object.id;
-        // No release deletes a system Namespace, so it needs no mark.
+        // A system Namespace is never deleted, so it needs no mark.
         if !op.entry.found || prune::is_system_namespace(id) {
             return Ok(None);
         }
         let live: Option<Value> = self.cluster.get(&op.resource, id).await?;
         if let Some(marks) = live
             .as_ref()
-            .and_then(|live| found::marks_before(&Metadata::of(live), &op.object.value()))
+            .and_then(|live| existing::marks_before(&Metadata::of(live), &op.object.value()))
         {
             self.cluster.annotate(&op.resource, id, &marks).await?;
         }
@@ -379,19 +371,18 @@ impl<'a> Applier<'a> {
         a: usize,
         op: &ApplyOp,
         error: ApiError,
-    ) -> Result<(), ApplyError> {
+    ) -> Result<(), Problem> {
         let id = &op.object.id;
         if self.progress[a].phase != Phase::Begun {
-            return Err(ApplyError::NotRecreated(error));
+            let fields = explain::immutable_fields(&error);
+            return Err(Problem::NotRecreated(fields, RecreateError::Untracked));
         }
-        let uid = conflicts::check_recreate(self.cluster, op, &error)
-            .await
-            .map_err(ApplyError::Conflict)?;
+        let uid = conflicts::check_recreate(self.cluster, op, &error).await?;
         self.cluster.delete(&op.resource, id, &uid, None).await?;
-        self.effects.borrow_mut().recreated += 1;
+        self.effects.borrow_mut().recreated.push((a, id.clone()));
         tracing::info!("deleted {id} to make it again");
         let has_gone = self.cluster.await_gone(&op.resource, id).await;
-        has_gone.then_some(()).ok_or(ApplyError::HeldByFinalizer)
+        has_gone.then_some(()).ok_or(Problem::HeldByFinalizer)
     }
 }
 
@@ -400,7 +391,7 @@ fn check_reply(
     addon: &AddonPlan,
     metadata: &Metadata,
     whole: Option<Value>,
-) -> Result<(), ApplyError> {
+) -> Result<(), Problem> {
     let cause = match whole {
         Some(whole) => health::fails_apply(
             &whole,
@@ -415,6 +406,6 @@ fn check_reply(
             .and_then(|health| health.cause().cloned()),
     };
     cause
-        .filter(|_| addon.has_new_revision())
-        .map_or(Ok(()), |cause| Err(ApplyError::Unhealthy(cause)))
+        .filter(|_| addon.action.applies_revision())
+        .map_or(Ok(()), |cause| Err(Problem::Unhealthy(cause)))
 }

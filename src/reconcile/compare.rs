@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 
-use super::{Depth, Pass};
+use super::reader::Reader;
+use super::reconciler::Depth;
 use crate::addon::overrides::ignore::with_live_values;
 use crate::cluster::lists::{Query, collections};
 use crate::k8s::api_error::ApiError;
@@ -14,13 +15,130 @@ use crate::k8s::object::{Object, ObjectId, text_at};
 use crate::plan::controllers::{self, CLAIM_SIZE, LiveValues};
 use crate::plan::diff::{self, MaskedDiff};
 use crate::plan::drift;
+use crate::plan::error::{Error, Problem, Step};
+use crate::plan::facts::{AddonFacts, Facts, SkipReason};
 use crate::plan::live::Comparison;
-use crate::plan::resolve::DesiredObject;
+use crate::plan::object::{DesiredObject, Manifest, Sending};
+use crate::plan::resolve::resolve_one;
 
 /// So few Secrets are read one by one, which leaves other people's unread.
 const FEW_SECRETS: usize = 8;
 
-impl Pass<'_> {
+impl AddonFacts {
+    /// Whether only the cluster can tell if the offered revision is the one that kOps applied.
+    fn has_unhashed_adoption(&self) -> bool {
+        self.usable_offer().is_some_and(|it| !it.content.is_empty()) && self.is_unadopted()
+    }
+
+    /// No digest covers a Secret's values, so only the live Secret can show that an override of
+    /// one has changed.
+    fn overridden_secrets(&self) -> Vec<&DesiredObject> {
+        let is_current = !self.is_due() && self.installed.lifecycle.hold().is_none();
+        let offer = self.usable_offer().filter(|_| is_current);
+        let (Some(offer), Some(state)) = (offer, self.installed.trusted_state()) else {
+            return Vec::new();
+        };
+        let objects = offer.manifest.iter().flat_map(|it| &it.objects);
+        let secrets = objects.filter(
+            |DesiredObject {
+                 object, sending, ..
+             }| {
+                object.id.is_secret()
+                    && *sending == Sending::Always
+                    && offer.effect.changes(&object.id)
+                    && state
+                        .entry(&object.id)
+                        .is_some_and(|it| it.role.is_owned() && !it.unconfirmed)
+            },
+        );
+        secrets.collect()
+    }
+
+    fn manifest(&self) -> Option<&Manifest> {
+        self.offer.as_ref()?.manifest.as_ref()
+    }
+}
+
+impl Reader<'_> {
+    /// Finds the offers that are due although no hash says so.
+    pub(super) async fn compare_offers(&self, facts: &mut Facts) -> Result<(), Error> {
+        for addon in &mut facts.addons {
+            let is_adoption = addon.has_unhashed_adoption();
+            let Some(offer) = addon.offer.as_mut() else {
+                continue;
+            };
+            let changes_secrets = offer.effect.changed.iter().any(ObjectId::is_secret);
+            let Some(manifest) = offer
+                .manifest
+                .as_mut()
+                .filter(|_| is_adoption || changes_secrets)
+            else {
+                continue;
+            };
+            self.need_discovery(&mut facts.pass).await?;
+            let errors = resolve_one(&addon.key, manifest, [&facts.pass.discovery; 3]);
+            addon.errors.extend(errors);
+            let differs = match is_adoption {
+                true => self.compare_adoption(addon, &mut facts.pass.warnings).await,
+                false => self
+                    .any_is_outdated(addon.overridden_secrets())
+                    .await
+                    .unwrap_or_else(|(id, error)| {
+                        addon.errors.push(Error::of_object(
+                            &addon.key,
+                            &id,
+                            Problem::Request(Step::Read, error),
+                        ));
+                        false
+                    }),
+            };
+            if let Some(offer) = &mut addon.offer {
+                offer.differs_from_cluster = differs;
+            }
+        }
+        Ok(())
+    }
+
+    async fn compare_adoption(&self, addon: &mut AddonFacts, warnings: &mut Vec<String>) -> bool {
+        let Some(Manifest { file, objects, .. }) = addon.manifest() else {
+            return false;
+        };
+        if let Some(DesiredObject { object, .. }) =
+            objects.iter().find(|it| it.resource().is_none())
+        {
+            let why = format!(
+                "the API server does not serve {} at {}; update the manifest ({file}:{})",
+                object.id, object.version, object.line
+            );
+            warnings.push(addon.put_off_adoption(&why));
+            return false;
+        }
+        self.any_is_outdated(objects.iter().collect()).await.unwrap_or_else(|(_, error)| {
+            warnings.push(format!(
+                "addon {:?} has no hash and cannot be compared with the cluster, so it is not adopted yet: {error}",
+                addon.key.name
+            ));
+            addon.skip = Some(SkipReason::NextPass);
+            false
+        })
+    }
+
+    async fn any_is_outdated(
+        &self,
+        objects: Vec<&DesiredObject>,
+    ) -> Result<bool, (ObjectId, ApiError)> {
+        let check = async |it: &DesiredObject| {
+            self.is_outdated(it)
+                .await
+                .map_err(|error| (it.object.id.clone(), error))
+        };
+        let results = self.cluster.each(objects, check).await;
+        Ok(results
+            .into_iter()
+            .collect::<Result<Vec<_>, _>>()?
+            .contains(&true))
+    }
+
     pub(super) async fn compare_all(
         &self,
         objects: Vec<&DesiredObject>,
@@ -108,8 +226,8 @@ impl Pass<'_> {
         }
     }
 
-    /// Whether the manifest has moved on from what was applied. An edit by hand is drift instead.
-    pub(super) async fn has_moved_on(&self, desired: &DesiredObject) -> Result<bool, ApiError> {
+    /// Whether the manifest has changed since the object was applied. An edit by hand is drift instead.
+    async fn is_outdated(&self, desired: &DesiredObject) -> Result<bool, ApiError> {
         let (object, Some(resource)) = (&desired.object, desired.resource()) else {
             return Ok(true);
         };

@@ -9,42 +9,9 @@ use crate::cluster::Cluster;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::{Object, items_at, text_at};
-use crate::plan::prune::{self, Guard, PruneCandidate, PruneDecision, PruneReason};
+use crate::plan::error::{Problem, RecreateError};
+use crate::plan::prune::{self, Guard};
 use crate::plan::{ApplyOp, OpIndex, Plan, explain};
-
-/// Why an apply fails.
-#[derive(Debug)]
-pub enum ConflictError {
-    /// No delete would help.
-    Refused(ApiError),
-    /// These fields are immutable, and the object is not replaced.
-    NotRecreated(String, RecreateError),
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum RecreateError {
-    #[error(transparent)]
-    Unreadable(#[from] ApiError),
-    #[error("it has just been deleted")]
-    Gone,
-    #[error("{0}")]
-    Kept(Guard),
-    #[error("its persistentVolumeClaimRetentionPolicy would delete its claims with it")]
-    DeletesClaims,
-    #[error("the replacement would be rejected too: {0}")]
-    Rejected(ApiError),
-}
-
-impl ConflictError {
-    pub fn describe(&self, addon: &crate::addon::record::AddonKey, op: &ApplyOp) -> String {
-        match self {
-            Self::Refused(error) => explain::refusal(addon, error, &op.object, op.live.as_ref()),
-            Self::NotRecreated(fields, why) => {
-                format!("{fields}, and `recreate` does not replace the object: {why}")
-            }
-        }
-    }
-}
 
 /// The ports and addresses that only one Service can have.
 fn allocations(service: &Value) -> HashSet<String> {
@@ -89,7 +56,7 @@ pub async fn holders(
     op: &ApplyOp,
     error: &ApiError,
     may_prune: impl Fn(usize) -> bool,
-) -> Result<Vec<OpIndex>, ConflictError> {
+) -> Result<Vec<OpIndex>, Problem> {
     let mut wanted = allocations(&op.object.value());
     let mut holders = Vec::new();
     for at in plan.find_prunes(|(a, _), op| {
@@ -97,21 +64,18 @@ pub async fn holders(
     }) {
         let service = plan.prune(at);
         let live = cluster.get::<Value>(&service.resource, &service.id).await;
-        let held = allocations(&live.map_err(ConflictError::Refused)?.unwrap_or_default());
+        let held = allocations(&live?.unwrap_or_default());
         if !held.is_disjoint(&wanted) {
             wanted.retain(|allocation| !held.contains(allocation));
             holders.push(at);
         }
     }
     if holders.is_empty() {
-        return Err(ConflictError::Refused(error.clone()));
+        return Err(error.clone().into());
     }
     // The server allocates before it validates, so the conflict may hide other errors.
     let freed = without_allocations(&op.object, &wanted);
-    cluster
-        .dry_run_apply(&op.resource, &freed, false)
-        .await
-        .map_err(ConflictError::Refused)?;
+    cluster.dry_run_apply(&op.resource, &freed, false).await?;
     Ok(holders)
 }
 
@@ -120,7 +84,7 @@ pub async fn check_recreate(
     cluster: &Cluster,
     op: &ApplyOp,
     error: &ApiError,
-) -> Result<String, ConflictError> {
+) -> Result<String, Problem> {
     let check = async {
         let id = &op.object.id;
         let whole = cluster
@@ -131,11 +95,7 @@ pub async fn check_recreate(
         if op.entry.found {
             return Err(RecreateError::Kept(Guard::Found));
         }
-        if let PruneDecision::Keep(guard) = prune::decide(&PruneCandidate {
-            id,
-            live: &live,
-            reason: PruneReason::Selector,
-        }) {
+        if let Some(guard) = prune::keeps(id, &live) {
             return Err(RecreateError::Kept(guard));
         }
         if id.group_kind() == ("apps", "StatefulSet")
@@ -160,5 +120,5 @@ pub async fn check_recreate(
     };
     check
         .await
-        .map_err(|why| ConflictError::NotRecreated(explain::immutable_fields(error), why))
+        .map_err(|why| Problem::NotRecreated(explain::immutable_fields(error), why))
 }

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::send::try_apply;
-use super::{Depth, conflicts};
+use super::conflicts;
+use super::reconciler::Depth;
+use super::send::{check_creation, try_apply};
 use crate::addon::overrides::ignore;
 use crate::cluster::Cluster;
 use crate::k8s::api_error::{ApiError, Rejection};
@@ -13,7 +14,7 @@ use crate::k8s::object::{Object, ObjectId};
 use crate::plan::diff::MaskedDiff;
 use crate::plan::dry_run::{DryRun, PlannedWrites, Warning};
 use crate::plan::object_diff::{DiffDetail, ObjectDiff};
-use crate::plan::{AddonPlan, ApplyOp, OpIndex, Plan, Policy, PruneOp, explain, found};
+use crate::plan::{AddonPlan, ApplyOp, Change, OpIndex, Plan, Policy, PruneOp, Purpose, existing};
 
 type Results = Vec<(OpIndex, DryRun, Option<ObjectDiff>)>;
 
@@ -27,7 +28,9 @@ pub async fn applies(
     let strict = policy.strict;
     let ops = plan.find_applies(|(a, _), op| match (&plan.addons[a], depth) {
         _ if strict || depth == Depth::Diff => true,
-        (addon, Depth::Apply) if !addon.is_waiting() => addon.is_all_or_nothing(),
+        (addon, Depth::Apply) if !addon.is_waiting() => {
+            addon.is_all_or_nothing() || op.purpose == Purpose::Hook
+        }
         (addon, _) => op.live.is_some() && addon.may_recreate(op),
     });
     if ops.is_empty() {
@@ -50,6 +53,10 @@ pub async fn applies(
                 }
                 (DryRun::Inconclusive(why.to_owned()), None)
             }
+            None if op.change == Change::Recreate => match check_creation(cluster, op).await {
+                Ok(()) => (DryRun::Accepted, None),
+                Err(error) => (judge(cluster, plan, addon, op, writes, &error).await, None),
+            },
             None => match try_apply(cluster, op, with_diff && op.live.is_some()).await {
                 Ok((verdict, result)) => (verdict, Some(result)),
                 Err(error) => (judge(cluster, plan, addon, op, writes, &error).await, None),
@@ -57,7 +64,9 @@ pub async fn applies(
         };
         match (depth, verdict) {
             // Whoever may only read can still ask what is due.
-            (Depth::Outline, DryRun::Rejected(why)) => (at, DryRun::Inconclusive(why), None),
+            (Depth::Outline, DryRun::Rejected(why)) => {
+                (at, DryRun::Inconclusive(why.to_string()), None)
+            }
             (Depth::Outline | Depth::Apply, verdict) => (at, verdict, None),
             (Depth::Diff, verdict) => {
                 match (diff(cluster, op, result, policy.diff_detail).await, verdict) {
@@ -98,16 +107,21 @@ pub async fn applies(
     (results, warnings)
 }
 
-/// What each release would change.
-pub async fn releases(
+/// What disowning each object would change.
+pub async fn disownings(
     cluster: &Cluster,
     plan: &Plan,
     detail: DiffDetail,
 ) -> Vec<(OpIndex, Result<ObjectDiff, ApiError>)> {
-    let release = async |op: &PruneOp| {
+    let disown = async |op: &PruneOp| {
         let live: Value = cluster.get(&op.resource, &op.id).await?.unwrap_or_default();
         let result = cluster
-            .update(&op.resource, &op.id, &found::released(live.clone()), true)
+            .update(
+                &op.resource,
+                &op.id,
+                &existing::disowned(live.clone()),
+                true,
+            )
             .await?;
         Ok(ObjectDiff::new(
             &op.id,
@@ -117,7 +131,7 @@ pub async fn releases(
     };
     let ops = plan.find_prunes(|_, op| op.writes() && !op.deletes());
     cluster
-        .each(ops, async |at| (at, release(plan.prune(at)).await))
+        .each(ops, async |at| (at, disown(plan.prune(at)).await))
         .await
 }
 
@@ -169,16 +183,9 @@ async fn judge(
                 )
             })
         }
-        _ => {
-            return DryRun::Rejected(explain::refusal(
-                &addon.key,
-                error,
-                &op.object,
-                op.live.as_ref(),
-            ));
-        }
+        _ => Err(error.clone().into()),
     };
-    result.unwrap_or_else(|error| DryRun::Rejected(error.describe(&addon.key, op)))
+    result.unwrap_or_else(|problem| DryRun::Rejected(addon.explain(op, problem)))
 }
 
 async fn diff(

@@ -3,9 +3,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::execute::Execution;
+use super::execution::Execution;
 use super::progress::Phase;
-use crate::addon::error::Error;
 use crate::addon::helm::{self, RETIRED_OWNER, Release};
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
@@ -13,8 +12,9 @@ use crate::k8s::api_error::ApiError;
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::OWN_MANAGER;
 use crate::k8s::object::{ObjectId, text_at};
-use crate::plan::Plan;
-use crate::plan::helm::StoredRelease;
+use crate::plan::error::{Error, Problem, Step};
+use crate::plan::outcome::Event;
+use crate::plan::{Plan, StoredRelease};
 
 pub async fn read(cluster: &Cluster, plan: &Plan) -> Vec<Vec<Option<StoredRelease>>> {
     let unreadable = |error| {
@@ -96,13 +96,13 @@ impl Execution<'_> {
     pub async fn retire_helm_releases(&mut self) {
         for (addon, progress) in self.plan.addons.iter().zip(&mut self.progress) {
             let is_applied = progress.phase == Phase::Begun
-                && progress.is_sound()
+                && progress.may_go_on()
                 && progress.prerequisite_errors.is_empty();
             for takeover in addon.helm.iter().filter(|it| it.retires && is_applied) {
                 let release = &takeover.release;
                 let relabel = async {
                     for id in &takeover.records {
-                        self.cluster
+                        self.writer
                             .patch_metadata(
                                 &ApiResource::core(&id.kind),
                                 id,
@@ -114,16 +114,11 @@ impl Execution<'_> {
                     Ok::<(), ApiError>(())
                 };
                 match relabel.await {
-                    Ok(()) => self.outcome.retired.push(format!(
-                        "Retired the Helm release {}/{}; to undo that: {}",
-                        release.namespace,
-                        release.name,
-                        release.undo_command()
-                    )),
-                    Err(error) => progress.errors.push(Error::of_addon(
-                        &addon.key,
-                        format!("cannot retire the Helm release {}: {error}", release.name),
-                    )),
+                    Ok(()) => progress.events.push(Event::Retired(release.clone())),
+                    Err(error) => {
+                        let problem = Problem::Request(Step::Retire(release.name.clone()), error);
+                        progress.errors.push(Error::of_addon(&addon.key, problem));
+                    }
                 }
             }
         }

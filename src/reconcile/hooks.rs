@@ -1,42 +1,27 @@
-//! Runs Helm's hooks. A pass takes them as far as it can without waiting, and stores where it got to.
+//! Runs the hooks of a plan. A pass takes them as far as it can without waiting, and stores where it got to.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::execute::Execution;
+use super::execution::Execution;
 use super::progress::{AddonProgress, Phase};
-use super::state::store;
-use crate::addon::error::Error;
-use crate::addon::hooks::{HOOK_POINTER, Hook, HookPhase, HookProgress};
-use crate::cluster::Cluster;
+use super::writer::Writer;
+use super::{cascade, prune, send};
+use crate::addon::hooks::{Hook, HookPhase, HookProgress, ON_FAILURE, ON_SUCCESS, RUN_ANNOTATION};
 use crate::cluster::lists::Query;
+use crate::cluster::{Cluster, PROPAGATION};
 use crate::health::{self, Health, reason};
-use crate::k8s::api_error::ApiError;
-use crate::k8s::discovery::{ApiResource, Discovery};
+use crate::k8s::api_error::{ApiError, Rejection};
+use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::Metadata;
-use crate::k8s::object::{Object, ObjectId, text_at};
+use crate::k8s::object::{Object, text_at};
 use crate::k8s::selector::LabelSelector;
-use crate::plan::outcome::AwaitedHook;
-use crate::plan::prune::{self, PruneCandidate, PruneDecision, PruneReason};
-use crate::plan::{AddonPlan, Plan, resolve};
-
-const RUN_ANNOTATION: &str = "channels.addons.k8s.io/hook-run";
-
-#[derive(Debug, thiserror::Error)]
-enum HookError {
-    #[error(transparent)]
-    Api(#[from] ApiError),
-    #[error("the API server does not serve its kind")]
-    NotServed,
-    #[error("an object of this name exists, and is no hook; delete or rename that one")]
-    Foreign,
-    #[error("the one from an earlier run is still there, as something keeps it from being deleted")]
-    Undeletable,
-    #[error("{}", .0.message)]
-    State(Error),
-}
+use crate::plan::error::{Error, Problem, Step, Unsendable};
+use crate::plan::outcome::{AwaitedHook, Event, Wait};
+use crate::plan::prune::{Guard, PendingDeletes, PruneDecision, keeps};
+use crate::plan::{AddonPlan, ApplyOp, Change, HookOp, HookStep, Plan, PruneOp};
 
 enum Status {
     Succeeded,
@@ -89,84 +74,117 @@ async fn status(cluster: &Cluster, live: &Value) -> Status {
     }
 }
 
-/// Returns when one of the hooks has ended, or is due to run again. It holds no Lease.
-pub async fn until_one_ends(cluster: &Cluster, hooks: &[AwaitedHook]) {
+/// Returns when one of the hooks has ended.
+pub async fn until_one_ends(cluster: &Cluster, hooks: Vec<&AwaitedHook>) {
     if hooks.is_empty() {
         return std::future::pending().await;
     }
-    let has_ended = async |hook: &AwaitedHook| match hook.retry_at {
-        Some(time) => time <= Timestamp::now(),
-        None => cluster
-            .get::<Value>(&hook.resource, &hook.id)
-            .await
-            .is_ok_and(|live| live.is_none_or(|it| !matches!(own_status(&it), Status::Running(_)))),
+    let has_ended = async |hook: &&AwaitedHook| {
+        let live = cluster.get::<Value>(&hook.resource, &hook.id).await;
+        live.is_ok_and(|live| live.is_none_or(|it| !matches!(own_status(&it), Status::Running(_))))
     };
-    cluster
-        .poll(Duration::MAX, async || {
-            cluster
-                .each(hooks, has_ended)
-                .await
-                .contains(&true)
-                .then_some(())
-        })
-        .await;
+    let any_has_ended = async || {
+        cluster
+            .each(&hooks, has_ended)
+            .await
+            .contains(&true)
+            .then_some(())
+    };
+    cluster.poll(Duration::MAX, any_has_ended).await;
 }
 
 /// One phase of one addon's hooks.
 struct HookRun<'a> {
-    cluster: &'a Cluster,
+    writer: &'a Writer,
     plan: &'a Plan,
     addon: &'a AddonPlan,
     progress: &'a mut AddonProgress,
     hooks: HookProgress,
-    discovery: &'a Discovery,
 }
 
 impl HookRun<'_> {
-    async fn save(&mut self) -> Result<(), HookError> {
-        self.progress.state_mut().hooks = Some(self.hooks.clone());
-        store(self.cluster, self.progress)
-            .await
-            .map_err(HookError::State)
+    fn note(&mut self) {
+        if let Some(hooks) = self.progress.draft.state_mut().lifecycle.hooks_mut() {
+            *hooks = self.hooks.clone();
+        }
     }
 
-    fn locate(&self, hook: &Hook) -> Result<(ApiResource, Object), HookError> {
-        let mut object = hook.object.clone();
-        let found = self
-            .discovery
-            .find(&object.id.group, &object.id.kind, &object.version)
-            .map_err(ApiError::from)?;
-        let resource = found
-            .filter(|it| it.version == object.version)
-            .ok_or(HookError::NotServed)?;
-        resolve::place(&mut object, resource.namespaced, &self.addon.key.namespace);
-        Ok((resource.clone(), object))
+    async fn save(&mut self) -> Result<(), Problem> {
+        self.note();
+        self.writer.store(&mut self.progress.draft, false).await
     }
 
-    /// Deletes a hook's object, unless a guard would keep it from a prune. Returns whether it has gone.
-    async fn delete(&self, resource: &ApiResource, id: &ObjectId) -> Result<bool, HookError> {
-        let Some(live) = self.cluster.get::<Value>(resource, id).await? else {
-            return Ok(true);
+    /// Deletes an object as a prune would. The result is the guard that has kept it.
+    async fn delete(
+        &mut self,
+        op: &HookOp,
+        resource: &ApiResource,
+        live: &Metadata,
+    ) -> Result<Option<Guard>, Problem> {
+        let id = &op.hook.object.id;
+        let delete = PruneOp {
+            id: id.clone(),
+            resource: resource.clone(),
+            resource_version: live.resource_version.clone(),
+            decision: PruneDecision::Delete {
+                uid: live.uid.clone(),
+            },
+            diff: None,
         };
-        if live.pointer(HOOK_POINTER).is_none() {
-            return Err(HookError::Foreign);
+        let guard = prune::delete(self.writer, &delete).await;
+        let guard = guard.map_err(|error| Problem::Request(Step::Delete, error))?;
+        if guard.is_none() {
+            self.progress.events.push(Event::Replaced(id.clone()));
         }
-        let live = Metadata::of(&live);
-        let is_declared = self
-            .plan
-            .addons
+        Ok(guard)
+    }
+
+    /// Deletes this run's objects of the hooks that have the policy, unless something that must stay
+    /// would go along. What a hook owns is known only once it has run.
+    async fn delete_by_policy(&mut self, ops: &[&HookOp], policy: &str) -> Result<(), Problem> {
+        let mut found = Vec::new();
+        for op in ops.iter().rev().filter(|op| op.is_deleted(policy)) {
+            let Some(resource) = &op.resource else {
+                continue;
+            };
+            let live = self.writer.metadata(resource, &op.hook.object.id).await?;
+            let is_ours = |live: &Metadata| {
+                live.annotations
+                    .get(RUN_ANNOTATION)
+                    .is_some_and(|it| it.starts_with(&self.hooks.run))
+            };
+            found.extend(live.filter(is_ours).map(|live| (*op, resource, live)));
+        }
+        let ids = found
             .iter()
-            .any(|addon| addon.state.declares(id));
-        let decision = prune::decide(&PruneCandidate {
-            id,
-            live: &live,
-            reason: PruneReason::Selector,
-        });
-        if is_declared || !prune::may_recreate(id) || matches!(decision, PruneDecision::Keep(_)) {
-            return Ok(false);
+            .map(|(op, _, live)| (live.uid.clone(), op.hook.object.id.clone()));
+        let pending: PendingDeletes = ids.collect();
+        let cascades = cascade::read(self.writer, &Vec::from_iter(pending.values()), true).await;
+        let is_declared = |id: &_| {
+            self.plan
+                .addons
+                .iter()
+                .any(|addon| addon.state.declares(id))
+        };
+        let mut protected = cascades.protected(&pending, is_declared);
+        for (op, resource, live) in found {
+            let id = &op.hook.object.id;
+            let guard = match protected
+                .remove(&live.uid)
+                .or_else(|| cascades.unknown_dependents(id))
+            {
+                Some(guard @ Guard::Deferred(_)) => return Err(Problem::NotDeleted(guard)),
+                Some(guard) => Some(guard),
+                None => match keeps(id, &live) {
+                    None => self.delete(op, resource, &live).await?,
+                    guard => guard,
+                },
+            };
+            self.progress
+                .events
+                .extend(guard.map(|guard| Event::Kept(id.clone(), guard)));
         }
-        self.cluster.delete(resource, id, &live.uid, None).await?;
-        Ok(self.cluster.await_gone(resource, id).await)
+        Ok(())
     }
 
     /// Sends the object as this run's. A Job's TTL could take it away before its result is seen, so
@@ -180,143 +198,150 @@ impl HookRun<'_> {
     ) -> Result<Value, ApiError> {
         let mut value = object.value();
         value["metadata"]["annotations"][RUN_ANNOTATION] = json!(token);
-        if let Some(spec) = value
+        if let Some(Value::Object(spec)) = value
             .get_mut("spec")
-            .and_then(Value::as_object_mut)
             .filter(|_| !has_ended && object.id.kind == "Job")
         {
             spec.remove("ttlSecondsAfterFinished");
         }
-        Ok(self
-            .cluster
+        let (_, whole) = self
+            .writer
             .apply(resource, &Object::new(&value, object.line), true)
-            .await?
-            .1
-            .unwrap_or_default())
+            .await?;
+        Ok(whole.unwrap_or_default())
     }
 
-    async fn start(
-        &mut self,
-        hook: &Hook,
-        resource: &ApiResource,
-        object: &Object,
-    ) -> Result<Status, HookError> {
-        let live = self.cluster.get::<Value>(resource, &object.id).await?;
-        let live = match live {
-            Some(live) if live["metadata"]["annotations"][RUN_ANNOTATION] == self.hooks.token() => {
-                live
-            }
-            None if self.hooks.started => {
-                return Ok(Status::Failed(
-                    "it was deleted before it was seen to complete".to_owned(),
-                ));
-            }
-            live => {
-                let is_replaced =
-                    live.is_some() && (hook.runs() || hook.is_deleted("before-hook-creation"));
-                if live.is_some_and(|it| it.pointer(HOOK_POINTER).is_none()) {
-                    return Err(HookError::Foreign);
-                } else if is_replaced && !self.delete(resource, &object.id).await? && hook.runs() {
-                    return Err(HookError::Undeletable);
+    async fn start(&mut self, op: &HookOp, apply: &ApplyOp, token: &str) -> Result<Value, Problem> {
+        let (writer, id, resource) = (self.writer, &apply.object.id, &apply.resource);
+        if let Some(live) = apply
+            .live
+            .as_ref()
+            .filter(|_| apply.change == Change::Recreate)
+        {
+            // The old one goes only once the server has said that it would take the new one.
+            send::check_creation(writer, apply).await?;
+            match self.delete(op, resource, live).await? {
+                Some(Guard::NotOurs) => return Err(Problem::Changed),
+                Some(guard) if Hook::runs(id) => return Err(Problem::HookKept(guard)),
+                None if !writer.await_gone(resource, id).await => {
+                    return Err(Problem::HeldByFinalizer);
                 }
-                self.send(resource, object, &self.hooks.token(), false)
-                    .await?
+                _ => {}
             }
+        }
+        let send = async |object: &Object| self.send(resource, object, token, false).await;
+        // Its CRD may have been applied only a moment ago.
+        let is_early = |it: &ApiError| !apply.served && it.rejection() == Rejection::NotFound;
+        let sent = async || {
+            Some(send::send(writer, apply, send).await)
+                .filter(|it| !it.as_ref().is_err_and(is_early))
         };
-        Ok(if hook.runs() {
-            status(self.cluster, &live).await
-        } else {
-            Status::Succeeded
+        match writer.poll(5 * PROPAGATION, sent).await {
+            Some(sent) => sent.map_err(|error| self.addon.explain(apply, error.into())),
+            None => {
+                Err(Unsendable::CrdLacksVersion(resource.crd_id(), resource.version.clone()).into())
+            }
+        }
+    }
+
+    async fn status(
+        &mut self,
+        op: &HookOp,
+        resource: &ApiResource,
+        token: &str,
+    ) -> Result<Status, Problem> {
+        let (id, addon) = (&op.hook.object.id, self.addon);
+        let live = match op.step {
+            HookStep::Send(index) if self.hooks.started && addon.applies[index].live.is_none() => {
+                None
+            }
+            HookStep::Send(index) => Some(self.start(op, &addon.applies[index], token).await?),
+            HookStep::Started if Hook::runs(id) => self.writer.get(resource, id).await?,
+            _ => return Ok(Status::Succeeded),
+        };
+        Ok(match live {
+            None => Status::Failed("it was deleted before it was seen to complete".to_owned()),
+            Some(live) if Hook::runs(id) => status(self.writer, &live).await,
+            Some(_) => Status::Succeeded,
         })
     }
 
     /// Takes the next hook as far as it goes now. Returns it if it has to be waited for.
-    async fn step(&mut self, hook: &Hook) -> Result<Option<AwaitedHook>, HookError> {
-        let (resource, object) = self.locate(hook)?;
-        let (token, name) = (
-            self.hooks.token(),
-            format!("{} hook {}", self.hooks.event(self.hooks.phase), object.id),
-        );
-        if self
-            .hooks
+    async fn step(&mut self, op: &HookOp) -> Result<Option<AwaitedHook>, Problem> {
+        let (object, token) = (&op.hook.object, self.hooks.token(op.phase, self.hooks.done));
+        let unserved =
+            || Unsendable::KindNotServed(format!("{}/{}", object.id.group, object.version));
+        let resource = op.resource.as_ref().ok_or_else(unserved)?;
+        self.hooks
             .retry_at
-            .take_if(|time| *time <= Timestamp::now())
-            .is_some()
-            || self.hooks.retry_at.is_none()
-        {
-            let status = self.start(hook, &resource, &object).await?;
+            .take_if(|time| *time <= Timestamp::now());
+        if self.hooks.retry_at.is_none() {
+            let name = format!("{} hook {}", op.event, object.id);
+            let status = self.status(op, resource, &token).await?;
             match &status {
                 Status::Succeeded => self.hooks.note_success(),
                 Status::Running(why) => {
-                    (self.hooks.started, self.hooks.waiting) = (true, format!("{name}: {why}"))
+                    self.hooks.started = true;
+                    self.hooks.waiting = format!("{name}: {why}");
                 }
                 Status::Failed(why) => self
                     .hooks
                     .note_failure(format!("the {name} failed: {why}"), Timestamp::now()),
             }
-            if hook.runs() {
+            if Hook::runs(&object.id) {
                 self.save().await?;
             }
-            let has_failed = matches!(status, Status::Failed(_));
-            if has_failed && hook.is_deleted("hook-failed") {
-                self.delete(&resource, &object.id).await?;
-            } else if !matches!(status, Status::Running(_))
-                && object.mentions("\"ttlSecondsAfterFinished\"")
-                && self
-                    .cluster
-                    .metadata(&resource, &object.id)
-                    .await?
-                    .is_some()
-            {
-                self.send(&resource, &object, &token, true).await?;
+            let has_ttl =
+                op.step != HookStep::LeftAlone && object.mentions("\"ttlSecondsAfterFinished\"");
+            match status {
+                Status::Running(_) => {}
+                Status::Failed(_) if op.is_deleted(ON_FAILURE) => {
+                    self.delete_by_policy(&[op], ON_FAILURE).await?
+                }
+                _ if has_ttl && self.writer.metadata(resource, &object.id).await?.is_some() => {
+                    self.send(resource, object, &token, true).await?;
+                }
+                _ => {}
             }
             if matches!(status, Status::Succeeded) {
                 return Ok(None);
             }
         }
-        let message = match self.hooks.retry_at {
-            Some(time) => format!("{}; it may run again from {time:.0}", self.hooks.failure),
-            None => self.hooks.waiting.clone(),
-        };
         Ok(Some(AwaitedHook {
-            addon: self.addon.key.clone(),
-            id: object.id,
-            resource,
+            id: object.id.clone(),
+            resource: resource.clone(),
             retry_at: self.hooks.retry_at,
-            message,
+            message: self.hooks.waiting.clone(),
         }))
     }
 
     /// `None` once the phase has ended.
-    async fn run(mut self) -> Result<Option<AwaitedHook>, Error> {
-        let (addon, event) = (self.addon, self.hooks.event(self.hooks.phase));
-        let failed = |hook: &Hook, error| {
-            addon.error_at(
-                &hook.object,
-                format!("the {event} hook cannot be run: {error}"),
-            )
-        };
-        let hooks = addon.hooks_of(self.hooks.phase);
-        while let Some(hook) = hooks.get(self.hooks.done) {
-            if let Some(awaited) = self.step(hook).await.map_err(|error| failed(hook, error))? {
+    async fn run(&mut self) -> Result<Option<AwaitedHook>, Error> {
+        let (addon, phase) = (self.addon, self.hooks.phase);
+        let ops: Vec<&HookOp> = addon.hooks.iter().filter(|op| op.phase == phase).collect();
+        while let Some(op) = ops.get(self.hooks.done) {
+            let failed = |it| {
+                addon.error_at(
+                    &op.hook.object,
+                    Problem::Hook(op.event.clone(), Box::new(it)),
+                )
+            };
+            if let Some(awaited) = self.step(op).await.map_err(failed)? {
                 return Ok(Some(awaited));
             }
         }
-        for hook in hooks
-            .iter()
-            .rev()
-            .filter(|hook| hook.is_deleted("hook-succeeded"))
-        {
+        if ops.iter().any(|op| op.is_deleted(ON_SUCCESS)) {
+            // Once their objects have gone, only the state says that they have run.
             let deleted = async {
-                let (resource, object) = self.locate(hook)?;
-                self.delete(&resource, &object.id).await
+                self.save().await?;
+                self.delete_by_policy(&ops, ON_SUCCESS).await
             };
-            deleted.await.map_err(|error| failed(hook, error))?;
+            let deleted = deleted.await;
+            let problem = |it| Problem::HooksNotDeleted(self.hooks.event(phase), Box::new(it));
+            deleted.map_err(|it| Error::of_addon(&addon.key, problem(it)))?;
         }
-        (self.hooks.phase, self.hooks.done) = (self.hooks.phase.next(), 0);
-        self.save()
-            .await
-            .map_err(|error| Error::of_addon(&addon.key, error))?;
+        self.hooks.phase = phase.next();
+        self.hooks.done = 0;
         Ok(None)
     }
 }
@@ -324,66 +349,51 @@ impl HookRun<'_> {
 impl Execution<'_> {
     /// After an addon's `Pre` hooks, its other objects are left to the next plan.
     pub async fn run_hooks(&mut self, phase: HookPhase) {
-        let (cluster, plan) = (self.cluster, self.plan);
-        let mut due = Vec::new();
-        for (addon, progress) in plan.addons.iter().zip(&mut self.progress) {
-            if let Some(hooks) =
-                progress.state.hooks.clone().filter(|it| {
-                    it.phase == phase && addon.has_new_revision() && progress.is_open()
-                })
-            {
-                // Without its state, nothing would say that a hook has run.
-                let may_run = progress.phase == Phase::Begun && progress.is_sound();
-                progress.is_suspended |= phase == HookPhase::Pre;
-                due.extend(
-                    (may_run && !addon.hooks_of(phase).is_empty())
-                        .then_some((addon, progress, hooks)),
-                );
-            }
-        }
-        if due.is_empty() {
-            return;
-        }
-        let discovery = cluster.discovery().await;
-        let results = cluster.each(
-            due,
-            async |(addon, progress, hooks): (&AddonPlan, &mut AddonProgress, _)| {
-                let result = match &discovery {
-                    Ok(discovery) => {
-                        HookRun {
-                            cluster,
-                            plan,
-                            addon,
-                            progress,
-                            hooks,
-                            discovery,
-                        }
-                        .run()
-                        .await
+        let (writer, plan) = (self.writer, self.plan);
+        let run = async |(addon, progress): (&AddonPlan, &mut AddonProgress)| {
+            let hooks = progress
+                .draft
+                .state
+                .lifecycle
+                .hooks()
+                .filter(|it| it.phase == phase);
+            let hooks = hooks
+                .filter(|_| addon.hooks.iter().any(|op| op.phase == phase))?
+                .clone();
+            // Without its state, nothing would say that a hook has run.
+            let may_run = progress.phase == Phase::Begun && progress.may_go_on();
+            progress.is_suspended |= progress.is_open() && phase == HookPhase::Pre;
+            let mut run = may_run.then_some(HookRun {
+                writer,
+                plan,
+                addon,
+                progress,
+                hooks,
+            })?;
+            let result = run.run().await;
+            run.note();
+            let HookRun {
+                progress, hooks, ..
+            } = run;
+            match result {
+                Ok(None) if phase == HookPhase::Pre => progress.wait = Some(Wait::NewPlan),
+                Ok(None) => {}
+                Ok(Some(hook)) => {
+                    if let Some(time) = hook.retry_at {
+                        progress.errors.push(Error::of_addon(
+                            &addon.key,
+                            Problem::HookFailed(hooks.failure, time),
+                        ));
                     }
-                    Err(error) => Err(Error::of_addon(
-                        &addon.key,
-                        format!("its hooks cannot be run: {error}"),
-                    )),
-                };
-                match &result {
-                    Ok(None) => {}
-                    Ok(Some(hook)) if hook.retry_at.is_none() => progress.is_suspended = true,
-                    Ok(Some(hook)) => progress
-                        .errors
-                        .push(Error::of_addon(&addon.key, &hook.message)),
-                    Err(error) => progress.errors.push(error.clone()),
+                    progress.is_suspended |= hook.retry_at.is_none();
+                    progress.wait = Some(Wait::Hook(hook));
                 }
-                result.ok()
-            },
-        );
-        for awaited in results.await.into_iter().flatten() {
-            self.outcome.has_ended_hooks |= phase == HookPhase::Pre && awaited.is_none();
-            let failed = awaited.iter().filter(|hook| hook.retry_at.is_some());
-            self.outcome
-                .failed_part_way
-                .extend(failed.map(|hook| (hook.addon.clone(), hook.message.clone())));
-            self.outcome.hooks.extend(awaited);
-        }
+                Err(error) => progress.errors.push(error),
+            }
+            Some(())
+        };
+        writer
+            .each(plan.addons.iter().zip(&mut self.progress), run)
+            .await;
     }
 }

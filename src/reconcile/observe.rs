@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::{Depth, Pass};
+use super::reader::Reader;
+use super::reconciler::Depth;
 use crate::addon::channel::PruneKind;
-use crate::addon::error::Error;
 use crate::addon::record::AddonKey;
 use crate::cluster::lists::{FEW_NAMESPACES, Query};
 use crate::k8s::api_error::ApiError;
@@ -16,59 +16,60 @@ use crate::k8s::object::{Object, ObjectId, text_at};
 use crate::k8s::selector::LabelSelector;
 use crate::plan::controllers::{self, CLAIM_SIZE};
 use crate::plan::desired::{DesiredAddon, DesiredState};
-use crate::plan::live::{self, ListError, LiveState};
+use crate::plan::error::{Error, Problem, Step};
+use crate::plan::live::{self, LiveState};
 use crate::plan::owners::Owners;
 
 type Selected = Vec<(ApiResource, Metadata)>;
 
-impl Pass<'_> {
+impl Reader<'_> {
     pub(super) async fn observe(&self, desired: &mut DesiredState) -> Result<LiveState, Error> {
-        let policy = &self.reconciler.policy;
-        let mut lookups = live::lookups(desired, &Owners::of(desired), policy, self.watched);
-        let namespaces = &desired.installation.namespaces;
+        let mut lookups = live::lookups(desired, &Owners::of(desired), self.watched);
+        let namespaces = &desired.pass.installation.namespaces;
         let namespace_missing =
             |id: &ObjectId| !id.namespace.is_empty() && !namespaces.contains(&id.namespace);
         let absent: Vec<_> = lookups
             .extract_if(.., |id, _| namespace_missing(id))
             .collect();
         if !lookups.is_empty() {
-            self.need_discovery(desired).await?;
+            self.need_discovery(&mut desired.pass).await?;
         }
         let nodes = async {
-            match desired.addons.iter().any(DesiredAddon::rolls_nodes) {
+            match desired.addons.iter().any(|addon| addon.nodes().is_some()) {
                 true => Some(self.cluster.nodes().await),
                 false => None,
             }
         };
         let owners = Owners::of(desired);
         let (mut objects, selected, nodes) = futures::join!(
-            self.cluster.observe(&desired.discovery, &lookups),
+            self.cluster.observe(&desired.pass.discovery, &lookups),
             self.selected(desired, &owners),
             nodes
         );
         objects.extend(absent.into_iter().map(|(id, _)| (id, Ok(Observed::Absent))));
-        let mut live = LiveState {
+        let live = LiveState {
             objects,
             selected,
             nodes,
             ..LiveState::default()
         };
-        let needed =
-            live::manifests_to_load(desired, &live, &owners, policy, self.depth == Depth::Diff);
+        let needed = live::manifests_to_load(desired, &live, &owners, self.depth == Depth::Diff);
         if !needed.is_empty() {
-            self.load_manifests(desired, |addon| needed.contains(&addon.key))
+            self.load_decided(desired, |addon| needed.contains(&addon.key))
                 .await?;
-            self.resolve(desired).await?;
         }
-        let unproven = live::objects_to_compare(desired, &live, &Owners::of(desired), policy);
+        let unproven = live::objects_to_compare(desired, &live, &Owners::of(desired));
         let (comparisons, claim_sizes, autoscaled) = futures::join!(
             self.compare_all(unproven),
             self.claim_sizes(desired, &live),
             self.autoscaled(desired, &live)
         );
-        (live.comparisons, live.claim_sizes, live.autoscaled) =
-            (comparisons, claim_sizes, autoscaled);
-        Ok(live)
+        Ok(LiveState {
+            comparisons,
+            claim_sizes,
+            autoscaled,
+            ..live
+        })
     }
 
     /// A claim that cannot be read is sent as declared, and the server refuses it if it has grown.
@@ -111,6 +112,7 @@ impl Pass<'_> {
                 return Some(id.clone());
             }
             let resource = desired
+                .pass
                 .discovery
                 .find("autoscaling", "HorizontalPodAutoscaler", "")
                 .ok()??;
@@ -147,12 +149,12 @@ impl Pass<'_> {
         &self,
         desired: &DesiredState,
         owners: &Owners<'_>,
-    ) -> HashMap<AddonKey, Result<Selected, ListError>> {
+    ) -> HashMap<AddonKey, Result<Selected, Problem>> {
         let mut kinds: BTreeMap<_, Vec<(&DesiredAddon, &PruneKind)>> = BTreeMap::new();
         for addon in desired
             .addons
             .iter()
-            .filter(|addon| addon.has_new_revision() && addon.rollback.is_none())
+            .filter(|addon| addon.applies_revision() && !addon.takes_from_history())
         {
             for prune in &addon.entry.prune.kinds {
                 kinds
@@ -165,7 +167,7 @@ impl Pass<'_> {
             .cluster
             .each(&kinds, async |((group, kind, _), pruners)| {
                 let prunes: Vec<&PruneKind> = pruners.iter().map(|(_, prune)| *prune).collect();
-                match desired.discovery.find(group, kind, "")? {
+                match desired.pass.discovery.find(group, kind, "")? {
                     Some(resource) => self.undeclared(resource, &prunes, owners).await,
                     None => Ok(Vec::new()),
                 }
@@ -176,7 +178,7 @@ impl Pass<'_> {
                 let matches = |(resource, live): &&(ApiResource, Metadata)| {
                     let id = resource.id(&live.namespace, &live.name);
                     prune.selects(&id, &live.labels)
-                        && owners.needed_by(&id, !addon.waits_for.is_empty()).is_none()
+                        && owners.needed_by(&id, addon.is_waiting()).is_none()
                 };
                 match (
                     selected.entry(addon.key.clone()).or_insert(Ok(Vec::new())),
@@ -184,10 +186,10 @@ impl Pass<'_> {
                 ) {
                     (Ok(all), Ok(found)) => all.extend(found.iter().filter(matches).cloned()),
                     (all, Err(error)) => {
-                        *all = Err(ListError {
-                            kind: prune.kind.clone(),
-                            error: error.clone(),
-                        })
+                        *all = Err(Problem::Request(
+                            Step::ListForPrune(prune.kind.clone()),
+                            error.clone(),
+                        ))
                     }
                     (Err(_), Ok(_)) => {}
                 }

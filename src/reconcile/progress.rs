@@ -1,45 +1,44 @@
 //! How far each addon of a plan has got.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 
-use super::conflicts::ConflictError;
-use crate::addon::error::Error;
-use crate::addon::state::State;
-use crate::health::Cause;
-use crate::k8s::api_error::{ApiError, Rejection};
+use super::writer::StateDraft;
+use crate::k8s::api_error::Rejection;
+use crate::k8s::object::ObjectId;
 use crate::plan::AddonPlan;
+use crate::plan::error::{Error, Problem};
+use crate::plan::outcome::{Event, Wait};
 use crate::plan::prune::PruneDecision;
 
 /// One for each addon of the plan, at the same position.
-#[derive(Default)]
 pub struct AddonProgress {
     pub phase: Phase,
-    /// The state as it should be by now.
-    pub state: Rc<State>,
-    /// What the cluster holds, and the names of its parts.
-    pub stored: Option<Rc<State>>,
-    pub parts: Vec<String>,
-    /// Why the state could not be written at first.
-    pub state_refusal: Option<ApiError>,
+    pub draft: StateDraft,
+    /// Why its first write failed.
+    pub state_refusal: Option<Problem>,
     /// The applies that have succeeded, and those that have failed, by position.
     pub applied: BTreeSet<usize>,
-    pub failed: BTreeMap<usize, ApplyError>,
+    pub failed: BTreeMap<usize, Problem>,
     /// What has become of each prune so far.
     pub prunes: Vec<PruneDecision>,
-    /// With any of these it is not recorded.
+    /// Its webhook configurations that fail open for now, by position.
+    pub failing_open: BTreeSet<usize>,
+    /// Its undeclared ones that are down, and that the plan does not delete.
+    pub blocking: Vec<ObjectId>,
+    /// With any of these its change does not end.
     pub errors: Vec<Error>,
-    /// These fail the pass, and do not hold back the record.
+    /// These fail the pass, and do not hold the change back.
     pub prerequisite_errors: Vec<Error>,
-    pub warnings: Vec<String>,
     /// Its hooks have not ended, so the rest is left to a later plan.
     pub is_suspended: bool,
+    pub wait: Option<Wait>,
+    pub events: Vec<Event>,
+    pub has_history_failed: bool,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     /// Nothing of it is written.
-    #[default]
     Idle,
     /// Its state says what is about to happen.
     Begun,
@@ -48,96 +47,60 @@ pub enum Phase {
     Committed,
 }
 
-#[derive(Debug)]
-pub enum ApplyError {
-    Conflict(ConflictError),
-    /// Applied, but the reply says that it is not well.
-    Unhealthy(Cause),
-    KindNotServed(super::apply::KindError),
-    /// It was deleted to be made again.
-    HeldByFinalizer,
-    /// It has to be recreated, which needs the addon's state to have been written.
-    NotRecreated(ApiError),
-}
-
-impl From<ApiError> for ApplyError {
-    fn from(error: ApiError) -> Self {
-        Self::Conflict(ConflictError::Refused(error))
-    }
-}
-
-impl ApplyError {
-    pub fn refusal(&self) -> Option<&ApiError> {
-        match self {
-            Self::Conflict(ConflictError::Refused(error)) => Some(error),
-            _ => None,
-        }
-    }
-
-    pub fn is(&self, rejection: Rejection) -> bool {
-        self.refusal()
-            .is_some_and(|error| error.rejection() == rejection)
-    }
-}
-
-impl std::fmt::Display for ApplyError {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Conflict(ConflictError::Refused(error)) => error.fmt(f),
-            Self::Conflict(ConflictError::NotRecreated(_, why)) => why.fmt(f),
-            Self::Unhealthy(cause) => write!(
-                f,
-                "applied, but unhealthy: {}: {}",
-                cause.reason, cause.message
-            ),
-            Self::KindNotServed(error) => error.fmt(f),
-            Self::HeldByFinalizer => {
-                f.write_str("it was deleted to be made again, and a finalizer still holds it")
-            }
-            Self::NotRecreated(error) => {
-                write!(
-                    f,
-                    "{error}; it is not recreated, as the addon's state could not be written"
-                )
-            }
-        }
-    }
-}
-
 impl AddonProgress {
     pub fn new(addon: &AddonPlan) -> Self {
         Self {
-            state: addon.state.clone(),
-            stored: addon.installed.state().cloned(),
-            parts: addon.installed.parts.clone(),
+            phase: Phase::Idle,
+            draft: StateDraft::new(&addon.installed, addon.state.clone()),
+            state_refusal: None,
+            applied: BTreeSet::new(),
+            failed: BTreeMap::new(),
             prunes: addon.prunes.iter().map(|op| op.decision.clone()).collect(),
+            failing_open: BTreeSet::new(),
+            blocking: Vec::new(),
             errors: addon.errors.clone(),
-            ..Self::default()
+            prerequisite_errors: Vec::new(),
+            is_suspended: false,
+            wait: None,
+            events: Vec::new(),
+            has_history_failed: false,
         }
-    }
-
-    pub fn state_mut(&mut self) -> &mut State {
-        Rc::make_mut(&mut self.state)
     }
 
     pub fn is_open(&self) -> bool {
         matches!(self.phase, Phase::Begun | Phase::Untracked)
     }
 
-    pub fn is_sound(&self) -> bool {
-        self.failed.is_empty() && self.errors.is_empty() && !self.is_suspended
+    /// Whether nothing has failed so far, and nothing has to be waited for.
+    pub fn may_go_on(&self) -> bool {
+        self.failed.is_empty()
+            && self.errors.is_empty()
+            && self.state_refusal.is_none()
+            && !self.is_suspended
     }
 
     pub fn apply_errors(&self, addon: &AddonPlan) -> Vec<Error> {
-        let error = |(index, error): (&usize, &ApplyError)| {
+        let error = |(index, problem): (&usize, &Problem)| {
             let op = &addon.applies[*index];
-            match error {
-                ApplyError::Conflict(conflict) => {
-                    addon.error_at(&op.object, conflict.describe(&addon.key, op))
-                }
-                other => addon.error_at(&op.object, other),
-            }
+            addon.error_at(&op.object, addon.explain(op, problem.clone()))
         };
         self.failed.iter().map(error).collect()
+    }
+
+    /// The errors beside those of its applies.
+    pub fn other_errors(&self, addon: &AddonPlan) -> impl Iterator<Item = Error> {
+        let state = self
+            .state_refusal
+            .clone()
+            .map(|it| Error::of_addon(&addon.key, it));
+        state.into_iter().chain(self.errors.clone())
+    }
+
+    /// Whether it has failed for want of a delete that the plan did not show. A new plan can.
+    pub fn needs_deletes(&self, addon: &AddonPlan) -> bool {
+        let needs_recreate = |(index, problem): (&usize, &Problem)| {
+            problem.is(Rejection::Immutable) && addon.may_recreate(&addon.applies[*index])
+        };
+        !self.blocking.is_empty() || self.failed.iter().any(needs_recreate)
     }
 }

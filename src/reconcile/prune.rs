@@ -1,19 +1,21 @@
-//! Deletes or releases what the plan prunes, in the reverse of the order of applying.
+//! Deletes or disowns what the plan prunes, in the reverse of the order of applying.
 
 use std::collections::HashSet;
 
 use super::cascade;
-use super::execute::Execution;
+use super::execution::Execution;
 use super::progress::Phase;
-use crate::addon::error::Error;
 use crate::cluster::Cluster;
 use crate::cluster::objects::CONFLICT_ATTEMPTS;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::metadata::Metadata;
+use crate::plan::decide::Action;
+use crate::plan::error::{Error, Problem, Step};
 use crate::plan::order::{ADMISSION, Stage};
+use crate::plan::outcome::Event;
 use crate::plan::prune::cascade::is_container;
 use crate::plan::prune::{self, Guard, PruneCandidate, PruneDecision, PruneReason};
-use crate::plan::{Action, OpIndex, PruneOp, found};
+use crate::plan::{OpIndex, PruneOp, existing};
 
 impl Execution<'_> {
     pub async fn prune(&mut self) {
@@ -51,8 +53,8 @@ impl Execution<'_> {
         self.plan.find_prunes(|(a, index), op| {
             let progress = &self.progress[a];
             progress.phase == Phase::Begun
-                && progress.is_sound()
-                && !(has_failed && self.plan.addons[a].is_orphan)
+                && progress.may_go_on()
+                && !(has_failed && self.plan.addons[a].is_removed_as_orphan())
                 && is_wanted(op, &progress.prunes[index])
         })
     }
@@ -69,11 +71,11 @@ impl Execution<'_> {
         let plan = self.plan;
         let addons = plan.addons.iter().zip(&self.progress);
         let removed = addons.filter(|(addon, it)| {
-            addon.action == Action::Remove && it.phase != Phase::Idle && it.is_sound()
+            addon.action == Action::Remove && it.phase != Phase::Idle && it.may_go_on()
         });
         let removed: HashSet<_> = removed.map(|(addon, _)| &addon.key).collect();
         let ids: Vec<_> = containers.iter().map(|at| &plan.prune(*at).id).collect();
-        let cascades = cascade::read(self.cluster, &ids, false).await;
+        let cascades = cascade::read(self.writer, &ids, false).await;
         containers.retain(|at| {
             let guard = cascades.guard(&plan.prune(*at).id, &removed, &mut self.deleted.clone());
             guard.map(|guard| self.skip(*at, guard)).is_none()
@@ -83,15 +85,15 @@ impl Execution<'_> {
 
     fn skip(&mut self, (a, index): OpIndex, guard: Guard) {
         let (id, progress) = (&self.plan.prune((a, index)).id, &mut self.progress[a]);
-        self.outcome.skipped.push((id.clone(), guard.clone()));
+        progress.events.push(Event::Kept(id.clone(), guard.clone()));
         progress
             .errors
-            .extend(guard.error(&self.plan.addons[a].key, id));
+            .extend(Error::of_guard(&self.plan.addons[a].key, id, &guard));
         progress.prunes[index] = PruneDecision::Keep(guard);
     }
 
     pub async fn delete(&mut self, deletes: &[OpIndex]) {
-        let (cluster, plan) = (self.cluster, self.plan);
+        let (cluster, plan) = (self.writer, self.plan);
         let results = cluster
             .each_counted(
                 "deleting",
@@ -99,7 +101,7 @@ impl Execution<'_> {
                 |at| &plan.addons[at.0].key.name,
                 async |at| match plan.prune(at) {
                     op if op.deletes() => delete(cluster, op).await,
-                    op => release(cluster, op).await,
+                    op => disown(cluster, op).await,
                 },
             )
             .await;
@@ -114,36 +116,32 @@ impl Execution<'_> {
             match result {
                 Ok(None) if !plan.prune(at).deletes() => {
                     self.progress[a].prunes[index] = PruneDecision::Gone;
-                    self.outcome.released.push((key.clone(), id.clone()));
+                    self.progress[a].events.push(Event::Disowned(id.clone()));
                 }
                 Ok(None) => {
                     if let PruneDecision::Delete { uid } =
                         std::mem::replace(&mut self.progress[a].prunes[index], PruneDecision::Gone)
                         && self.deleted.insert(uid, id.clone()).is_none()
                     {
-                        self.outcome.deleted.push((key.clone(), id.clone()));
+                        self.progress[a].events.push(Event::Deleted(id.clone()));
                     }
                 }
                 Ok(Some(guard)) => self.skip(at, guard),
-                Err(error) => self.progress[a].errors.push(Error::of_object(
-                    key,
-                    id,
-                    format!(
-                        "cannot be {}: {error}",
-                        if plan.prune(at).deletes() {
-                            "deleted"
-                        } else {
-                            "released"
-                        }
-                    ),
-                )),
+                Err(error) => {
+                    let step = if plan.prune(at).deletes() {
+                        Step::Delete
+                    } else {
+                        Step::Disown
+                    };
+                    let error = Error::of_object(key, id, Problem::Request(step, error));
+                    self.progress[a].errors.push(error);
+                }
             }
         }
     }
 
     pub async fn await_finalizers(&mut self, deleted: &[OpIndex]) {
-        const WHY: &str = "it is deleted, but a finalizer still holds it, so what it may need is not deleted yet; try again once it has gone";
-        let (cluster, plan) = (self.cluster, self.plan);
+        let (cluster, plan) = (self.writer, self.plan);
         let has_gone = async |at: &OpIndex| {
             let why = format!(
                 "waiting for the finalizers of {} to let it go",
@@ -156,15 +154,18 @@ impl Execution<'_> {
                 .await
         };
         for (&at, has_gone) in deleted.iter().zip(cluster.each(deleted, has_gone).await) {
-            let error = || Error::of_object(&plan.addons[at.0].key, &plan.prune(at).id, WHY);
-            self.progress[at.0].errors.extend((!has_gone).then(error));
+            if !has_gone {
+                let error =
+                    Error::of_object(&plan.addons[at.0].key, &plan.prune(at).id, Problem::NotGone);
+                self.progress[at.0].errors.push(error);
+            }
         }
     }
 }
 
 /// Deletes the object as the guards saw it. If it has changed since, they look again, and the
 /// result is the one that keeps it.
-async fn delete(cluster: &Cluster, op: &PruneOp) -> Result<Option<Guard>, ApiError> {
+pub async fn delete(cluster: &Cluster, op: &PruneOp) -> Result<Option<Guard>, ApiError> {
     let (PruneOp { id, resource, .. }, PruneDecision::Delete { uid }) = (op, &op.decision) else {
         return Ok(None);
     };
@@ -185,7 +186,7 @@ async fn delete(cluster: &Cluster, op: &PruneOp) -> Result<Option<Guard>, ApiErr
             _ if live.uid != *uid => return Ok(Some(Guard::NotOurs)),
             PruneDecision::Keep(guard) => return Ok(Some(guard)),
             PruneDecision::Gone => return Ok(None),
-            PruneDecision::Delete { .. } | PruneDecision::Release { .. } => {
+            PruneDecision::Delete { .. } | PruneDecision::Disown { .. } => {
                 version = live.resource_version
             }
         }
@@ -195,7 +196,7 @@ async fn delete(cluster: &Cluster, op: &PruneOp) -> Result<Option<Guard>, ApiErr
 }
 
 /// Takes our fields off the object in one write. The result is a guard that left it as it is.
-async fn release(cluster: &Cluster, op: &PruneOp) -> Result<Option<Guard>, ApiError> {
+async fn disown(cluster: &Cluster, op: &PruneOp) -> Result<Option<Guard>, ApiError> {
     let mut attempts = 1..CONFLICT_ATTEMPTS;
     loop {
         let Some(live) = cluster.get(&op.resource, &op.id).await? else {
@@ -205,13 +206,13 @@ async fn release(cluster: &Cluster, op: &PruneOp) -> Result<Option<Guard>, ApiEr
             return Ok(Some(Guard::NotOurs));
         }
         match cluster
-            .update(&op.resource, &op.id, &found::released(live), false)
+            .update(&op.resource, &op.id, &existing::disowned(live), false)
             .await
         {
             Ok(_) => return Ok(None),
             Err(error) if error.rejection() == Rejection::Conflict && attempts.next().is_some() => {
             }
-            Err(error) => return Guard::of_refused_release(&error).map(Some).ok_or(error),
+            Err(error) => return Guard::of_refused_disowning(&error).map(Some).ok_or(error),
         }
     }
 }

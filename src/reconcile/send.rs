@@ -110,6 +110,12 @@ async fn send_without_nulls<T>(
     Err(error)
 }
 
+/// Whether the server would make the object, were its name free.
+pub async fn check_creation(cluster: &Cluster, op: &ApplyOp) -> Result<(), ApiError> {
+    let create = async |object: &Object| cluster.dry_run_create(&op.resource, object).await;
+    send_without_nulls(cluster, op, &op.object, &create).await
+}
+
 /// Takes over what the apply has to remove.
 pub async fn hand_over(cluster: &Cluster, op: &ApplyOp) -> Result<(), ApiError> {
     match handover(cluster, op).await? {

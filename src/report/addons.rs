@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::style::Style;
 use super::table::Table;
 use crate::addon::installed::Installation;
+use crate::addon::record::Record;
 
 pub const NO_ADDONS: &str = "No managed addons found\n";
 
@@ -27,11 +28,16 @@ impl AddonsReport {
     pub fn new(installation: &Installation) -> Self {
         let mut addons = Vec::new();
         for (key, installed) in &installation.addons {
-            let Some(record) = installed
-                .rejected_record
-                .clone()
-                .or(installed.record.clone())
-            else {
+            let owed = installed
+                .lifecycle
+                .recorded()
+                .map(|it| Record::new(installed.channel(), it));
+            let record = if installed.owes_record() {
+                owed
+            } else {
+                installed.record.clone()
+            };
+            let Some(record) = record else {
                 continue;
             };
             let (namespace, name) = (key.namespace.clone(), key.name.clone());

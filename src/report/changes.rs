@@ -1,21 +1,19 @@
 //! A plan as data: what `apply`, `diff` and `delete` print with `-o json`, and render otherwise.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use serde::Serialize;
 
 use super::history::Held;
 use super::object_changes::{ChangeKind, ObjectChange, objects};
-use crate::addon::error::Error;
 use crate::addon::overrides::InForce;
 use crate::addon::record::AddonKey;
 use crate::k8s::object::ObjectId;
-use crate::plan::desired::Hold;
-use crate::plan::explain::held_because;
-use crate::plan::helm::HelmTakeover;
-use crate::plan::outcome::Outcome;
-use crate::plan::rollout::RolloutStep;
-use crate::plan::{Action, AddonPlan, Plan};
+use crate::plan::decide::Action;
+use crate::plan::error::Error;
+use crate::plan::facts::SkipReason;
+use crate::plan::outcome::{AddonOutcome, Event, Outcome};
+use crate::plan::{AddonPlan, HelmTakeover, Note, Plan};
 
 #[derive(Default, Serialize)]
 pub struct Changes {
@@ -110,50 +108,75 @@ impl AddonChanges {
                 ActionKind::Wait,
                 format!("it waits for {awaited} to be Ready"),
             ),
-            Action::Install | Action::Upgrade if addon.rollback.is_some() => {
-                (ActionKind::Rollback, String::new())
-            }
+            Action::RollBack => (ActionKind::Rollback, String::new()),
             Action::Install => (ActionKind::Install, String::new()),
-            Action::Upgrade => (ActionKind::Upgrade, String::new()),
+            Action::Upgrade | Action::Finish => (ActionKind::Upgrade, String::new()),
             Action::Adopt => (ActionKind::Adopt, String::new()),
             Action::Remove => (ActionKind::Remove, String::new()),
-            Action::Maintain => (ActionKind::None, String::new()),
+            Action::Maintain | Action::Store => (ActionKind::None, String::new()),
             Action::Refuse => (ActionKind::Fail, String::new()),
-
-            Action::Hold(hold) => (ActionKind::Hold, held_because(hold)),
+            Action::Skip(reason) => (ActionKind::Hold, reason.to_string()),
         };
+        let update = &addon.target.revision.manifest_hash;
+        let losses = addon.notes.iter().filter_map(|(_, note)| match note {
+            Note::DataLoss(text) => Some(text.clone()),
+            _ => None,
+        });
+        let protection = addon.lifecycle().protection().filter(|_| addon.defers());
         Self {
             key: addon.key.clone(),
             action,
             due: addon.due,
-            current: addon
-                .installed
-                .record
-                .as_ref()
-                .map(|record| record.manifest_hash.clone())
-                .unwrap_or_default(),
+            current: addon.installed.running_hash().unwrap_or_default(),
             update: if addon.due {
-                addon.revision.manifest_hash.clone()
+                update.clone()
             } else {
                 String::new()
             },
-            version: addon.entry.version.clone(),
-            current_version: addon.installed.running_version().to_owned(),
+            version: addon.target.version.clone(),
+            current_version: addon.running_version().to_owned(),
             versions: addon.versions(),
-            held: addon.rollback.as_ref().map(|it| Held::new(&addon.key, it)),
-            rollback_after: match &addon.rollout {
-                Some(RolloutStep::Apply(rollout)) => Some(rollout.seconds),
-                _ => None,
-            },
+            held: addon.lifecycle().hold().map(|it| Held::new(&addon.key, it)),
+            rollback_after: protection.map(|it| it.seconds),
             overrides: addon.state.settings.overrides.clone(),
             helm: addon.helm.clone(),
-            data_losses: addon.data_losses.clone(),
-            finishes: addon.rollout == Some(RolloutStep::Finish),
+            data_losses: losses.collect(),
+            finishes: addon.action == Action::Finish,
             pki: addon.prerequisites.iter().any(|(id, _)| !id.is_namespace()),
             reason,
             objects: objects(addon),
             nodes: addon.nodes.iter().map(|node| node.name.clone()).collect(),
             done: false,
+        }
+    }
+
+    fn conclude(&mut self, outcome: &AddonOutcome) {
+        self.done |= outcome.is_done();
+        let mut written: HashSet<&ObjectId> = HashSet::new();
+        for event in &outcome.events {
+            match event {
+                Event::Applied(id)
+                | Event::Corrected(id)
+                | Event::Deleted(id)
+                | Event::Disowned(id) => {
+                    written.insert(id);
+                }
+                Event::Kept(id, guard) => {
+                    let mut objects = self.objects.iter_mut();
+                    if let Some(object) =
+                        objects.find(|it| it.id == *id && it.change != ChangeKind::Hook)
+                    {
+                        object.change = ChangeKind::Keep;
+                        object.reason = guard.to_string();
+                    }
+                }
+                _ => {}
+            }
+        }
+        for object in self.objects.iter_mut().filter(|it| it.is_write()) {
+            let is_put_off = self.rollback_after.is_some()
+                && matches!(object.change, ChangeKind::Prune | ChangeKind::Disown);
+            object.done |= (self.done && !is_put_off) || written.contains(&object.id);
         }
     }
 }
@@ -163,14 +186,21 @@ impl Changes {
         let mut addons: Vec<AddonChanges> = plan
             .addons
             .iter()
-            .filter(|addon| addon.action != Action::Hold(Hold::NotSelected))
+            .filter(|addon| match addon.action {
+                Action::Skip(SkipReason::NotSelected) => false,
+                Action::Skip(_) => addon.is_offered,
+                _ => true,
+            })
             .map(AddonChanges::new)
             .collect();
         addons.sort_by(|a, b| a.key.cmp(&b.key));
-
+        let orphans = plan
+            .addons
+            .iter()
+            .filter(|it| it.is_orphan && it.action != Action::Remove);
         Self {
             addons,
-            orphans: plan.orphans.clone(),
+            orphans: orphans.map(|it| it.key.clone()).collect(),
             errors: plan.all_errors(),
             warnings: plan.all_warnings(),
         }
@@ -213,32 +243,13 @@ impl Changes {
 
     /// Adds what came of the plan.
     pub fn conclude(&mut self, outcome: &Outcome) {
-        let written: HashSet<&ObjectId> = outcome
-            .applied
-            .iter()
-            .chain(&outcome.deleted)
-            .chain(&outcome.released)
-            .map(|(_, id)| id)
-            .collect();
-        let skipped: HashMap<_, _> = outcome
-            .skipped
-            .iter()
-            .map(|(id, guard)| (id, guard))
-            .collect();
         for addon in &mut self.addons {
-            addon.done |=
-                outcome.updated.contains(&addon.key) || outcome.removed.contains(&addon.key);
-            for object in &mut addon.objects {
-                if let Some(guard) = skipped.get(&object.id) {
-                    (object.change, object.reason) = (ChangeKind::Keep, guard.to_string());
-                }
-                let is_put_off = addon.rollback_after.is_some()
-                    && matches!(object.change, ChangeKind::Prune | ChangeKind::Release);
-                object.done |= object.is_write()
-                    && ((addon.done && !is_put_off) || written.contains(&object.id));
+            if let Some(outcome) = outcome.addons.get(&addon.key) {
+                addon.conclude(outcome);
             }
         }
-        self.errors = [outcome.errors.as_slice(), &outcome.failed_corrections].concat();
+        self.errors = outcome.errors();
+        self.errors.extend(outcome.failed_corrections().cloned());
         for warning in &outcome.warnings {
             if !self.warnings.contains(warning) {
                 self.warnings.push(warning.clone());

@@ -79,7 +79,7 @@ impl AddonChanges {
             (ChangeKind::Update, "to change"),
             (ChangeKind::Recreate, "to recreate"),
             (ChangeKind::Prune, "to prune"),
-            (ChangeKind::Release, "to release"),
+            (ChangeKind::Disown, "to release"),
             (ChangeKind::Hook, "to run as hooks"),
             (ChangeKind::Drift, "with drift"),
             (ChangeKind::Unknown, "to send again"),
@@ -130,14 +130,21 @@ impl AddonChanges {
 
     /// What is deleted or replaced.
     fn destructive(&self) -> impl Iterator<Item = String> {
-        let objects =
-            self.objects
-                .iter()
-                .filter_map(|ObjectChange { id, change, .. }| match change {
-                    ChangeKind::Prune => Some(format!("deletes {id}")),
-                    ChangeKind::Recreate => Some(format!("deletes {id}, and makes it again")),
-                    _ => None,
-                });
+        let objects = self.objects.iter().filter_map(
+            |ObjectChange {
+                 id,
+                 change,
+                 replaces,
+                 ..
+             }| match change {
+                ChangeKind::Hook if *replaces => {
+                    Some(format!("deletes the hook {id}, and makes it again"))
+                }
+                ChangeKind::Prune => Some(format!("deletes {id}")),
+                ChangeKind::Recreate => Some(format!("deletes {id}, and makes it again")),
+                _ => None,
+            },
+        );
         let nodes = (!self.nodes.is_empty()).then(|| {
             format!(
                 "marks {} for a rolling update",
@@ -175,7 +182,7 @@ impl ObjectChange {
             ChangeKind::Keep => (Colour::Cyan, "keep"),
             ChangeKind::Hook => (Colour::Green, "run hook"),
             ChangeKind::Skip => (Colour::Cyan, "skip"),
-            ChangeKind::Release => (Colour::Yellow, "release"),
+            ChangeKind::Disown => (Colour::Yellow, "release"),
             ChangeKind::Drift => (Colour::Yellow, "drift"),
             ChangeKind::Unknown => (Colour::Cyan, "resend"),
         };

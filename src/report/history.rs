@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::style::{Colour, Style};
 use super::table::Table;
 use crate::addon::history::History;
+use crate::addon::lifecycle::Hold;
 use crate::addon::record::AddonKey;
-use crate::addon::rollback::Rollback;
 use crate::k8s::object::{Object, ObjectId};
 use crate::plan::diff::MaskedDiff;
 use crate::plan::object_diff::{DiffDetail, ObjectDiff};
@@ -157,15 +157,15 @@ pub struct Held {
 }
 
 impl Held {
-    pub fn new(addon: &AddonKey, rollback: &Rollback) -> Self {
+    pub fn new(addon: &AddonKey, hold: &Hold) -> Self {
         Self {
-            revision: rollback.number,
-            version: rollback.version.clone(),
-            hash: rollback.to.manifest_hash.clone(),
-            rejected_version: rollback.rejected_version.clone(),
-            rejected_hash: rollback.rejected.manifest_hash.clone(),
-            automatic: rollback.cause.is_some(),
-            message: rollback.describe(addon),
+            revision: hold.number,
+            version: hold.to.version.clone(),
+            hash: hold.to.revision.manifest_hash.clone(),
+            rejected_version: hold.rejected.version.clone(),
+            rejected_hash: hold.rejected.revision.manifest_hash.clone(),
+            automatic: hold.cause.is_some(),
+            message: hold.describe(addon),
         }
     }
 }

@@ -9,7 +9,11 @@ use crate::k8s::object::ObjectId;
 use crate::plan::object_diff::ObjectDiff;
 use crate::plan::order::Stage;
 use crate::plan::prune::{Guard, PruneDecision, is_system_namespace};
-use crate::plan::{AddonPlan, ApplyOp, Change, prerequisite_purpose};
+use crate::plan::{
+    AddonPlan, ApplyOp, Change, HookOp, HookStep, Note, Purpose, prerequisite_purpose,
+};
+
+const UNPLANNED: &str = "its kind is not served yet";
 
 #[derive(Serialize)]
 pub struct ObjectChange {
@@ -29,6 +33,9 @@ pub struct ObjectChange {
     /// What else there is to know about an update.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// Whether a hook deletes the object of an earlier run first.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub replaces: bool,
     /// Whether this run did it.
     pub done: bool,
 }
@@ -41,7 +48,8 @@ pub enum ChangeKind {
     Recreate,
     Prune,
     /// The fields that we added are removed from an object that we found.
-    Release,
+    #[serde(rename = "release")]
+    Disown,
     Keep,
     /// In the manifest, and never applied.
     Skip,
@@ -63,6 +71,7 @@ impl ObjectChange {
             diff: None,
             managers: None,
             notes: Vec::new(),
+            replaces: false,
             done: false,
         }
     }
@@ -106,6 +115,45 @@ impl ObjectChange {
         })
     }
 
+    fn of_note(id: &ObjectId, note: &Note) -> Option<Self> {
+        Some(match note {
+            Note::LeftAlone(why) => Self::new(id, ChangeKind::Keep, (*why).to_owned()),
+            Note::Skipped(why) => Self::new(id, ChangeKind::Skip, why.clone()),
+            Note::Unplanned => Self {
+                unchecked: Some(UNPLANNED.to_owned()),
+                ..Self::new(id, ChangeKind::Create, String::new())
+            },
+            Note::DataLoss(_) => return None,
+        })
+    }
+
+    fn of_hook(addon: &AddonPlan, op: &HookOp) -> Self {
+        let (hook, id) = (&op.hook, &op.hook.object.id);
+        let reason = format!(
+            "{}, weight {}, delete policy {}",
+            op.event,
+            hook.weight,
+            hook.policies()
+        );
+        let mut change = Self::new(id, ChangeKind::Hook, reason);
+        match op.step {
+            HookStep::Send(index) => {
+                let apply = &addon.applies[index];
+                change.unchecked.clone_from(&apply.unchecked);
+                change.diff = apply.diff.clone().filter(|_| apply.live.is_some());
+                change.replaces = apply.change == Change::Recreate;
+            }
+            HookStep::Unplanned => change.unchecked = Some(UNPLANNED.to_owned()),
+            _ => {}
+        }
+        if let Some(guard) = &op.kept {
+            change
+                .notes
+                .push(format!("no delete policy deletes it: {guard}"));
+        }
+        change
+    }
+
     pub fn is_write(&self) -> bool {
         !matches!(
             self.change,
@@ -138,6 +186,7 @@ pub(super) fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
     let mut objects: Vec<ObjectChange> = addon
         .applies
         .iter()
+        .filter(|op| op.purpose != Purpose::Hook)
         .filter_map(ObjectChange::of_apply)
         .collect();
     for object in &mut objects {
@@ -148,10 +197,6 @@ pub(super) fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
     }
     objects.extend(addon.prerequisites.iter().map(|(id, _)| {
         ObjectChange::new(id, ChangeKind::Create, prerequisite_purpose(id).to_owned())
-    }));
-    objects.extend(addon.unplanned.iter().map(|(id, why)| ObjectChange {
-        unchecked: Some(why.clone()),
-        ..ObjectChange::new(id, ChangeKind::Create, String::new())
     }));
     for (id, ..) in &addon.claims {
         let note = "it becomes the addon's own".to_owned();
@@ -165,27 +210,15 @@ pub(super) fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
     }
     objects.extend(
         addon
-            .skipped
+            .notes
             .iter()
-            .map(|hook| ObjectChange::new(&hook.id, ChangeKind::Skip, hook.to_string())),
+            .filter_map(|(id, note)| ObjectChange::of_note(id, note)),
     );
     objects.extend(
         addon
-            .left_alone
-            .iter()
-            .map(|(id, why)| ObjectChange::new(id, ChangeKind::Keep, (*why).to_owned())),
+            .hooks_to_run()
+            .map(|op| ObjectChange::of_hook(addon, op)),
     );
-    objects.extend(addon.hooks_to_run().into_iter().map(|(event, hook)| {
-        ObjectChange::new(
-            &hook.object.id,
-            ChangeKind::Hook,
-            format!(
-                "{event}, weight {}, delete policy {}",
-                hook.weight,
-                hook.policies()
-            ),
-        )
-    }));
     for drifted in addon.drift.iter().filter(|drifted| !drifted.corrected) {
         let diff = drifted.preview.as_ref().and_then(|op| op.diff.clone());
         objects.push(ObjectChange {
@@ -211,11 +244,11 @@ pub(super) fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
                     guard => guard.to_string(),
                 },
             )),
-            PruneDecision::Release { .. } => objects.push(ObjectChange {
+            PruneDecision::Disown { .. } => objects.push(ObjectChange {
                 diff: op.diff.clone(),
                 ..ObjectChange::new(
                     &op.id,
-                    ChangeKind::Release,
+                    ChangeKind::Disown,
                     "it was there before, so it stays and the addon's fields go".to_owned(),
                 )
             }),

@@ -5,7 +5,7 @@ use super::object_changes::{ChangeKind, ObjectChange};
 use super::style::{Style, lines};
 use super::table::Table;
 use crate::k8s::text::counted;
-use crate::plan::outcome::Outcome;
+use crate::plan::outcome::{Event, Outcome};
 
 pub fn orphan_note(name: &str) -> String {
     format!(
@@ -63,16 +63,19 @@ impl AddonChanges {
                     .map(|note| format!("Update {id} of {name:?}: {note}")),
             );
             notes.push(match change {
-                ChangeKind::Release if self.action == ActionKind::Remove => {
+                ChangeKind::Disown if self.action == ActionKind::Remove => {
                     format!("  release {id}: {reason}")
                 }
-                ChangeKind::Release => format!("Release {id} from {name:?}: {reason}"),
+                ChangeKind::Disown => format!("Release {id} from {name:?}: {reason}"),
                 ChangeKind::Prune if self.action == ActionKind::Remove => format!("  delete {id}"),
                 ChangeKind::Keep if self.action == ActionKind::Remove => {
                     format!("  keep {id}: {reason}")
                 }
                 ChangeKind::Prune => format!("Prune {id} from {name:?}"),
                 ChangeKind::Keep if is_changing => format!("Keep {id} of {name:?}: {reason}"),
+                ChangeKind::Hook if object.replaces => {
+                    format!("Run hook {id} of {name:?}: {reason}; it replaces the one that exists")
+                }
                 ChangeKind::Hook => format!("Run hook {id} of {name:?}: {reason}"),
                 ChangeKind::Skip => format!("Skip {id} of {name:?}: {reason}"),
                 ChangeKind::Recreate => format!("Recreate {id} of {name:?}"),
@@ -214,74 +217,57 @@ impl Changes {
 }
 
 pub fn render_outcome(outcome: &Outcome) -> String {
-    let named = |verb: &str, keys: &[crate::addon::record::AddonKey]| {
-        let mut lines: Vec<String> = keys
-            .iter()
-            .map(|key| format!("{verb} {:?}", key.name))
-            .collect();
-        lines.sort();
-        lines
-    };
-    let rolled_back: Vec<_> = outcome
-        .rolled_back
-        .iter()
-        .map(|(key, _)| key.clone())
-        .collect();
-    let mut updated = outcome.updated.clone();
-    updated.retain(|key| !rolled_back.contains(key) && !outcome.finished.contains(key));
-    let skipped = outcome
-        .skipped
-        .iter()
-        .map(|(id, guard)| format!("Kept {id} after all: {guard}"));
-    let restored = (!outcome.corrected.is_empty())
-        .then(|| format!("Restored {}", counted(outcome.corrected.len(), "object")));
-    // `Updated` and `Removed` stand for the rest of an addon's plan.
-    let is_unconfirmed =
-        |addon| !outcome.updated.contains(addon) && !outcome.removed.contains(addon);
-    let deleted = outcome
-        .deleted
-        .iter()
-        .filter(|(addon, _)| is_unconfirmed(addon))
-        .count();
-    let taken_over = outcome
-        .applied
-        .iter()
-        .filter(|applied| {
-            !outcome.corrected.contains(applied)
-                && outcome.first_error_of(&applied.0).is_none()
-                && is_unconfirmed(&applied.0)
-        })
-        .count();
-    let taken_over = (taken_over > 0).then(|| format!("Applied {}", counted(taken_over, "object")));
-    let released = outcome
-        .released
-        .iter()
-        .filter(|(addon, _)| is_unconfirmed(addon))
-        .count();
-    let released = (released > 0).then(|| format!("Released {}", counted(released, "object")));
-    let deleted = (deleted > 0).then(|| format!("Deleted {}", counted(deleted, "object")));
+    let mut output = Vec::new();
+    for (_, event) in outcome.events() {
+        if let Event::Kept(id, guard) = event {
+            output.push(format!("Kept {id} after all: {guard}"));
+        }
+    }
+    let mut counts = [
+        ("Restored", 0),
+        ("Applied", 0),
+        ("Deleted", 0),
+        ("Released", 0),
+    ];
+    let mut ends = Vec::new();
+    for (key, addon) in &outcome.addons {
+        let name = &key.name;
+        // The end of a change stands for the rest of an addon's plan.
+        let is_open = !addon.is_done();
+        for event in &addon.events {
+            match event {
+                Event::Corrected(_) => counts[0].1 += 1,
+                Event::Applied(_) if is_open && addon.errors.is_empty() => counts[1].1 += 1,
+                Event::Deleted(_) if is_open => counts[2].1 += 1,
+                Event::Disowned(_) if is_open => counts[3].1 += 1,
+                Event::Updated(_) => ends.push((0, format!("Updated {name:?}"))),
+                Event::Finished => ends.push((1, format!("Finished the upgrade of {name:?}"))),
+                Event::RolledBack(_) => ends.push((2, format!("Rolled back {name:?}"))),
+                Event::Removed => ends.push((3, format!("Removed {name:?}"))),
+                Event::Retired(release) => ends.push((
+                    4,
+                    format!(
+                        "Retired the Helm release {}/{}; to undo that: {}",
+                        release.namespace,
+                        release.name,
+                        release.undo_command()
+                    ),
+                )),
+                _ => {}
+            }
+        }
+        if let Some(hook) = addon.hook().filter(|hook| hook.retry_at.is_none()) {
+            let how = "--wait, the loop or another apply goes on from there";
+            ends.push((5, format!("{name:?} waits for its {}; {how}", hook.message)));
+        }
+    }
+    let counts = counts.into_iter().filter(|(_, count)| *count > 0);
+    output.extend(counts.map(|(verb, count)| format!("{verb} {}", counted(count, "object"))));
+    ends.sort();
+    ends.dedup();
     lines(
-        skipped
-            .chain(restored)
-            .chain(taken_over)
-            .chain(deleted)
-            .chain(released)
-            .chain(named("Updated", &updated))
-            .chain(named("Finished the upgrade of", &outcome.finished))
-            .chain(named("Rolled back", &rolled_back))
-            .chain(named("Removed", &outcome.removed))
-            .chain(outcome.retired.iter().cloned())
-            .chain(
-                outcome
-                    .hooks
-                    .iter()
-                    .filter(|hook| hook.retry_at.is_none())
-                    .map(|hook| {
-                        format!(
-                            "{:?} waits for its {}; --wait, the loop or another apply goes on from there",
-                            hook.addon.name, hook.message
-                        )
-                    }),
-            ),
+        output
+            .into_iter()
+            .chain(ends.into_iter().map(|(_, line)| line)),
     )
 }

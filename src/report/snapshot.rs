@@ -5,16 +5,15 @@ use std::collections::{BTreeSet, HashSet};
 use crate::addon::channel::DriftMode;
 use crate::addon::due::{DueReason, DueRevision};
 use crate::addon::installed::Installed;
+use crate::addon::lifecycle::{Hold, Lifecycle, Protection};
 use crate::addon::overrides::InForce;
 use crate::addon::record::{AddonKey, Revision};
-use crate::addon::rollback::{Rollback, Rollout};
 use crate::addon::state::Role;
-use crate::addon::state::storage::Stored;
 use crate::health::{Cause, Health, Rule, reason};
 use crate::k8s::object::ObjectId;
 use crate::plan::drift::Drift;
-use crate::plan::outcome::Outcome;
-use crate::plan::rollout::Verdict;
+use crate::plan::facts::Verdict;
+use crate::plan::outcome::Wait;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StatusSnapshot {
@@ -37,10 +36,10 @@ pub struct AddonView {
     pub hash: String,
     pub channel: String,
     pub paused: bool,
-    /// The revision that runs, unless another is being applied.
+    /// The revision whose objects these are. `None` while that is not known, or a change is unfinished.
     pub revision: Option<Revision>,
-    pub rollback: Option<Rollback>,
-    pub rollout: Option<Rollout>,
+    pub hold: Option<Hold>,
+    pub protection: Option<Protection>,
     pub overrides: BTreeSet<InForce>,
     pub rules: Vec<Rule>,
     pub pending: Option<DueRevision>,
@@ -75,76 +74,49 @@ impl StatusSnapshot {
         let Some(addon) = self
             .addons
             .iter()
-            .find(|addon| is_known && addon.key == *key && addon.note.is_none())
+            .find(|addon| is_known && addon.key == *key && addon.revision.is_some())
         else {
             return Verdict::Unknown;
         };
-        let has_reason = |object: &ObjectView, reasons: &[&str]| {
-            object
-                .health
-                .cause()
-                .is_some_and(|cause| reasons.contains(&cause.reason.as_str()))
-        };
-        if addon.has_unread_objects() {
-            return Verdict::Unknown;
-        }
         let mut unready: Vec<&ObjectView> = addon
             .objects
             .iter()
             .filter(|object| !object.health.is_ready())
             .collect();
         unready.sort_by_key(|object| std::cmp::Reverse(object.health.severity()));
-        let counts = |object: &&&ObjectView| object.health.is_sure(&object.id);
-        match (unready.iter().find(counts), unready.first()) {
+        let is_sure = |object: &&&ObjectView| {
+            object.health.is_sure(&object.id) && !object.has_reason(reason::NOT_READ)
+        };
+        let awaits_roll = |object: &ObjectView| object.has_reason(reason::AWAITING_NODE_ROLL);
+        match (unready.iter().find(is_sure), unready.first()) {
             (Some(failing), _) => Verdict::Failing(failing.cause()),
+            _ if addon.has_unread_objects() => Verdict::Unknown,
             (None, Some(doubtful)) => Verdict::Doubtful(doubtful.cause()),
-            _ if addon
-                .objects
-                .iter()
-                .any(|object| has_reason(object, &[reason::AWAITING_NODE_ROLL])) =>
-            {
-                Verdict::AwaitsNodeRoll
-            }
+            _ if addon.objects.iter().any(awaits_roll) => Verdict::AwaitsNodeRoll,
             _ => Verdict::Ready,
         }
     }
 
-    /// Whether a revision that this pass left waiting has become Ready.
-    pub fn finishes_any(&self, pass: &Outcome) -> bool {
-        pass.rollouts.iter().any(|(key, rollout)| {
-            let runs_it = |addon: &AddonView| {
-                addon.key == *key && addon.revision.as_ref() == Some(&rollout.revision)
-            };
-            self.addons.iter().any(runs_it)
-                && matches!(self.verdict(key), Verdict::Ready | Verdict::AwaitsNodeRoll)
-        })
-    }
-
-    /// Whether an addon that this pass held for its dependencies could now be applied.
-    pub fn releases_any(&self, pass: &Outcome) -> bool {
-        // An old revision that is Ready counts for nothing while the new one waits or fails.
-        let is_due = |name: &String| {
-            pass.waiting.iter().any(|(addon, _)| addon.name == *name)
-                || pass.errors.iter().any(|error| {
-                    error
-                        .addon
-                        .as_ref()
-                        .is_some_and(|addon| addon.name == *name)
-                })
-        };
+    /// Whether what an addon waits for has come about, as far as health tells.
+    pub fn ends(&self, key: &AddonKey, wait: &Wait) -> bool {
         let is_ready = |name: &String| {
             let mut named = self
                 .addons
                 .iter()
-                .filter(|addon| addon.key.name == *name)
+                .filter(|it| it.key.name == *name)
                 .peekable();
-            !is_due(name) && named.peek().is_some() && named.all(|addon| addon.health().is_ready())
+            named.peek().is_some() && named.all(|addon| addon.health().is_ready())
         };
-        self.settled
-            && pass
-                .waiting
-                .iter()
-                .any(|(_, names)| names.iter().all(is_ready))
+        let own = self.addons.iter().find(|addon| addon.key == *key);
+        match wait {
+            Wait::Dependencies(names) => self.settled && names.iter().all(is_ready),
+            Wait::Ready(revision) => own.is_some_and(|it| {
+                // Another runner may have rolled it back.
+                (it.revision.as_ref() == Some(revision) && self.verdict(key).works())
+                    || it.hold.as_ref().is_some_and(|hold| hold.rejects(revision))
+            }),
+            Wait::NewPlan | Wait::Deletes(_) | Wait::Hook(_) => false,
+        }
     }
 }
 
@@ -182,25 +154,26 @@ impl AddonView {
                 }),
             }
         }
+        let lifecycle = &installed.lifecycle;
+        // An upgrade stays protected if its record is deleted.
+        let is_known = note.is_none() || matches!(lifecycle, Lifecycle::Verifying { .. });
+        let shown = lifecycle.target().or(lifecycle.running());
         Self {
             key: key.clone(),
-            version: settings.version,
+            version: shown.map(|it| it.version.clone()).unwrap_or_default(),
             overrides: settings.overrides,
             rules: settings.health,
             pending: installed.due.clone(),
-            is_installed: installed.record.is_some()
-                || installed.state().is_some()
-                || installed.corruption().is_some(),
-            hash: installed
-                .record
-                .as_ref()
-                .map(|record| record.manifest_hash.clone())
-                .unwrap_or_default(),
+            is_installed: installed.exists(),
+            hash: installed.running_hash().unwrap_or_default(),
             channel: installed.channel().to_owned(),
             paused: installed.paused,
-            revision: installed.running().filter(|_| note.is_none()).cloned(),
-            rollback: installed.rollback.clone(),
-            rollout: installed.rollout.clone(),
+            revision: lifecycle
+                .running()
+                .filter(|_| is_known)
+                .map(|it| it.revision.clone()),
+            hold: lifecycle.hold().cloned(),
+            protection: lifecycle.protection().cloned(),
             drift_mode,
             note,
             objects,
@@ -251,27 +224,24 @@ impl AddonView {
     }
 
     pub fn has_unread_objects(&self) -> bool {
-        self.objects.iter().any(|object| {
-            object
-                .health
-                .cause()
-                .is_some_and(|cause| cause.reason == reason::NOT_READ)
-        })
+        self.objects
+            .iter()
+            .any(|object| object.has_reason(reason::NOT_READ))
     }
 
     /// That it is held by a rollback, or may yet be rolled back.
     pub fn rollback_note(&self) -> Option<String> {
-        let waiting = |rollout: &Rollout| match rollout.deadline {
+        let waiting = |protection: &Protection| match protection.deadline {
             Some(deadline) => format!(
                 "it goes back to revision {} unless it is Ready by {deadline:.0}; its prune and node marks wait until it is",
-                rollout.fallback
+                protection.fallback
             ),
             None => "its prune and node marks wait until it is Ready".to_owned(),
         };
-        self.rollout
+        self.protection
             .as_ref()
             .map(waiting)
-            .or_else(|| Some(self.rollback.as_ref()?.describe(&self.key)))
+            .or_else(|| Some(self.hold.as_ref()?.describe(&self.key)))
     }
 
     pub fn drifted(&self) -> impl Iterator<Item = (&ObjectId, &Drift)> {
@@ -282,6 +252,12 @@ impl AddonView {
 }
 
 impl ObjectView {
+    fn has_reason(&self, reason: &str) -> bool {
+        self.health
+            .cause()
+            .is_some_and(|cause| cause.reason == reason)
+    }
+
     pub fn cause(&self) -> String {
         match self.health.cause() {
             Some(cause) => format!(
@@ -298,61 +274,36 @@ impl ObjectView {
 
 /// None of these is Unhealthy: a failed pass fails `/readyz` by itself.
 fn note_on(installed: &Installed) -> Option<Cause> {
-    let hook = installed
-        .state()
-        .and_then(|state| state.hooks.as_ref())
-        .map_or("", |hooks| &hooks.waiting);
-    let failed = installed
-        .due
-        .as_ref()
-        .filter(|due| due.reason == DueReason::Failed)
-        .map(|due| due.message.as_str());
-    let failure = installed
-        .state()
-        .map(|state| state.failure.as_str())
-        .filter(|it| !it.is_empty())
-        .or(failed)
-        .unwrap_or_default();
-    let (reason, message) = match (&installed.stored, installed.unfinished()) {
-        (Stored::Newer(_), _) => (
-            "StateUnreadable",
-            installed.check_format().err()?.to_string(),
-        ),
-        _ if installed.corruption().is_some() => (
-            "StateUnreadable",
-            format!("{}; the next apply repairs it", installed.corruption()?),
-        ),
-        (_, Some(attempt)) if attempt.removing => {
-            ("Removing", "its removal has not finished".to_owned())
+    let (lifecycle, due) = (&installed.lifecycle, installed.due.as_ref());
+    let because = |reason| {
+        due.filter(|it| it.reason == reason)
+            .map(|it| it.message.clone())
+    };
+    let failure = lifecycle.failure().map(|it| it.message.clone());
+    let failure = failure.or_else(|| because(DueReason::Failed));
+    let hook = lifecycle
+        .hooks()
+        .map(|it| &it.waiting)
+        .filter(|it| !it.is_empty());
+    let lacks_record = !installed.exists() || installed.running_hash().is_none();
+    let (reason, message) = match (lifecycle, failure) {
+        _ if let Err(newer) = installed.check_format() => ("StateUnreadable", newer.to_string()),
+        _ if let Some(why) = installed.corruption() => {
+            ("StateUnreadable", format!("{why}; the next apply repairs it"))
         }
-        (_, Some(_)) if !hook.is_empty() => ("AwaitingHook", format!("it waits for its {hook}")),
-        (_, Some(_)) if failure.is_empty() => {
-            ("Applying", "an apply has begun and not finished".to_owned())
-        }
-        (_, Some(_)) => ("ApplyFailed", failure.to_owned()),
-        _ if installed.record.is_none() && !failure.is_empty() => {
-            ("ApplyFailed", failure.to_owned())
-        }
-        _ if installed.record.is_none() && installed.due.is_some() => {
-            ("NotApplied", "it is not installed yet".to_owned())
-        }
-        _ if installed.trusted_state().is_none()
-            && let Some(due) = installed
-                .due
-                .as_ref()
-                .filter(|due| due.reason == DueReason::NotAdopted) =>
-        {
-            ("NotAdopted", due.message.clone())
-        }
-        _ if installed.record.is_none() => (
-            "NotApplied",
-            "it has no record; the next apply installs it".to_owned(),
-        ),
-        _ if installed.trusted_state().is_none() => (
+        (Lifecycle::Removing { .. }, _) => ("Removing", "its removal has not finished".to_owned()),
+        _ if let Some(hook) = hook => ("AwaitingHook", format!("it waits for its {hook}")),
+        (_, Some(failure)) if lifecycle.is_unfinished() || lacks_record => ("ApplyFailed", failure),
+        _ if lifecycle.is_unfinished() => ("Applying", "an apply has begun and not finished".to_owned()),
+        _ if lacks_record && (due.is_some() || !installed.exists()) => ("NotApplied", "it is not installed yet".to_owned()),
+        _ if lacks_record => ("NotApplied", "it has no record; the next apply installs it".to_owned()),
+        _ if installed.trusted_state().is_some() => return None,
+        _ => (
             "NotAdopted",
-            "kOps applied it, and its objects are not known until `channels apply channel URL --yes` has run".to_owned(),
+            because(DueReason::NotAdopted).unwrap_or(
+                "kOps applied it, and its objects are not known until `channels apply channel URL --yes` has run".to_owned(),
+            ),
         ),
-        _ => return None,
     };
     Some(Cause::new(reason, message))
 }

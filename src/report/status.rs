@@ -83,8 +83,8 @@ impl StatusReport {
                 hash: addon.hash.clone(),
                 channel: addon.channel.clone(),
                 paused: addon.paused,
-                held: addon.rollback.as_ref().map(|it| Held::new(&addon.key, it)),
-                rollback_deadline: addon.rollout.as_ref().and_then(|it| it.deadline),
+                held: addon.hold.as_ref().map(|it| Held::new(&addon.key, it)),
+                rollback_deadline: addon.protection.as_ref().and_then(|it| it.deadline),
                 objects: addon.objects.iter().map(object).collect(),
                 leftovers: addon.leftovers.clone(),
                 pending: addon
@@ -132,7 +132,7 @@ fn render_addons(addons: &[AddonView], style: Style) -> String {
             .count();
         let notes = [
             (addon.paused, "paused"),
-            (addon.rollback.is_some(), "held"),
+            (addon.hold.is_some(), "held"),
             (
                 addon.pending.is_some(),
                 addon.pending.as_ref().map_or("", |due| {

@@ -42,9 +42,10 @@ pub struct Audited {
 }
 
 impl Audited {
-    /// Whether it is about the Lease or the note of what is pending, and so about no addon's objects or state.
-    pub fn is_lease_or_note(&self) -> bool {
-        self.resource == "leases" || self.name == "channels-due-revisions"
+    /// Whether it is about the Lease or a ConfigMap of state, which also has the note of what is due.
+    pub fn is_lease_or_state(&self) -> bool {
+        let is_in_kube_system = self.resource == "configmaps" && self.namespace == "kube-system";
+        self.resource == "leases" || (is_in_kube_system && self.name.starts_with("channels-"))
     }
 
     /// Whether it asked for a change.

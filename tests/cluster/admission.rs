@@ -4,7 +4,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use testkit::{Addon, ControlPlane, Scenario, by_inventory, merged, wait_for};
 
-const PENDING: &str = "kOps and the first release of channels cannot see it yet";
+const PENDING: &str = "kOps cannot see it yet";
 
 fn addon(scenario: &Scenario, objects: &[Value]) -> [Addon; 1] {
     [by_inventory(scenario.addon("a", objects))]
@@ -139,7 +139,7 @@ fn a_dropped_webhook_that_refuses_our_state_is_pruned() {
 }
 
 #[test]
-fn records_and_pauses_wait_while_admission_refuses_their_namespace() {
+fn records_wait_while_admission_refuses_their_namespace() {
     let scenario = Scenario::on(ControlPlane::fresh());
     let (namespace, hook) = (
         testkit::namespace(&scenario.ns),
@@ -182,7 +182,7 @@ fn records_and_pauses_wait_while_admission_refuses_their_namespace() {
         .prints("No update required")
         .logs(PENDING);
     assert_eq!(scenario.cluster.writes(mark), []);
-    run("pause", "b").run().succeeds().logs(PENDING);
+    run("pause", "b").run().succeeds();
     scenario
         .apply(&channel("3"))
         .succeeds()
@@ -214,10 +214,4 @@ fn records_and_pauses_wait_while_admission_refuses_their_namespace() {
         .never_says(PENDING);
     assert!(scenario.is_recorded("b", &other("b", "2")) && scenario.is_recorded("new", &theirs));
     assert!(scenario.record("gone").is_none() && scenario.record("a").is_none());
-    assert!(
-        scenario
-            .api()
-            .get("ConfigMap", "kube-system", "channels-pending-annotations")
-            .is_none()
-    );
 }

@@ -207,7 +207,7 @@ fn a_field_that_a_crd_drops_and_objects_have_is_a_warning_or_with_strict_a_refus
             .cluster
             .writes(mark)
             .iter()
-            .all(|write| write.is_lease_or_note() || write.name.contains(".v"))
+            .all(|write| write.is_lease_or_state() || write.name.contains(".v"))
     );
     scenario.apply(&dropped).succeeds().logs(&lost);
 }
@@ -242,7 +242,7 @@ fn a_deprecation_is_shown_once_or_with_strict_refused_before_any_write() {
                 .cluster
                 .writes(mark)
                 .iter()
-                .all(|write| write.is_lease_or_note() || write.name.contains(".v"))
+                .all(|write| write.is_lease_or_state() || write.name.contains(".v"))
         );
         let outcome = scenario.apply(&addon(&scenario, &objects)).succeeds();
         assert_eq!(outcome.stderr.matches("deprecated").count(), 1, "{outcome}");

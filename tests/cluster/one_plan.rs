@@ -285,7 +285,7 @@ fn a_first_apply_that_meets_existing_objects_is_all_or_nothing() {
             .cluster
             .writes(mark)
             .iter()
-            .all(|write| write.is_lease_or_note())
+            .all(|write| write.is_lease_or_state())
     );
 }
 

@@ -1,7 +1,7 @@
 //! What has been released, and so must stay: stored state, JSON keys and metrics.
 //!
-//! The files in `released/` are what commit 04112b2 gave. A later release may give more, and must
-//! give all of that. Add to them, and never change what they have.
+//! A later release may give more than the files in `released/` have, and must give all of that, or
+//! read it. `tests/previous_release/` checks the reading.
 
 use std::collections::BTreeSet;
 
@@ -91,25 +91,24 @@ fn stored(scenario: &Scenario) -> Value {
     let namespace = api.get("Namespace", "", "kube-system").unwrap();
     let mut stored = json!({"annotations": namespace["metadata"]["annotations"]});
     for map in api.list_labelled("ConfigMap", "kube-system", "channels.addons.k8s.io/state") {
-        if map["metadata"]["name"] == "channels-due-revisions" {
-            continue;
-        }
         let mut state: Value =
             serde_json::from_str(map["data"]["state.json"].as_str().unwrap()).unwrap();
         let hide = |value: Option<&mut Value>| value.map(|value| *value = json!(value.is_string()));
         hide(state.get_mut("serverVersion"));
-        hide(state.get_mut("failure"));
         for entry in state["inventory"].as_array_mut().unwrap() {
             hide(entry.get_mut("uid"));
         }
+        let mut lifecycle: Value =
+            serde_json::from_str(map["data"]["lifecycle.json"].as_str().unwrap()).unwrap();
+        hide(lifecycle.pointer_mut("/lifecycle/failure/message"));
         let metadata = &map["metadata"];
-        stored[metadata["name"].as_str().unwrap()] = json!({"labels": metadata["labels"], "annotations": metadata["annotations"], "state.json": state});
+        stored[metadata["name"].as_str().unwrap()] = json!({"labels": metadata["labels"], "annotations": metadata["annotations"], "state.json": state, "lifecycle.json": lifecycle, "paused": map["data"]["paused"]});
     }
     serde_json::from_str(&stored.to_string().replace(&folder, "/DIR")).unwrap()
 }
 
 #[test]
-fn records_state_digests_field_hashes_and_attempt_tokens_stay() {
+fn records_state_digests_and_field_hashes_stay() {
     let scenario = Scenario::on(ControlPlane::fresh());
     let rule = json!([{"group": "example.com", "kind": "Widget", "conditions": ["Up"]}]);
     let first = |objects: &[Value]| {
@@ -134,7 +133,6 @@ fn records_state_digests_field_hashes_and_attempt_tokens_stay() {
         .apply(&[first(&objects()), second.clone()])
         .succeeds();
     note("installed");
-    // The second token follows from the first.
     for (step, size) in [("failed", 1.5), ("failed-again", 2.0)] {
         let objects = [&objects()[2..], &[failing(size)]].concat();
         scenario.apply(&[first(&objects), second.clone()]).exits(1);

@@ -248,7 +248,10 @@ fn a_paused_addon_is_left_alone() {
         .succeeds()
         .prints("it is paused");
     let writes = scenario.cluster.writes(mark);
-    assert!(writes.iter().all(|it| it.name == "channels-due-revisions"));
+    assert!(
+        matches!(&writes[..], [note] if note.is_lease_or_state()),
+        "{writes:?}"
+    );
     run(&["resume", "addon"]).prints("Resumed");
     scenario.apply(&addon("2")).succeeds();
     assert_eq!(scenario.value("a"), "2");

@@ -281,10 +281,13 @@ fn nodes_are_marked_once_for_each_update() {
         assert_eq!(roll(&scenario), expected);
     }
 
-    // The record cannot be written, so the addon stays due after its nodes are marked.
+    // The record cannot be written, so it is still owed after the nodes are marked.
     let proxy = scenario.cluster.proxy();
     proxy.on_request(|request| {
-        match String::from_utf8_lossy(&request.body).contains("systemGeneration") {
+        match request.is_write()
+            && request.path.matches('/').count() == 4
+            && request.path.contains("/namespaces/")
+        {
             true => Action::Reply(Reply::status(403, "no")),
             false => Action::Pass,
         }
@@ -301,10 +304,8 @@ fn nodes_are_marked_once_for_each_update() {
         .logs("cannot write its record");
     assert_eq!(roll(&scenario).len(), 4);
     join(&scenario, "late", "node-role.kubernetes.io/node");
-    scenario
-        .apply(&addon("4", "all"))
-        .succeeds()
-        .prints("Updated");
+    scenario.apply(&addon("4", "all")).succeeds();
+    assert!(scenario.is_recorded("a", &addon("4", "all")[0]));
     scenario
         .apply(&addon("4", "all"))
         .succeeds()

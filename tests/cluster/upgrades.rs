@@ -23,7 +23,7 @@ fn a_rejected_upgrade_writes_nothing_of_its_addon() {
                 .cluster
                 .writes(mark)
                 .iter()
-                .all(|write| write.is_lease_or_note())
+                .all(|write| write.is_lease_or_state())
         );
     }
     scenario

@@ -7,24 +7,6 @@ use std::path::{Path, PathBuf};
 
 use self::imports::Imports;
 
-/// Files whose paths start with one of these are left out of the search for circles.
-const NOT_CHECKED_YET: &[&str] = &[
-    "plan/",
-    "reconcile/",
-    "report/",
-    "cli/",
-    "daemon/",
-    "addon/state/",
-    "addon/due.rs",
-    "addon/error.rs",
-    "addon/history.rs",
-    "addon/hooks.rs",
-    "addon/installed.rs",
-    "addon/pending.rs",
-    "addon/record.rs",
-    "addon/rollback.rs",
-];
-
 fn files(path: &Path) -> Vec<PathBuf> {
     match std::fs::read_dir(path) {
         Ok(entries) => entries
@@ -69,14 +51,11 @@ fn imports_go_one_way() {
 #[test]
 fn no_files_import_each_other_in_a_circle() {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let mut imports = Imports::read(|file| std::fs::read_to_string(source.join(file)).ok());
+    let imports = Imports::read(|file| std::fs::read_to_string(source.join(file)).ok());
     assert!(
         imports.0.len() > 100 && imports.0.values().flatten().count() > 500,
         "the source was not read"
     );
-    imports
-        .0
-        .retain(|file, _| !NOT_CHECKED_YET.iter().any(|path| file.starts_with(path)));
     let circles = imports.circles();
     assert!(
         circles.is_empty(),

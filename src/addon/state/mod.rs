@@ -1,7 +1,9 @@
 //! What we remember of an addon. `docs/state.md` describes the format, which is promised: a later
-//! release must read whatever an earlier one stored.
+//! version must read whatever an earlier one stored.
 
+pub mod earlier;
 mod last_apply;
+mod object_set;
 pub mod storage;
 
 use std::collections::BTreeSet;
@@ -9,11 +11,12 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 pub use self::last_apply::LastApply;
-use super::hooks::HookProgress;
+pub use self::object_set::ObjectSet;
+use super::lifecycle::Lifecycle;
 use super::overrides::ignore::Ignore;
 use super::overrides::{Effect, InForce};
 use crate::addon::channel::{DriftMode, Entry};
-use crate::addon::record::{AddonKey, Attempt, Revision};
+use crate::addon::record::{AddonKey, Seen};
 use crate::health::rule::Rule;
 use crate::k8s::fingerprint::Fingerprint;
 use crate::k8s::metadata::Metadata;
@@ -24,28 +27,22 @@ use crate::k8s::object::ObjectId;
 pub struct State {
     pub addon: AddonKey,
     pub channel: String,
-    /// The last revision that was applied whole.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub completed: Option<Revision>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub attempt: Option<Attempt>,
-    /// The version of `completed`, while `settings` are the attempt's.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub completed_version: String,
-    /// The objects came from the history, which has no Secret's values and restores no CRD. So the
-    /// same revision is due once a channel offers it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub from_history: bool,
-    /// Why the attempt has not ended.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub failure: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub hooks: Option<HookProgress>,
+    /// This and the next three are stored under a key of their own.
+    #[serde(skip)]
+    pub lifecycle: Lifecycle,
+    #[serde(skip)]
+    pub seen: Seen,
+    /// The objects of its hooks, which are in no inventory.
+    #[serde(skip)]
+    pub hooks: BTreeSet<ObjectId>,
+    /// What a rejected revision declares.
+    #[serde(skip)]
+    pub rejected: ObjectSet,
     /// The newest API server that chose the revision.
     pub server_version: String,
     #[serde(default)]
     pub settings: Settings,
-    /// The UIDs of the nodes that `completed` has yet to mark for rolling.
+    /// The UIDs of the nodes that the unfinished change has yet to mark for rolling.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes_to_mark: Vec<String>,
     /// Sorted by object.
@@ -75,6 +72,21 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// As much of the entry as they tell.
+    pub fn entry(&self, addon: &AddonKey) -> Entry {
+        let mut entry = Entry::default();
+        entry.name.clone_from(&addon.name);
+        entry.namespace.clone_from(&addon.namespace);
+        entry.version.clone_from(&self.version);
+        entry.health.clone_from(&self.health);
+        entry.depends_on.clone_from(&self.depends_on);
+        entry.ignore.clone_from(&self.ignore);
+        entry.drift = self.drift;
+        entry.needs_pki = self.needs_pki;
+        entry.prune.inventory = self.prune_inventory;
+        entry
+    }
+
     pub fn of(entry: &Entry, effect: &Effect) -> Self {
         let has_own = |rule: &&Rule| {
             entry
@@ -126,11 +138,15 @@ pub struct InventoryEntry {
     pub found: bool,
     /// A leftover whose prune is due: a rollback has dropped it, or it is kept only until the addon that
     /// now declares it has it in its inventory.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub moving: bool,
+    #[serde(rename = "moving", default, skip_serializing_if = "std::ops::Not::not")]
+    pub prune_is_due: bool,
     /// An apply may have been sent whose result is not stored.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub pending: bool,
+    #[serde(
+        rename = "pending",
+        default,
+        skip_serializing_if = "std::ops::Not::not"
+    )]
+    pub unconfirmed: bool,
     /// The object deletes itself when it is done, as a Job with a TTL does.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub expires: bool,
@@ -164,7 +180,7 @@ impl InventoryEntry {
     pub fn is(&self, live: &Metadata, restored: bool) -> bool {
         self.uid.as_ref() == Some(&live.uid)
             || live.our_entry().is_some()
-            || ((self.pending || (restored && self.fields.is_empty())) && live.may_be_ours())
+            || ((self.unconfirmed || (restored && self.fields.is_empty())) && live.may_be_ours())
     }
 
     /// Whether `live` has a new UID and our entry in `managedFields`.

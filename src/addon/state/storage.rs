@@ -1,13 +1,15 @@
 //! An addon's state as ConfigMaps: a head, and parts for an inventory too large for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{InventoryEntry, State};
-use crate::addon::record::AddonKey;
+use super::earlier::Fields;
+use super::{InventoryEntry, ObjectSet, State};
+use crate::addon::lifecycle::Lifecycle;
+use crate::addon::record::{AddonKey, Revision, Seen};
 use crate::k8s::metadata::{Metadata, or_default};
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::text::sha256_hex;
@@ -19,6 +21,9 @@ pub const STATE_LABEL: &str = "channels.addons.k8s.io/state";
 const ADDON_ANNOTATION: &str = "channels.addons.k8s.io/addon";
 const FORMAT: u64 = 1;
 const HEAD_KEY: &str = "state.json";
+const LIFECYCLE_KEY: &str = "lifecycle.json";
+pub const PAUSED_KEY: &str = "paused";
+pub const DUE_KEY: &str = "due.json";
 const PART_KEY: &str = "inventory.json";
 /// A ConfigMap holds 1 MiB, and the head needs room for the rest of the state.
 const PART_BYTES: usize = 512 * 1024;
@@ -36,7 +41,7 @@ pub enum Stored {
     Missing,
     Readable(Rc<State>),
     Corrupt(Corruption),
-    /// Written by a later release, in this format.
+    /// Written by a later version, in this format.
     Newer(u64),
 }
 
@@ -57,14 +62,47 @@ pub enum Corruption {
     Json(ObjectId, &'static str, String),
 }
 
+/// The addon's ConfigMap as it was read. A write is conditional on its still being so.
+#[derive(Clone, Debug, Default)]
+pub struct Head {
+    /// Its UID and resource version, if it exists.
+    pub version: Option<(String, String)>,
+    /// A digest of the state and the lifecycle, which a pause or a note leaves as it is. It is
+    /// empty while there is no state.
+    pub content: String,
+    /// False while the lifecycle is stored in pieces.
+    pub has_lifecycle: bool,
+    pub paused: Option<bool>,
+    pub has_note: bool,
+    /// The names of the state's parts, with any that an interrupted write left behind.
+    pub parts: Vec<String>,
+}
+
 #[derive(Serialize)]
-struct Head<'a> {
+struct StateJson<'a> {
     format: u64,
+    /// What the record is to name. A runner that knows no `lifecycle.json` changes this, or adds an
+    /// attempt, when it applies a revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    completed: Option<&'a Revision>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     parts: &'a [String],
     #[serde(flatten)]
     state: &'a State,
 }
+
+#[derive(Serialize, Deserialize)]
+struct LifecycleJson {
+    format: u64,
+    lifecycle: Lifecycle,
+    seen: Seen,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    hooks: BTreeSet<ObjectId>,
+    #[serde(default, skip_serializing_if = "ObjectSet::is_empty")]
+    rejected: ObjectSet,
+}
+
+pub type Data = BTreeMap<String, String>;
 
 /// The head's name: readable, valid whatever the addon is called, and the addon's alone.
 pub fn head_name(addon: &AddonKey) -> String {
@@ -105,44 +143,98 @@ pub fn addon_of(map: &ConfigMap) -> Option<AddonKey> {
         .then_some(addon)
 }
 
-/// The parts, then the head. A part is named after its content, so writing the head is what
+pub fn config_map(addon: &AddonKey, name: &str, data: &Data) -> Object {
+    let metadata = json!({"name": name, "namespace": STATE_NAMESPACE,
+        "labels": {STATE_LABEL: "true"}, "annotations": {ADDON_ANNOTATION: qualified(addon)}});
+    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+    Object::new(&map, 0)
+}
+
+fn completed(lifecycle: &Lifecycle) -> Option<&Revision> {
+    let is_adopted = !matches!(lifecycle, Lifecycle::Recorded { .. });
+    lifecycle.recorded().filter(|_| is_adopted)
+}
+
+fn state_json(state: &State, parts: &[String]) -> String {
+    let json = StateJson {
+        format: FORMAT,
+        completed: completed(&state.lifecycle),
+        parts,
+        state,
+    };
+    serde_json::to_string(&json).unwrap_or_default()
+}
+
+/// The data of a head that is only there for a pause or a note.
+pub fn without_state(addon: &AddonKey) -> Data {
+    let state = State {
+        addon: addon.clone(),
+        ..State::default()
+    };
+    [(HEAD_KEY.to_owned(), state_json(&state, &[]))].into()
+}
+
+/// The parts, and the head's data. A part is named after its content, so writing the head is what
 /// switches from the old state to the new, in one step.
-pub fn encode(state: &State) -> (Vec<Object>, Object) {
-    let name = head_name(&state.addon);
-    let config_map = |name: &str, key: &str, content: String| {
-        let metadata = json!({"name": name, "namespace": STATE_NAMESPACE,
-            "labels": {STATE_LABEL: "true"}, "annotations": {ADDON_ANNOTATION: qualified(&state.addon)}});
-        Object::new(
-            &json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {key: content}}),
-            0,
-        )
+pub fn encode(state: &State) -> (Vec<Object>, Data) {
+    let lifecycle = LifecycleJson {
+        format: FORMAT,
+        lifecycle: state.lifecycle.clone(),
+        seen: state.seen.clone(),
+        hooks: state.hooks.clone(),
+        rejected: state.rejected.clone(),
     };
-    let head = |state, parts| {
-        serde_json::to_string(&Head {
-            format: FORMAT,
-            parts,
-            state,
-        })
-        .unwrap_or_default()
-    };
-    let whole = head(state, &[]);
-    if whole.len() <= PART_BYTES {
-        return (Vec::new(), config_map(&name, HEAD_KEY, whole));
+    let lifecycle = serde_json::to_string(&lifecycle).unwrap_or_default();
+    let (mut whole, mut parts) = (state_json(state, &[]), Vec::new());
+    if whole.len() + lifecycle.len() > PART_BYTES {
+        for content in split(&state.inventory) {
+            let digest = sha256_hex(content.as_bytes());
+            let name = format!("{}-{}", head_name(&state.addon), &digest[..16]);
+            parts.push(config_map(
+                &state.addon,
+                &name,
+                &[(PART_KEY.to_owned(), content)].into(),
+            ));
+        }
+        let names: Vec<String> = parts.iter().map(|part| part.id.name.clone()).collect();
+        let rest = State {
+            inventory: Vec::new(),
+            ..state.clone()
+        };
+        whole = state_json(&rest, &names);
     }
-    let part = |content: String| {
-        config_map(
-            &format!("{name}-{}", &sha256_hex(content.as_bytes())[..16]),
-            PART_KEY,
-            content,
-        )
-    };
-    let parts: Vec<Object> = split(&state.inventory).into_iter().map(part).collect();
-    let names: Vec<String> = parts.iter().map(|part| part.id.name.clone()).collect();
-    let rest = State {
-        inventory: Vec::new(),
-        ..state.clone()
-    };
-    (parts, config_map(&name, HEAD_KEY, head(&rest, &names)))
+    let data = [(HEAD_KEY, whole), (LIFECYCLE_KEY, lifecycle)];
+    (parts, data.map(|(key, text)| (key.to_owned(), text)).into())
+}
+
+/// What `Head::content` is for this data.
+pub fn digest(addon: &AddonKey, data: &Data) -> String {
+    let texts = [HEAD_KEY, LIFECYCLE_KEY].map(|key| data.get(key).map(String::as_str));
+    if texts == [without_state(addon).get(HEAD_KEY).map(String::as_str), None] {
+        return String::new();
+    }
+    texts
+        .map(|text| sha256_hex(text.unwrap_or_default().as_bytes()))
+        .concat()
+}
+
+impl Head {
+    pub fn of(addon: &AddonKey, map: &ConfigMap) -> Self {
+        Self {
+            version: Some((
+                map.metadata.uid.clone(),
+                map.metadata.resource_version.clone(),
+            )),
+            // Without the label it is never listed, and so is no state.
+            content: match map.metadata.labels.contains_key(STATE_LABEL) {
+                true => digest(addon, &map.data),
+                false => String::new(),
+            },
+            paused: map.data.get(PAUSED_KEY).map(|value| value != "false"),
+            has_note: map.data.contains_key(DUE_KEY),
+            ..Self::default()
+        }
+    }
 }
 
 fn split(inventory: &[InventoryEntry]) -> Vec<String> {
@@ -159,27 +251,82 @@ fn split(inventory: &[InventoryEntry]) -> Vec<String> {
     parts.iter().map(|items| format!("[{items}]")).collect()
 }
 
-/// Reads an addon's state out of all the state ConfigMaps, by name.
-pub fn decode(addon: &AddonKey, maps: &BTreeMap<String, ConfigMap>) -> Stored {
-    #[derive(Deserialize)]
-    struct Format {
-        format: u64,
-    }
+/// Reads an addon's state out of all the state ConfigMaps, by name. `from_pieces` gives the
+/// lifecycle of one that has none of its own.
+pub fn decode(
+    addon: &AddonKey,
+    maps: &BTreeMap<String, ConfigMap>,
+    from_pieces: impl Fn(&Fields) -> (Lifecycle, Seen),
+) -> (Stored, Head) {
     let name = head_name(addon);
-    if !maps.contains_key(&name) {
-        return Stored::Missing;
+    let mut head = maps
+        .get(&name)
+        .map(|map| Head::of(addon, map))
+        .unwrap_or_default();
+    let parts = maps.range(format!("{name}-")..format!("{name}."));
+    let parts = parts.filter(|(_, map)| addon_of(map).as_ref() == Some(addon));
+    head.parts = parts.map(|(name, _)| name.clone()).collect();
+    if head.content.is_empty() {
+        let (lifecycle, seen) = from_pieces(&Fields::default());
+        // A removal can have deleted the state, and not the record.
+        if lifecycle == Lifecycle::Absent && seen.record.is_none() {
+            return (Stored::Missing, head);
+        }
+        let state = State {
+            addon: addon.clone(),
+            lifecycle,
+            seen,
+            ..State::default()
+        };
+        return (Stored::Readable(Rc::new(state)), head);
     }
-    let read = || match content::<Format>(maps, &name, HEAD_KEY)?.format {
-        FORMAT => Ok(Stored::Readable(Rc::new(decode_format_1(
-            addon, &name, maps,
-        )?))),
-        0 => Err(Corruption::Format(config_map_id(&name))),
-        newer => Ok(Stored::Newer(newer)),
+    let mut read = || {
+        let has_lifecycle = maps[&name].data.contains_key(LIFECYCLE_KEY);
+        for key in [HEAD_KEY]
+            .into_iter()
+            .chain(has_lifecycle.then_some(LIFECYCLE_KEY))
+        {
+            match content::<Format>(maps, &name, key)?.format {
+                FORMAT => {}
+                0 => return Err(Corruption::Format(config_map_id(&name))),
+                newer => return Ok(Stored::Newer(newer)),
+            }
+        }
+        let mut state = decode_state_json(addon, &name, maps)?;
+        let fields: Fields = content(maps, &name, HEAD_KEY)?;
+        let own = has_lifecycle.then(|| content::<LifecycleJson>(maps, &name, LIFECYCLE_KEY));
+        let is_last = |own: &LifecycleJson| {
+            fields.attempt.is_none() && fields.completed.as_ref() == completed(&own.lifecycle)
+        };
+        if let Some(own) = own.transpose()?.filter(is_last) {
+            head.has_lifecycle = true;
+            state.lifecycle = own.lifecycle;
+            state.seen = own.seen;
+            state.hooks = own.hooks;
+            state.rejected = own.rejected;
+        } else {
+            (state.lifecycle, state.seen) = from_pieces(&fields);
+            // These were the rejected revision's.
+            if fields.from_history
+                && state
+                    .lifecycle
+                    .target()
+                    .is_some_and(|it| it.revision.overrides.is_empty())
+            {
+                state.settings.overrides.clear();
+            }
+        }
+        Ok(Stored::Readable(Rc::new(state)))
     };
-    read().unwrap_or_else(Stored::Corrupt)
+    (read().unwrap_or_else(Stored::Corrupt), head)
 }
 
-fn decode_format_1(
+#[derive(Deserialize)]
+struct Format {
+    format: u64,
+}
+
+fn decode_state_json(
     addon: &AddonKey,
     name: &str,
     maps: &BTreeMap<String, ConfigMap>,
@@ -227,7 +374,8 @@ mod tests {
     use crate::addon::state::Role;
 
     fn stored(state: &State) -> BTreeMap<String, ConfigMap> {
-        let (parts, head) = encode(state);
+        let (parts, data) = encode(state);
+        let head = config_map(&state.addon, &head_name(&state.addon), &data);
         let read = |object: &Object| {
             (
                 object.id.name.clone(),
@@ -235,6 +383,11 @@ mod tests {
             )
         };
         parts.iter().chain([&head]).map(read).collect()
+    }
+
+    fn decode(addon: &AddonKey, maps: &BTreeMap<String, ConfigMap>) -> Stored {
+        let none = Default::default();
+        super::decode(addon, maps, |fields| fields.lifecycle(&none, &none)).0
     }
 
     fn with_head(text: &str) -> Stored {
@@ -267,15 +420,17 @@ mod tests {
         };
         assert_eq!(state.settings.drift, Some(DriftMode::Correct));
         assert_eq!(state.inventory[1].role, Role::Leftover);
-        let again = stored(&state)
-            .into_values()
-            .next()
-            .unwrap()
-            .data
-            .remove(HEAD_KEY)
-            .unwrap();
+        let running = json!({"id": "x", "manifestHash": "h"});
+        assert_eq!(
+            json!(state.lifecycle),
+            json!({"phase": "Removing", "running": running})
+        );
         let value = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
-        assert_eq!(value(&again), value(text));
+        let mut rest = value(text);
+        for moved in ["attempt", "failure"] {
+            rest.as_object_mut().unwrap().remove(moved);
+        }
+        assert_eq!(value(&encode(&state).1[HEAD_KEY]), rest);
     }
 
     #[test]

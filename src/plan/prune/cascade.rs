@@ -3,14 +3,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Guard;
+use super::decision::{Guard, PendingDeletes};
 use super::guards::{is_storage, keep_mark};
 use crate::addon::record::AddonKey;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::ObjectId;
-use crate::plan::found;
+use crate::plan::existing;
 use crate::plan::order::Stage;
 use crate::plan::owners::Owners;
 
@@ -34,7 +34,7 @@ impl Dependent {
         Self {
             id,
             terminating: live.is_terminating(),
-            marked_keep: !is_copy && (keep_mark(&live).is_some() || found::is_marked(&live)),
+            marked_keep: !is_copy && (keep_mark(&live).is_some() || existing::is_marked(&live)),
             owners: live.owner_references.into_iter().map(|it| it.uid).collect(),
             uid: live.uid,
         }
@@ -140,14 +140,16 @@ impl Cascades {
     }
 
     /// For each of the `pending` deletes, by UID, something that it owns and that must not go with it.
-    pub fn protected(&self, pending: &PendingDeletes, owners: &Owners) -> HashMap<String, Guard> {
+    pub fn protected(
+        &self,
+        pending: &PendingDeletes,
+        is_declared: impl Fn(&ObjectId) -> bool,
+    ) -> HashMap<String, Guard> {
         let by_uid: HashMap<&String, &Dependent> =
             self.dependents.iter().map(|it| (&it.uid, it)).collect();
         let is_protected = |it: &&Dependent| {
-            let must_stay = it.marked_keep
-                || is_storage(&it.id)
-                || is_container(&it.id)
-                || owners.needed_by(&it.id, true).is_some();
+            let must_stay =
+                it.marked_keep || is_storage(&it.id) || is_container(&it.id) || is_declared(&it.id);
             must_stay && !it.terminating && !pending.contains_key(&it.uid)
         };
         let mut guards = HashMap::new();
@@ -199,9 +201,6 @@ impl Cascades {
 fn holds_record(addon: &AddonKey) -> Guard {
     Guard::HoldsOthers(format!("the record of addon {:?}", addon.name))
 }
-
-/// Our objects that are deleted or about to be, by UID.
-pub type PendingDeletes = HashMap<String, ObjectId>;
 
 /// Whether anything inside would outlive the deletion of `pending`.
 ///

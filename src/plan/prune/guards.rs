@@ -1,12 +1,12 @@
 //! The guards that need nothing but one object's metadata.
 
-use super::{Guard, KEEP_ANNOTATION, PruneDecision};
+use super::decision::{Guard, KEEP_ANNOTATION, PruneDecision};
 use crate::addon::history::HISTORY_LABEL;
 use crate::addon::state::InventoryEntry;
 use crate::addon::state::storage::STATE_LABEL;
 use crate::k8s::metadata::{KEEP_MARKS, Metadata};
 use crate::k8s::object::ObjectId;
-use crate::plan::found;
+use crate::plan::existing;
 
 /// Why an object is up for deletion.
 #[derive(Clone, Copy)]
@@ -31,7 +31,7 @@ type Check = fn(&PruneCandidate) -> Option<Guard>;
 
 /// These leave an object as it is.
 const GUARDS: [Check; 3] = [not_ours, holds_state, marked];
-/// These stop a delete, and not a release.
+/// These stop a delete, and not disowning.
 const DELETE_GUARDS: [Check; 3] = [controller_owned, system_namespace, holds_data];
 
 pub fn decide(candidate: &PruneCandidate) -> PruneDecision {
@@ -44,8 +44,17 @@ pub fn decide(candidate: &PruneCandidate) -> PruneDecision {
     match guards.find_map(|guard| guard(candidate)) {
         Some(guard) => PruneDecision::Keep(guard),
         None if candidate.live.is_terminating() => PruneDecision::Gone,
-        None if is_found => PruneDecision::Release { uid },
+        None if is_found => PruneDecision::Disown { uid },
         None => PruneDecision::Delete { uid },
+    }
+}
+
+/// What keeps an object from being deleted, whatever an inventory says of it.
+pub fn keeps(id: &ObjectId, live: &Metadata) -> Option<Guard> {
+    let reason = PruneReason::Selector;
+    match decide(&PruneCandidate { id, live, reason }) {
+        PruneDecision::Keep(guard) => Some(guard),
+        _ => None,
     }
 }
 
@@ -53,7 +62,7 @@ pub fn decide(candidate: &PruneCandidate) -> PruneDecision {
 pub fn keep_mark(live: &Metadata) -> Option<String> {
     // Whoever wrote `True` or `yes` meant the same.
     let is_set =
-        |value: &String| !value.eq_ignore_ascii_case("false") && value != found::KEEP_VALUE;
+        |value: &String| !value.eq_ignore_ascii_case("false") && value != existing::KEEP_VALUE;
     if live.annotations.get(KEEP_ANNOTATION).is_some_and(is_set) {
         return Some(KEEP_ANNOTATION.to_owned());
     }
@@ -144,7 +153,7 @@ mod tests {
 
     #[test]
     fn the_uid_or_the_field_manager_must_be_ours() {
-        for (uid, pending, manager, kept) in [
+        for (uid, unconfirmed, manager, kept) in [
             (Some("live"), false, "helm", false),
             (Some("old"), false, "kops", false),
             (Some("old"), false, "helm", true),
@@ -155,7 +164,7 @@ mod tests {
         ] {
             let entry = InventoryEntry {
                 uid: uid.map(str::to_owned),
-                pending,
+                unconfirmed,
                 ..InventoryEntry::default()
             };
             let live = json!({"uid": "live", "managedFields": [{"manager": manager, "operation": "Apply"}]});

@@ -72,9 +72,12 @@ fn state_in_a_newer_format_is_left_alone() {
 }
 
 #[test]
-fn unwritable_state_blocks_no_apply_but_every_delete() {
+fn an_unwritable_state_or_record_blocks_no_apply() {
     let is_record = |request: &testkit::Request| request.path.matches('/').count() == 4;
-    for is_target in [is_state, is_record] {
+    // Without its state nothing is deleted. The record is only written afterwards.
+    let cases: [(fn(&testkit::Request) -> bool, _); 2] =
+        [(is_state, "a=2 b=1"), (is_record, "a=2")];
+    for (is_target, live) in cases {
         let scenario = Scenario::new();
         scenario.install(&["a", "b"], "1");
         let (record, proxy) = (scenario.sole_record(), scenario.cluster.proxy());
@@ -92,7 +95,7 @@ fn unwritable_state_blocks_no_apply_but_every_delete() {
             .logs("injected");
         assert_eq!(
             (scenario.live(), scenario.sole_record()),
-            ("a=2 b=1".into(), record)
+            (live.into(), record)
         );
         scenario.install(&["a", "b"], "1");
         assert_eq!(scenario.live(), "a=1 b=1");

@@ -84,6 +84,8 @@ fn a_rollback_that_was_planned_before_a_rival_applied_a_fix_does_not_undo_it() {
     let fixed = [maps(&scenario, 3, &[])];
     scenario.apply(&fixed).succeeds();
     let outcome = late.finish();
+    // The fix has inherited the protection, so its prune comes with the next pass.
+    scenario.command().run().succeeds().prints("Finished");
     assert_eq!(scenario.live(), "changed=3 only3=3 same=0", "{outcome}");
     assert!(scenario.is_recorded("a", &fixed[0]));
     assert_eq!(status(&scenario)["held"], Value::Null);

@@ -302,9 +302,11 @@ fn what_cannot_be_read_causes_no_rollback() {
     scenario
         .command_through(&proxy)
         .args(&SOON[1..])
+        .args(["--request-timeout=3s"])
         .run()
-        .succeeds()
-        .logs("is not rolled back while");
+        .exits(1)
+        .logs("is not rolled back while")
+        .logs("neither Ready nor rolled back");
     assert_eq!(scenario.value("changed"), "2");
 }
 

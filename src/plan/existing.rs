@@ -1,7 +1,7 @@
-//! Objects that were there before an addon first applied them. They are released, not deleted.
+//! Objects that were there before an addon first applied them. They are disowned, not deleted.
 //!
-//! Two annotations say so on the object, since the first release drops what it does not know from
-//! the state. They belong to our own field manager, so no apply removes them.
+//! An annotation says so on the object, and so outlasts the addon's state. It belongs to our own
+//! field manager, so no apply removes it.
 
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ use crate::k8s::metadata::{ADDON_MANAGER, ManagedFieldsEntry, Metadata, OWN_MANA
 
 /// Holds the fingerprint of the declared fields that the object had before we applied them.
 const FOUND_ANNOTATION: &str = "channels.addons.k8s.io/found";
-/// As the value of the keep annotation, this stops the first release from deleting the object.
+/// Some found objects have this as the value of the keep annotation. It asks for nothing more.
 pub const KEEP_VALUE: &str = "found";
 
 pub fn is_marked(live: &Metadata) -> bool {
@@ -47,11 +47,7 @@ fn present<'a>(
 
 /// The annotations that the object needs before `declared` is applied, unless it has them.
 pub fn marks_before(live: &Metadata, declared: &Value) -> Option<Value> {
-    let mut marks = marks(live, &present(live.other_entries(), declared))?;
-    if !live.annotations.contains_key(KEEP_ANNOTATION) {
-        marks[KEEP_ANNOTATION] = KEEP_VALUE.into();
-    }
-    Some(marks)
+    marks(live, &present(live.other_entries(), declared))
 }
 
 /// The same afterwards. Only the reply shows that we have taken fields which had no manager.
@@ -81,7 +77,7 @@ pub fn no_marks(live: &Metadata) -> Value {
 
 /// The object without the fields that we added, and with no trace of us. A field that we changed
 /// keeps the value that it has now.
-pub fn released(mut object: Value) -> Value {
+pub fn disowned(mut object: Value) -> Value {
     let live = Metadata::of(&object);
     let (existing, mut added) = (
         existing(&live),

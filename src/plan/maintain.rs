@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 
-use super::addon::Planner;
 use super::apply_ops::{new_entry, replace_declared};
 use super::desired::DesiredAddon;
+use super::diff;
 use super::drift::{self, Drift};
+use super::error::{Error, Problem, Step};
 use super::live::Comparison;
-use super::{AddonPlan, Drifted, Plan, diff};
+use super::ops::Drifted;
+use super::planner::Planner;
+use super::whole::{AddonPlan, Plan};
 use crate::addon::channel::DriftMode;
-use crate::addon::error::Error;
 use crate::addon::state::{InventoryEntry, Role};
 use crate::k8s::metadata::Metadata;
 
@@ -44,13 +46,13 @@ impl Planner<'_> {
             }
             if let Some(drift) = self
                 .drift(&entry, live)
-                .filter(|_| desired.drift_mode(self.policy) != DriftMode::Ignore)
+                .filter(|_| desired.drift_mode(&self.pass.policy) != DriftMode::Ignore)
             {
                 addon.drift.push(Drifted {
                     id: entry.object.clone(),
                     drift,
                     corrected: false,
-                    preview: self.apply_op(addon, object, entry.role).ok(),
+                    preview: self.apply_op(addon, object, entry.role).ok().flatten(),
                 });
             }
             entries.push(self.verified(addon, &entry, object).unwrap_or(entry));
@@ -61,17 +63,13 @@ impl Planner<'_> {
 
     /// For a current addon: follows changes of owner, and reports or corrects drift.
     pub fn maintain_objects(&self, desired: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {
-        let mode = desired.drift_mode(self.policy);
+        let mode = desired.drift_mode(&self.pass.policy);
         let objects: HashMap<_, _> = desired.ids().zip(desired.objects()).collect();
-        for entry in desired
-            .installed
-            .inventory()
-            .iter()
-            .filter(|it| it.is_declared())
-        {
+        let before = addon.state.clone();
+        for entry in before.inventory.iter().filter(|it| it.is_declared()) {
             let id = &entry.object;
             let apply_op =
-                |addon: &AddonPlan| self.apply_op(addon, objects.get(id)?, Role::Owned).ok();
+                |addon: &AddonPlan| self.apply_op(addon, objects.get(id)?, Role::Owned).ok()?;
             let changes_hands = self.owners.changes_hands(desired, entry);
             if changes_hands || self.owners.role(desired, id) == Role::Shared {
                 // It is ours again only once the apply has succeeded.
@@ -83,13 +81,17 @@ impl Planner<'_> {
                 addon.applies.extend(op);
                 continue;
             }
+            if self.live.fails_open(id) {
+                addon.applies.extend(apply_op(addon));
+                continue;
+            }
             let live = match (self.live.objects.get(id), self.live.comparisons.get(id)) {
                 _ if mode == DriftMode::Ignore => continue,
                 (Some(Err(error)), _) | (_, Some(Err(error))) => {
                     plan.unread.push(Error::of_object(
                         &addon.key,
                         id,
-                        format!("not checked for drift: {error}"),
+                        Problem::Request(Step::ReadForDrift, error.clone()),
                     ));
                     continue;
                 }
@@ -104,7 +106,7 @@ impl Planner<'_> {
                         .as_ref()
                         .zip(live)
                         .is_some_and(|(last, live)| last.is_superseded(live));
-                // That was kOps or the first release, which know of no overrides.
+                // That was kOps, which knows of no overrides.
                 let lost_overrides = was_applied_again && desired.effect.changes(id);
                 let correction = preview.take_if(|_| mode == DriftMode::Correct || lost_overrides);
                 addon.drift.push(Drifted {

@@ -1,0 +1,145 @@
+//! The objects of a revision, from its manifest or from the history.
+
+use crate::addon::channel::Entry;
+use crate::addon::history::Saved;
+use crate::addon::hooks::Hook;
+use crate::addon::manifest::SkippedHook;
+use crate::addon::overrides::ignore;
+use crate::k8s::discovery::{ApiResource, GroupUnavailable};
+use crate::k8s::object::{Object, ObjectId, text_at};
+use crate::k8s::text::sha256_hex;
+
+#[derive(Default)]
+pub struct Manifest {
+    /// As messages name it.
+    pub file: String,
+    pub objects: Vec<DesiredObject>,
+    /// These are not among the objects, and so in no inventory.
+    pub hooks: Vec<DesiredObject>,
+    pub skipped: Vec<SkippedHook>,
+}
+
+impl Manifest {
+    pub fn new(file: String, entry: &Entry, objects: Vec<Object>) -> Self {
+        let (hooks, objects) = (objects.into_iter())
+            .map(|object| DesiredObject::unresolved(object).ignoring(entry))
+            .partition(|it| entry.hooks && Hook::of(&it.object).is_some());
+        let skipped = Vec::new();
+        Self {
+            file,
+            objects,
+            hooks,
+            skipped,
+        }
+    }
+
+    pub fn saved(number: u64, entry: &Entry, saved: &Saved) -> Self {
+        let desired = |object: &Object| DesiredObject::saved(object.clone()).ignoring(entry);
+        Self {
+            file: format!("revision {number}"),
+            objects: saved.objects().iter().map(desired).collect(),
+            hooks: saved.hooks().iter().map(desired).collect(),
+            skipped: Vec::new(),
+        }
+    }
+
+    /// Of its objects and its hooks.
+    pub fn all_ids(&self) -> impl Iterator<Item = &ObjectId> {
+        self.objects
+            .iter()
+            .chain(&self.hooks)
+            .map(|it| &it.object.id)
+    }
+
+    /// A DaemonSet whose pods stay as they are until their nodes roll.
+    pub fn updated_on_delete(&self) -> Option<&ObjectId> {
+        let mut objects = self.objects.iter().map(|it| &it.object);
+        let found = objects.find(|it| {
+            it.id.group_kind() == ("apps", "DaemonSet")
+                && text_at(&it.value(), "/spec/updateStrategy/type") == "OnDelete"
+        });
+        found.map(|object| &object.id)
+    }
+}
+
+pub struct DesiredObject {
+    pub object: Object,
+    pub mapping: Mapping,
+    pub sending: Sending,
+    /// The paths that keep their live value.
+    pub ignored: Vec<String>,
+}
+
+/// When an object may be sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sending {
+    Always,
+    /// Only if it is missing. With the reason, for the plan.
+    ToCreate(&'static str),
+    /// It is a Secret of a saved revision, of which we have only the name.
+    Never,
+}
+
+/// Where an object is to be sent.
+#[derive(Clone, Debug)]
+pub enum Mapping {
+    Served(ApiResource),
+    /// A CRD of this pass defines its kind or version.
+    Defined(ApiResource),
+    /// With the version at which its kind is served, if there is one.
+    NotServed(Option<String>),
+    Unknown(GroupUnavailable),
+}
+
+impl DesiredObject {
+    pub fn unresolved(object: Object) -> Self {
+        Self {
+            object,
+            mapping: Mapping::NotServed(None),
+            sending: Sending::Always,
+            ignored: Vec::new(),
+        }
+    }
+
+    /// An object of a revision that is rolled back to.
+    fn saved(object: Object) -> Self {
+        let sending = match &object.id {
+            id if id.is_secret() => Sending::Never,
+            id if id.is_crd() => Sending::ToCreate(
+                "a rollback leaves a CRD as it is, since its objects may use what is new",
+            ),
+            _ => Sending::Always,
+        };
+        Self {
+            sending,
+            ..Self::unresolved(object)
+        }
+    }
+
+    fn ignoring(mut self, entry: &Entry) -> Self {
+        self.ignored = ignore::paths(entry, &self.object);
+        if self.sending == Sending::Always
+            && self.ignored.iter().any(|path| path == ignore::WHOLE_OBJECT)
+        {
+            self.sending = Sending::ToCreate("it is ignored once it exists");
+        }
+        self
+    }
+
+    /// It changes with what is ignored too, since the fields that are watched for drift do.
+    pub fn digest(&self) -> String {
+        let digest = super::diff::digest(&self.object);
+        match self.ignored.is_empty() {
+            true => digest,
+            false => sha256_hex(format!("{digest} {}", self.ignored.join(" ")).as_bytes())[..32]
+                .to_owned(),
+        }
+    }
+
+    pub fn resource(&self) -> Option<&ApiResource> {
+        match &self.mapping {
+            Mapping::Served(resource) | Mapping::Defined(resource) => Some(resource),
+            Mapping::NotServed(_) | Mapping::Unknown(_) => None,
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! What the operator asks of a pass.
+
+use std::time::Duration;
+
+use super::object_diff::DiffDetail;
+use crate::addon::channel::DriftMode;
+
+/// Addons are named as the operator typed them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Goal {
+    /// Bring the cluster to the channels.
+    #[default]
+    Apply,
+    Rollback {
+        name: String,
+        to: Option<u64>,
+    },
+    Remove(Vec<String>),
+    Retry(Vec<String>),
+}
+
+impl Goal {
+    pub fn names(&self) -> &[String] {
+        match self {
+            Self::Apply => &[],
+            Self::Rollback { name, .. } => std::slice::from_ref(name),
+            Self::Remove(names) | Self::Retry(names) => names,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub goal: Goal,
+    pub drift: DriftMode,
+    pub max_deletes: usize,
+    pub remove_orphans: bool,
+    pub allow_downgrade: bool,
+    pub take_ownership: bool,
+    pub strict: bool,
+    /// How long an upgrade has to become Ready, where its entry does not say.
+    pub rollback_after: Option<Duration>,
+    /// How many revisions of each addon to keep.
+    pub history: usize,
+    /// The only addons to apply, as the operator typed them. Empty for all.
+    pub only: Vec<String>,
+    pub forget_overrides: bool,
+    pub skip_hash_check: bool,
+    pub diff_detail: DiffDetail,
+}

@@ -1,0 +1,270 @@
+//! A pass, from the facts to the outcome.
+
+use std::collections::{HashMap, HashSet};
+
+use super::reader::Reader;
+use super::reconciler::{Depth, Mode, Reconciler};
+use super::writer::Writer;
+use super::{cascade, crds, dry_run, execute, helm};
+use crate::addon::record::AddonKey;
+use crate::cluster::events::Event as KubernetesEvent;
+use crate::plan::desired::{DesiredAddon, DesiredState};
+use crate::plan::due::{self, Notes};
+use crate::plan::error::{Error, Problem};
+use crate::plan::facts::Tried;
+use crate::plan::live::WatchCache;
+use crate::plan::outcome::{Event, Outcome};
+use crate::plan::{Draft, Goal, Plan, Write};
+
+/// How a plan stands to those that its pass has shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Novelty {
+    First,
+    /// It does nothing that has not been shown.
+    AsShown,
+    /// The cluster or a channel has changed meanwhile.
+    Changed,
+}
+
+/// A pass carries out one plan, and another whenever that can do more: after hooks, for an addon
+/// whose dependency is Ready, or to roll back. It shows whatever is new before it goes on, and one
+/// delete limit covers all of that.
+pub struct Pass<'a> {
+    reader: Reader<'a>,
+    tried: HashMap<AddonKey, Tried>,
+    /// The addons for which this run has asked for an automatic rollback.
+    protected: HashSet<AddonKey>,
+    notes: Notes,
+    /// `None` before the first plan.
+    shown: Option<HashSet<Write>>,
+    deletes: usize,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(reconciler: &'a Reconciler, depth: Depth, watched: Option<&'a WatchCache>) -> Self {
+        Self {
+            reader: Reader::new(reconciler, depth, watched),
+            tried: HashMap::new(),
+            protected: HashSet::new(),
+            notes: Notes::new(),
+            shown: None,
+            deletes: 0,
+        }
+    }
+
+    pub fn protects(&self, addon: &AddonKey) -> bool {
+        self.protected.contains(addon)
+    }
+
+    /// The plan, and the outcome of not carrying it out.
+    pub async fn preview(&self) -> Result<(Plan, Outcome), Error> {
+        self.connect().await?;
+        let offers = self.reader.offers(&self.tried, false).await?;
+        let scope = Some(offers.facts.scope());
+        let plan = self
+            .plan(&mut DesiredState::new(self.reader.gather(offers).await?))
+            .await?;
+        let outcome = Outcome {
+            scope,
+            ..Outcome::of(&plan)
+        };
+        Ok((plan, outcome))
+    }
+
+    /// Takes each addon as far as it goes without waiting. `Outcome::next` says when to call this
+    /// again. `show` sees each plan before any of it is carried out.
+    pub async fn run(&mut self, mut show: impl FnMut(&Plan, Novelty)) -> Outcome {
+        let (mut outcome, mut errors) = (Outcome::default(), Vec::new());
+        if let Err(error) = self.reconcile(&mut show, &mut outcome, &mut errors).await {
+            errors.push(error);
+        }
+        outcome.other_errors.extend(errors);
+        let cluster = self.reader.cluster;
+        cluster.write_notes(std::mem::take(&mut self.notes)).await;
+        cluster.release_lease().await;
+        self.tried
+            .retain(|key, _| outcome.addons.get(key).is_none_or(|it| !it.is_retried));
+        outcome
+    }
+
+    async fn connect(&self) -> Result<(), Error> {
+        let connected = self.reader.cluster.connect().await;
+        connected.map_err(|error| Error::of_pass(Problem::Connect(error.to_string())))
+    }
+
+    async fn reconcile(
+        &mut self,
+        show: &mut impl FnMut(&Plan, Novelty),
+        outcome: &mut Outcome,
+        errors: &mut Vec<Error>,
+    ) -> Result<(), Error> {
+        self.connect().await?;
+        self.reader.loader.refresh();
+        let reconciler = self.reader.reconciler;
+        if reconciler.policy.goal == Goal::Apply {
+            if reconciler.node.is_some() && reconciler.mode == Mode::OneOff {
+                self.reader.check_cluster_first().await?;
+            }
+            let offers = self.reader.offers(&self.tried, true);
+            let (labelled, offers) = futures::join!(reconciler.label_node(), offers);
+            errors.extend(labelled.err());
+            let offers = offers?;
+            outcome.scope = Some(offers.facts.scope());
+            if !offers.are_due() {
+                let mut desired = DesiredState::new(self.reader.gather(offers).await?);
+                if !desired.addons.iter().any(DesiredAddon::applies_now) {
+                    let plan = self.plan(&mut desired).await?;
+                    if !plan.writes() && !self.carry_out(None, &desired, plan, show, outcome).await
+                    {
+                        return Ok(());
+                    }
+                }
+            }
+        } else {
+            self.reader.check_names().await?;
+        }
+        // Another runner may have written meanwhile, so what is carried out is planned under the Lease.
+        let writer = Writer::acquire(self.reader.cluster).await?;
+        self.reader.loader.refresh();
+        loop {
+            let offers = self.reader.offers(&self.tried, false).await?;
+            outcome.scope = Some(offers.facts.scope());
+            let mut desired = DesiredState::new(self.reader.gather(offers).await?);
+            let plan = self.plan(&mut desired).await?;
+            if !self
+                .carry_out(Some(&writer), &desired, plan, show, outcome)
+                .await
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn plan(&self, desired: &mut DesiredState) -> Result<Plan, Error> {
+        let late = self.reader.snapshot(self.reader.unproven(desired));
+        let (plan, snapshot) = futures::join!(self.plan_objects(desired), late);
+        let mut plan = plan?;
+        if self.reader.depth == Depth::Apply {
+            plan.add_history(desired, |key| snapshot.verdict(key));
+        }
+        Ok(plan)
+    }
+
+    async fn plan_objects(&self, desired: &mut DesiredState) -> Result<Plan, Error> {
+        let Reader {
+            cluster,
+            policy,
+            depth,
+            ..
+        } = self.reader;
+        self.reader
+            .load_decided(desired, DesiredAddon::applies_revision)
+            .await?;
+        let live = self.reader.observe(desired).await?;
+        let mut draft = Draft::new(desired, &live);
+        drop(live);
+        let ((results, mut warnings), losses) = futures::join!(
+            dry_run::applies(cluster, &draft, depth, policy),
+            crds::dropped_fields(cluster, &draft, &desired.pass.discovery)
+        );
+        warnings.extend(losses);
+        draft.add_dry_runs(results, warnings);
+        if depth == Depth::Diff {
+            draft.add_drift_previews(dry_run::drift(cluster, &draft, policy.diff_detail).await);
+        }
+        draft.add_helm_releases(helm::read(cluster, &draft).await);
+        draft
+            .add_disowning_dry_runs(dry_run::disownings(cluster, &draft, policy.diff_detail).await);
+        // An addon that waits is planned again before it is applied, and may wait for many passes.
+        let deletes = draft.deletes(depth != Depth::Apply);
+        let cascades = cascade::read(cluster, &Vec::from_iter(&deletes), true).await;
+        Ok(draft.finish(&cascades, self.deletes))
+    }
+
+    /// Returns whether a new plan could do more at once.
+    async fn carry_out(
+        &mut self,
+        writer: Option<&Writer>,
+        desired: &DesiredState,
+        plan: Plan,
+        show: &mut impl FnMut(&Plan, Novelty),
+        outcome: &mut Outcome,
+    ) -> bool {
+        let novelty = match &self.shown {
+            None => Novelty::First,
+            Some(shown) if plan.is_within(shown) => Novelty::AsShown,
+            Some(_) => Novelty::Changed,
+        };
+        show(&plan, novelty);
+        let shown = self.shown.get_or_insert_default();
+        // Most passes have one plan, and need not remember it.
+        if (plan.addons.iter()).any(|it| {
+            it.is_waiting()
+                || !it.hooks.is_empty()
+                || it.defers()
+                || it.lifecycle().hold().is_some()
+        }) {
+            shown.extend(plan.shown_writes());
+        }
+        let mut done = Outcome::of(&plan);
+        if let Some(writer) = writer.filter(|_| plan.writes()) {
+            let heeds_pause = desired.pass.policy.goal == Goal::Apply;
+            execute::execute(writer, &plan, heeds_pause, &mut done).await;
+        }
+        drop(plan);
+        self.take_in(desired, &mut done).await;
+        let goes_on = done.needs_new_plan();
+        outcome.merge(done);
+        goes_on
+    }
+
+    /// Keeps what later plans and passes have to know of this one.
+    async fn take_in(&mut self, desired: &DesiredState, done: &mut Outcome) {
+        let Reader {
+            reconciler,
+            cluster,
+            policy,
+            ..
+        } = self.reader;
+        self.deletes += done.count(|it| matches!(it, Event::Deleted(_) | Event::Replaced(_)));
+        for addon in &desired.addons {
+            let Some(outcome) = done.addons.get_mut(&addon.key) else {
+                continue;
+            };
+            let tried = self.tried.entry(addon.key.clone()).or_default();
+            outcome.conclude(addon, tried, jiff::Timestamp::now());
+            if let Some(entry) = outcome.saved.take() {
+                reconciler
+                    .running
+                    .borrow_mut()
+                    .insert(addon.key.clone(), entry);
+            }
+            let asks = addon
+                .offer
+                .as_ref()
+                .map(|offer| offer.rollback_after(policy));
+            if asks.unwrap_or(policy.rollback_after).is_some() {
+                self.protected.insert(addon.key.clone());
+            }
+        }
+        due::update(
+            &mut self.notes,
+            desired,
+            done,
+            reconciler.mode == Mode::Loop,
+        );
+        // Whichever command makes a rollback, it is reported.
+        let rollbacks = done.events().filter_map(|(key, event)| match event {
+            Event::RolledBack(hold) => Some(KubernetesEvent {
+                addon: key.clone(),
+                is_warning: true,
+                reason: "RolledBack",
+                message: format!("rolled back; {}", hold.describe(key)),
+            }),
+            _ => None,
+        });
+        cluster
+            .each(rollbacks, async |event| cluster.publish(&event).await)
+            .await;
+    }
+}

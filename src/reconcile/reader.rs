@@ -1,0 +1,48 @@
+//! The part of a pass that only reads.
+
+use std::cell::RefCell;
+
+use super::load::Loader;
+use super::reconciler::{Depth, Reconciler};
+use crate::cluster::Cluster;
+use crate::plan::Policy;
+use crate::plan::error::{Error, Step};
+use crate::plan::facts::PassFacts;
+use crate::plan::live::WatchCache;
+use crate::source::Location;
+
+pub struct Reader<'a> {
+    pub reconciler: &'a Reconciler,
+    pub cluster: &'a Cluster,
+    pub policy: &'a Policy,
+    pub depth: Depth,
+    pub watched: Option<&'a WatchCache>,
+    pub loader: Loader,
+    /// The given channels, or for a command that names addons the recorded ones.
+    pub channels: RefCell<Vec<Location>>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(reconciler: &'a Reconciler, depth: Depth, watched: Option<&'a WatchCache>) -> Self {
+        Self {
+            reconciler,
+            cluster: &reconciler.cluster,
+            policy: &reconciler.policy,
+            depth,
+            watched,
+            loader: Loader::new(&reconciler.sources, reconciler.cluster.liveness()),
+            channels: RefCell::new(reconciler.channels.clone()),
+        }
+    }
+
+    pub async fn need_discovery(&self, pass: &mut PassFacts) -> Result<(), Error> {
+        if pass.discovery.is_empty() {
+            pass.discovery = self
+                .cluster
+                .discovery()
+                .await
+                .map_err(Step::Discover.failed())?;
+        }
+        Ok(())
+    }
+}
