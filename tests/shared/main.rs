@@ -8,4 +8,5 @@ mod health;
 mod overrides;
 mod pod;
 mod real_channels;
+mod real_upgrades;
 mod upstream;
