@@ -61,7 +61,9 @@ impl HelmFlags {
                 .filter(|_| self.repo.is_none())
                 .unwrap_or_else(|| chart.clone());
             if chart != recipe.chart {
-                (recipe.chart, recipe.repo, recipe.plain_http) = (chart, String::new(), false);
+                recipe.chart = chart;
+                recipe.repo = String::new();
+                recipe.plain_http = false;
             }
         }
         for file in self

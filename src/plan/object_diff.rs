@@ -139,7 +139,9 @@ fn unified([before, after]: [String; 2]) -> String {
 fn images_of(object: &mut Value) -> BTreeSet<String> {
     let mut found = BTreeSet::new();
     images::visit(object, &mut |image, is_certain| {
-        found.extend(is_certain.then(|| image.to_owned()));
+        if is_certain {
+            found.insert(image.to_owned());
+        }
         None
     });
     found

@@ -289,7 +289,9 @@ impl Handover {
             });
             has_changed |= !is_blank(&taken);
             add(&mut ours, &taken);
-            entries.extend((!is_blank(&fields)).then(|| with_fields(entry, &fields)));
+            if !is_blank(&fields) {
+                entries.push(with_fields(entry, &fields));
+            }
         }
         for part in &self.removed {
             add(&mut ours, &part.as_set());

@@ -39,7 +39,9 @@ pub async fn dropped_fields(
 
 fn describe((path, (count, ids)): (String, (usize, BTreeSet<ObjectId>))) -> Warning {
     let mut names: Vec<String> = ids.iter().map(ObjectId::to_string).collect();
-    names.extend((count > ids.len()).then(|| format!("{} more", count - ids.len())));
+    if count > ids.len() {
+        names.push(format!("{} more", count - ids.len()));
+    }
     Warning::DataLoss(format!(
         "its new schema lacks {path}, which would be lost from {}",
         names.join(", ")
@@ -105,7 +107,9 @@ async fn losses(
             for path in paths {
                 let (count, ids) = found.entry(path).or_default();
                 *count += 1;
-                ids.extend((ids.len() < SHOWN).then(|| id.clone()));
+                if ids.len() < SHOWN {
+                    ids.insert(id.clone());
+                }
             }
         };
         let query = Query {

@@ -183,8 +183,10 @@ impl Loader {
                 .map_err(|error| vec![Diagnostic::new(error.to_string())])?;
             match channel::parse(&bytes)? {
                 Parsed::Channel(channel) => {
-                    (loaded.entries, loaded.warnings) = (channel.entries, channel.warnings);
-                    (loaded.overrides, loaded.is_blank) = (channel.overrides, channel.is_blank);
+                    loaded.entries = channel.entries;
+                    loaded.warnings = channel.warnings;
+                    loaded.overrides = channel.overrides;
+                    loaded.is_blank = channel.is_blank;
                 }
                 // It may as well be a sign-in page in a channel's place, so it is parsed at once.
                 Parsed::Manifest => {
@@ -194,7 +196,8 @@ impl Loader {
                     };
                     self.parse(bytes, &entry.manifest_hash, &Values::new())
                         .await?;
-                    (loaded.entries, loaded.is_manifest) = (vec![entry], true);
+                    loaded.entries = vec![entry];
+                    loaded.is_manifest = true;
                 }
             }
             Ok(())

@@ -73,14 +73,16 @@ impl ObjectsReport {
             return "No objects found\n".to_owned();
         }
         let mut header = vec!["KIND", "NAMESPACE", "NAME", "HEALTH"];
-        header.extend(wide.then_some("REASON"));
-        header.extend(wide.then_some("RULE"));
+        if wide {
+            header.extend(["REASON", "RULE"]);
+        }
         header.push("MESSAGE");
         let mut table = Table::new(&header);
         for row in self.objects.iter().cloned() {
             let mut cells = vec![row.kind, row.namespace, row.name, row.health.to_owned()];
-            cells.extend(wide.then_some(row.reason));
-            cells.extend(wide.then(|| row.rule.to_owned()));
+            if wide {
+                cells.extend([row.reason, row.rule.to_owned()]);
+            }
             let mark = if row.advisory { "(advisory) " } else { "" };
             cells.push(format!("{mark}{}", row.message));
             table.row(cells);

@@ -11,7 +11,7 @@ fn delete(scenario: &Scenario, short: &str, flags: &[&str]) -> Outcome {
         .run()
 }
 
-fn has_books(scenario: &Scenario, short: &str) -> bool {
+fn is_stored(scenario: &Scenario, short: &str) -> bool {
     let all = [
         scenario.api().list("ConfigMap", "kube-system"),
         vec![scenario.at("Namespace", &scenario.ns, "/metadata/annotations")],
@@ -66,7 +66,7 @@ fn an_addon_is_removed_in_a_safe_order() {
             "configmaps"
         ]
     );
-    assert!(!has_books(&scenario, "a"));
+    assert!(!is_stored(&scenario, "a"));
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn what_holds_a_users_objects_stays() {
             && scenario.has(&scenario.widget_kind(), "theirs")
             && !scenario.has(&scenario.widget_kind(), "ours")
     );
-    assert!(!has_books(&scenario, "a"));
+    assert!(!is_stored(&scenario, "a"));
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn what_only_kops_installed_is_found_by_channel_or_by_label() {
     scenario.api().apply(&labels(scenario.map("copy", "1")));
     for short in ["listed", "labelled"] {
         delete(&scenario, short, &["--yes"]).succeeds();
-        assert!(!scenario.has("ConfigMap", short) && !has_books(&scenario, short));
+        assert!(!scenario.has("ConfigMap", short) && !is_stored(&scenario, short));
     }
     delete(&scenario, "lost", &["--yes"])
         .exits(1)
@@ -164,7 +164,7 @@ fn what_only_kops_installed_is_found_by_channel_or_by_label() {
     assert!(
         scenario.has("ConfigMap", "copy")
             && scenario.has("ConfigMap", "lost")
-            && has_books(&scenario, "lost")
+            && is_stored(&scenario, "lost")
     );
 }
 
@@ -213,7 +213,7 @@ fn an_orphan_is_removed_only_when_asked_and_when_sure() {
         .prints("Removed");
     assert!(
         !scenario.has("ConfigMap", "orphan")
-            && !has_books(&scenario, "orphan")
+            && !is_stored(&scenario, "orphan")
             && scenario.has("ConfigMap", "kept")
     );
 }
