@@ -5,6 +5,7 @@
 
 mod node;
 mod pod;
+mod status;
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
@@ -81,6 +82,17 @@ impl Kubelets {
     /// Makes every pod run.
     pub fn recover(&self) {
         self.decide(|_| Fate::Run);
+    }
+
+    /// Once the pod is Ready, has its first container exit with code 1 and start again. The pod is
+    /// Ready again in the same write, so its workload's status shows nothing of it.
+    #[track_caller]
+    pub fn restart(&self, namespace: &str, pod_name: &str) {
+        crate::wait_for(&format!("the pod {pod_name} to be Ready"), || {
+            let found = self.api.get("Pod", namespace, pod_name);
+            let ready = found.filter(pod::is_ready);
+            ready.is_some_and(|it| pod::report(&self.api, &it, status::Step::Restart))
+        });
     }
 
     /// Reports a node as Ready or not.

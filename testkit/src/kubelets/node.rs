@@ -60,10 +60,9 @@ fn register(api: &Api, name: &str, roles: &[&str], taints: Value) {
 
 pub fn conditions(ready: bool) -> Value {
     let condition = |kind, holds, reason| {
-        let mut condition = super::pod::condition(kind, holds);
-        condition["reason"] = json!(reason);
-        condition["lastHeartbeatTime"] = condition["lastTransitionTime"].clone();
-        condition
+        let status = if holds { "True" } else { "False" };
+        let now = super::status::now();
+        json!({"type": kind, "status": status, "reason": reason, "lastTransitionTime": now, "lastHeartbeatTime": now})
     };
     let readiness = match ready {
         true => "KubeletReady",

@@ -1,9 +1,9 @@
-//! What a kubelet would report of one pod.
+//! What a kubelet would do with one pod.
 
-use jiff::Timestamp;
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use super::status::{self, Step};
 use crate::Api;
 use crate::api::items;
 
@@ -16,110 +16,78 @@ pub enum Fate {
     Start,
     /// Its image cannot be pulled.
     ImagePullBackOff,
-    /// Its containers keep crashing.
+    /// Its containers keep crashing. A pod that is never restarted fails.
     CrashLoop,
-}
-
-impl Fate {
-    fn waiting_reason(self) -> Option<&'static str> {
-        match self {
-            Self::Run => None,
-            Self::Start => Some("ContainerCreating"),
-            Self::ImagePullBackOff => Some("ImagePullBackOff"),
-            Self::CrashLoop => Some("CrashLoopBackOff"),
-        }
-    }
+    /// Its containers run, and fail their readiness probes.
+    NeverReady,
 }
 
 /// Brings the pod to its fate, or finishes its deletion. Returns false if that must be tried again.
 pub fn settle(api: &Api, pod: &Value, fate: Fate) -> bool {
-    let metadata = &pod["metadata"];
-    let text = |field: &str| metadata[field].as_str().unwrap_or("");
-    let (namespace, name) = (text("namespace"), text("name"));
-    let path = format!("/api/v1/namespaces/{namespace}/pods/{name}");
-    let reply = if metadata["deletionTimestamp"].is_string() {
-        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}});
-        api.try_send(Method::DELETE, &path, Some(("application/json", &options)))
-    } else if has_met(pod, fate) {
+    let phase = &pod["status"]["phase"];
+    let has_ended = phase == "Succeeded" || phase == "Failed";
+    let is_deleted = pod["metadata"]["deletionTimestamp"].is_string();
+    let policy = &pod["spec"]["restartPolicy"];
+    if has_ended && is_deleted {
+        let preconditions = json!({"uid": pod["metadata"]["uid"]});
+        let options = json!({"gracePeriodSeconds": 0, "preconditions": preconditions});
+        let body = ("application/json", &options);
+        return is_done(api.try_send(Method::DELETE, &path(pod), Some(body)));
+    }
+    if has_ended || (!is_deleted && has_met(pod, fate)) {
         return true;
-    } else {
-        let patch = json!({"metadata": {"uid": metadata["uid"]}, "status": status(pod, fate)});
-        let path = format!("{path}/status?fieldManager=kubelet");
-        let body = ("application/merge-patch+json", &patch);
-        api.try_send(Method::PATCH, &path, Some(body))
+    }
+    let step = match fate {
+        // A kubelet reports that the pod has ended before it lets the pod go.
+        _ if is_deleted && policy == "Always" => Step::Exit(0),
+        _ if is_deleted => Step::Exit(143),
+        Fate::Run if policy == "Always" => Step::Run { ready: true },
+        Fate::Run => Step::Exit(0),
+        Fate::NeverReady => Step::Run { ready: false },
+        Fate::Start => Step::Create,
+        Fate::ImagePullBackOff => Step::FailToPull,
+        Fate::CrashLoop if policy == "Never" => Step::Exit(1),
+        Fate::CrashLoop => Step::CrashLoop,
     };
-    reply.is_ok_and(|(code, _)| code < 300 || code == 404)
+    report(api, pod, step)
+}
+
+/// Writes the status that follows the step. Returns false if the pod has changed since it was read.
+pub fn report(api: &Api, pod: &Value, step: Step) -> bool {
+    let metadata = json!({"resourceVersion": pod["metadata"]["resourceVersion"]});
+    let patch = json!({"metadata": metadata, "status": status::after(pod, step)});
+    let path = format!("{}/status?fieldManager=kubelet", path(pod));
+    let body = ("application/merge-patch+json", &patch);
+    is_done(api.try_send(Method::PATCH, &path, Some(body)))
+}
+
+pub fn is_ready(pod: &Value) -> bool {
+    items(&pod["status"]["conditions"])
+        .iter()
+        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
 fn has_met(pod: &Value, fate: Fate) -> bool {
-    let status = &pod["status"];
-    let is_ready = items(&status["conditions"])
-        .iter()
-        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
-    let waiting = &status["containerStatuses"][0]["state"]["waiting"]["reason"];
-    let has_ended = status["phase"] == "Succeeded" || status["phase"] == "Failed";
-    has_ended || fate.waiting_reason().map_or(is_ready, |why| waiting == why)
+    let observed = &pod["status"]["observedGeneration"];
+    if !observed.is_null() && *observed != pod["metadata"]["generation"] {
+        return false;
+    }
+    let state = &pod["status"]["containerStatuses"][0]["state"];
+    match fate {
+        Fate::Run => is_ready(pod),
+        Fate::NeverReady => state["running"].is_object() && !is_ready(pod),
+        Fate::Start => state["waiting"]["reason"] == "ContainerCreating",
+        Fate::ImagePullBackOff => state["waiting"]["reason"] == "ImagePullBackOff",
+        Fate::CrashLoop => state["waiting"]["reason"] == "CrashLoopBackOff",
+    }
 }
 
-fn status(pod: &Value, fate: Fate) -> Value {
-    let spec = &pod["spec"];
-    let running = json!({"running": {"startedAt": now()}});
-    let completed = json!({"terminated": {"exitCode": 0, "reason": "Completed"}});
-    let (phase, state) = match (fate, fate.waiting_reason()) {
-        (_, None) if spec["restartPolicy"] == "Always" => ("Running", running.clone()),
-        (_, None) => ("Succeeded", completed.clone()),
-        (Fate::CrashLoop, reason) => {
-            let message = "back-off 40s restarting failed container";
-            let waiting = json!({"waiting": {"reason": reason, "message": message}});
-            ("Running", waiting)
-        }
-        (_, reason) => ("Pending", json!({"waiting": {"reason": reason}})),
-    };
-    let ready = state["running"].is_object();
-    let containers = items(&spec["containers"]).iter().map(|container| {
-        let mut status = container_status(container, &state, ready);
-        if fate == Fate::CrashLoop {
-            status["restartCount"] = json!(3);
-            status["lastState"] = json!({"terminated": {"exitCode": 1, "reason": "Error"}});
-        }
-        status
-    });
-    let init_containers = items(&spec["initContainers"]).iter().map(|container| {
-        let is_sidecar = container["restartPolicy"] == "Always";
-        let state = if is_sidecar { &running } else { &completed };
-        container_status(container, state, true)
-    });
-    json!({
-        "phase": phase,
-        "startTime": pod["status"].get("startTime").cloned().unwrap_or_else(now),
-        "conditions": [
-            condition("PodScheduled", true),
-            condition("Initialized", true),
-            condition("ContainersReady", ready),
-            condition("Ready", ready),
-        ],
-        "initContainerStatuses": init_containers.collect::<Value>(),
-        "containerStatuses": containers.collect::<Value>(),
-    })
+fn path(pod: &Value) -> String {
+    let text = |field: &str| pod["metadata"][field].as_str().unwrap_or("");
+    let (namespace, name) = (text("namespace"), text("name"));
+    format!("/api/v1/namespaces/{namespace}/pods/{name}")
 }
 
-fn container_status(container: &Value, state: &Value, ready: bool) -> Value {
-    json!({
-        "name": container["name"],
-        "image": container["image"],
-        "imageID": "",
-        "state": state,
-        "ready": ready,
-        "started": state["running"].is_object(),
-        "restartCount": 0,
-    })
-}
-
-pub fn condition(kind: &str, holds: bool) -> Value {
-    let status = if holds { "True" } else { "False" };
-    json!({"type": kind, "status": status, "lastTransitionTime": now()})
-}
-
-fn now() -> Value {
-    json!(format!("{:.0}", Timestamp::now()))
+fn is_done(reply: reqwest::Result<(u16, Value)>) -> bool {
+    reply.is_ok_and(|(code, _)| code < 300 || code == 404)
 }
