@@ -39,8 +39,8 @@ pub fn settle(api: &Api, pod: &Value, fate: Fate) -> bool {
     }
     let step = match fate {
         // A kubelet reports that the pod has ended before it lets the pod go.
-        _ if is_deleted && policy == "Always" => Step::Exit(0),
-        _ if is_deleted => Step::Exit(143),
+        _ if is_deleted && is_ready(pod) => Step::Exit(0),
+        _ if is_deleted => Step::Exit(137),
         Fate::Run if policy == "Always" => Step::Run { ready: true },
         Fate::Run => Step::Exit(0),
         Fate::NeverReady => Step::Run { ready: false },

@@ -58,7 +58,7 @@ pub fn after(pod: &Value, step: Step) -> Value {
         "observedGeneration": pod["metadata"]["generation"],
         "phase": phase,
         "startTime": before.get("startTime").unwrap_or(&now),
-        "conditions": conditions(before, &containers, step, &now),
+        "conditions": conditions(pod, &containers, step, &now),
         "initContainerStatuses": init_containers.collect::<Value>(),
         "containerStatuses": containers,
     })
@@ -110,13 +110,14 @@ fn container_after(container: &Value, before: &Value, step: Step, now: &Value) -
     })
 }
 
-fn conditions(before: &Value, containers: &[Value], step: Step, now: &Value) -> Value {
+fn conditions(pod: &Value, containers: &[Value], step: Step, now: &Value) -> Value {
     let condition = |kind: &str, holds: bool| {
         let status = if holds { "True" } else { "False" };
-        let mut earlier = items(&before["conditions"]).iter();
+        let mut earlier = items(&pod["status"]["conditions"]).iter();
         let unchanged = earlier.find(|it| it["type"] == kind && it["status"] == status);
         let since = unchanged.map_or(now, |it| &it["lastTransitionTime"]);
-        json!({"type": kind, "status": status, "lastTransitionTime": since})
+        let generation = &pod["metadata"]["generation"];
+        json!({"type": kind, "status": status, "lastTransitionTime": since, "observedGeneration": generation})
     };
     let unready = containers.iter().filter(|it| it["ready"] == false);
     let unready: Vec<_> = unready.filter_map(|it| it["name"].as_str()).collect();
