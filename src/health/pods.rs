@@ -114,13 +114,29 @@ pub fn pod_state(pod: &Value) -> Option<PodState> {
             let starts = items_at(pod, "/status/containerStatuses")
                 .iter()
                 .filter_map(|it| text_at(it, "/state/running/startedAt").parse().ok());
+            let what = format!("is starting{}", awaited_probe(pod).unwrap_or_default());
             PodState {
                 running_since: starts.min(),
-                ..of_pod(Kind::Starting, reason::POD_STARTING, "is starting")
+                ..of_pod(Kind::Starting, reason::POD_STARTING, &what)
             }
         }
         _ => of_pod(Kind::Starting, reason::POD_STARTING, "is starting"),
     })
+}
+
+/// Only a probe keeps a running container from being ready, and `started` tells which.
+fn awaited_probe(pod: &Value) -> Option<String> {
+    let container = items_at(pod, "/status/containerStatuses")
+        .iter()
+        .find(|it| it["ready"] != true && it["state"]["running"].is_object())?;
+    let name = text_at(container, "/name");
+    let probe = match container["started"].as_bool()? {
+        true => "readiness",
+        false => "startup",
+    };
+    Some(format!(
+        " (container {name} has not passed its {probe} probe)"
+    ))
 }
 
 /// The kubelet's reason, such as `OOMKilled`, and the exit code.
@@ -147,8 +163,14 @@ fn container_trouble(pod: &str, place: PodLocation, container: &Value) -> Option
         let image = text_at(container, "/image");
         (Kind::Broken, reason, format!(" for image {image}"))
     } else if waiting == reason::CRASH_LOOP || is_between_crashes(container) {
-        let code = container["lastState"]["terminated"]["exitCode"].as_i64();
-        let detail = code.map(|code| format!(" after exit code {code}"));
+        let last_run = &container["lastState"]["terminated"];
+        // Exit code 137 alone is also what a kill after a failed liveness probe gives.
+        let why = match text_at(last_run, "/reason") {
+            "OOMKilled" => " (OOMKilled)",
+            _ => "",
+        };
+        let code = last_run["exitCode"].as_i64();
+        let detail = code.map(|code| format!(" after exit code {code}{why}"));
         (Kind::Broken, reason::CRASH_LOOP, detail.unwrap_or_default())
     } else {
         (Kind::Blocked, among(START_FAILURES)?, String::new())
@@ -302,7 +324,7 @@ pub fn with_deadline<'a>(
                 .message
                 .strip_prefix(&format!("{pod}; "))
                 .unwrap_or(&own.message);
-            let pod = pod.trim_end_matches(" is starting");
+            let pod = pod.split(" is starting").next().unwrap_or(pod);
             (
                 Health::advisory(
                     reason::STALLED,

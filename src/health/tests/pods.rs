@@ -107,6 +107,33 @@ fn the_most_telling_cause_wins_in_any_order() {
 }
 
 #[test]
+fn the_cause_names_a_lack_of_memory_and_the_probe_that_is_awaited() {
+    let killed = |reason| {
+        let mut container = waiting("CrashLoopBackOff");
+        container["lastState"] = json!({"terminated": {"exitCode": 137, "reason": reason}});
+        container
+    };
+    let started = |started| {
+        let mut container = running();
+        container["started"] = json!(started);
+        container
+    };
+    #[rustfmt::skip]
+    let table = [
+        (killed("OOMKilled"), "pod p, container c: CrashLoopBackOff after exit code 137 (OOMKilled)"),
+        (killed("Error"), "pod p, container c: CrashLoopBackOff after exit code 137"),
+        (started(true), "pod p is starting (container c has not passed its readiness probe)"),
+        (started(false), "pod p is starting (container c has not passed its startup probe)"),
+        (running(), "pod p is starting"),
+        (waiting("ContainerCreating"), "pod p is starting"),
+    ];
+    for (container, expected) in table {
+        let health = judge(&pod("p", 0, container), &Context::default());
+        assert_eq!(health.cause().unwrap().message, expected);
+    }
+}
+
+#[test]
 fn pods_tell_a_scale_up_from_an_outage() {
     let short = at_revision(deployment([2, 2, 1], LOST), "1");
     for (since, expected) in [
