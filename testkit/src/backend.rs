@@ -17,6 +17,9 @@ pub const TESTER: &str = "tester";
 
 pub const API_SERVER: &str = "kube-apiserver";
 
+/// The address of the `kubernetes` Service, which is the first of the Services' range.
+pub const SERVICE_ADDRESS: &str = "100.64.0.1";
+
 /// How a control plane differs from the usual one.
 #[derive(Clone, Default)]
 pub struct Options {
@@ -24,6 +27,8 @@ pub struct Options {
     pub stopped: bool,
     /// Behave as an older Kubernetes, such as `1.33`. The server's `gitVersion` stays the same.
     pub emulated_version: Option<String>,
+    /// Give pods their service account's token. No pod is then admitted until the controllers run.
+    pub service_accounts: bool,
     /// More flags for the API server.
     pub flags: Vec<String>,
 }
@@ -95,7 +100,13 @@ impl Backend {
                 let _ = writeln!(tokens, "{},{user},{user},{group}", self.token(&user));
             }
         }
-        let names = ["127.0.0.1", "::1", "localhost", "kubernetes.default"];
+        let names = [
+            "127.0.0.1",
+            "::1",
+            "localhost",
+            "kubernetes.default",
+            SERVICE_ADDRESS,
+        ];
         let serving = self.authority.for_server(&names);
         let accounts = credentials::new_key();
         for (name, content) in [
@@ -157,14 +168,16 @@ impl Backend {
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=accounts.pub",
             "--service-account-signing-key-file=accounts.key",
-            // Without a controller manager, no namespace has the account that a pod needs.
-            "--disable-admission-plugins=ServiceAccount",
             "--audit-policy-file=audit-policy.json",
             "--audit-log-path=audit.log",
             "--audit-log-mode=blocking",
             "--audit-log-maxsize=100000",
             "--profiling=false",
         ];
+        if !self.options.service_accounts {
+            // Without a controller manager, no namespace has the account that a pod needs.
+            flags.push("--disable-admission-plugins=ServiceAccount");
+        }
         flags.extend(self.options.flags.iter().map(String::as_str));
         self.spawn(API_SERVER, &flags);
 

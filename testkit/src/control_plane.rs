@@ -114,6 +114,10 @@ impl ControlPlane {
         self.backend.url()
     }
 
+    pub(crate) fn port(&self) -> u16 {
+        self.backend.api_port.number()
+    }
+
     /// The certificate, as PEM, that signed the server's.
     pub fn authority(&self) -> &str {
         &self.backend.authority.certificate

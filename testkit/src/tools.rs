@@ -16,9 +16,11 @@ pub fn other_kubernetes() -> Option<String> {
         .filter(|version| !version.is_empty())
 }
 
-/// The path of `etcd`, `kube-apiserver`, `kube-controller-manager`, `kube-scheduler` or `kubectl`.
+/// The path of `etcd`, `kube-apiserver`, `kube-controller-manager`, `kube-scheduler`, `kubelet`
+/// or `kubectl`.
 pub fn kubernetes_tool(name: &str) -> PathBuf {
-    if let Some(version) = other_kubernetes().filter(|_| name.starts_with("kube-")) {
+    let is_server = name.starts_with("kube-") || name == "kubelet";
+    if let Some(version) = other_kubernetes().filter(|_| is_server) {
         return conda_package(&format!("kubernetes-server={version}")).join(name);
     }
     let found = Toolbox::from_environment().kubernetes_tool(name);
@@ -155,6 +157,11 @@ pub fn run(command: &mut Command) -> Result<(), String> {
         )),
         Err(error) => Err(format!("cannot run {command:?}: {error}")),
     }
+}
+
+/// As [`run`], for a command without which the fixture cannot go on.
+pub fn must(command: &mut Command) {
+    run(command).unwrap_or_else(|error| panic!("{error}"));
 }
 
 /// The directory that has `helm`.
