@@ -32,4 +32,16 @@ jobs:
             target
           key: ci-${{ hashFiles('Cargo.lock', '.ci/run', 'testkit/src/tools.rs') }}
       # The third-party data is not in the repository.
-      - run: .ci/run --without-shared
+      - run: .ci/run --without-shared --without-real-node
+
+  real-node:
+    runs-on: ubuntu-24.04
+    # The node is made of Debian's packages.
+    container: rust:1.95-bookworm
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - run: cargo test --locked --test real_node -- --test-threads=4
