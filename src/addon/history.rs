@@ -27,9 +27,10 @@ use crate::k8s::text::sha256_hex;
 pub const HISTORY_LABEL: &str = "channels.addons.k8s.io/history";
 const SECRET_TYPE: &str = "channels.addons.k8s.io/revision.v1";
 const ENTRY_ANNOTATION: &str = "channels.addons.k8s.io/revision";
+const AUTOMATICALLY: &str = ", automatically";
 pub const DATA_KEY: &str = "revision.json.gz";
 /// A Secret holds 1 MiB.
-const PART_BYTES: usize = 900 * 1024;
+pub(super) const PART_BYTES: usize = 900 * 1024;
 /// Several times the largest manifest, which can grow as JSON.
 const MAX_BYTES: u64 = 256 << 20;
 
@@ -59,20 +60,23 @@ pub enum Mark {
     RolledBack,
     /// The number of the revision that runs while this one is rejected.
     HeldAt,
-    /// Why it failed, or was rolled back automatically.
+    /// Why it failed, or was rolled back.
     Cause,
+    /// The namespaces in which the values of its Secrets are kept.
+    SecretsIn,
 }
 
 /// Marks to set, each with its value, or to clear.
 pub type MarkEdits = Vec<(Mark, Option<String>)>;
 
 impl Mark {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
         Self::SeenReady,
         Self::Failed,
         Self::RolledBack,
         Self::HeldAt,
         Self::Cause,
+        Self::SecretsIn,
     ];
 
     pub fn annotation(self) -> &'static str {
@@ -81,12 +85,22 @@ impl Mark {
             Self::Failed => "channels.addons.k8s.io/failed",
             Self::RolledBack => "channels.addons.k8s.io/rolled-back",
             Self::HeldAt => "channels.addons.k8s.io/held-at",
+            Self::SecretsIn => "channels.addons.k8s.io/secrets-in",
             Self::Cause => "channels.addons.k8s.io/cause",
         }
     }
 
     pub fn set(self) -> (Self, Option<String>) {
         (self, Some("true".to_owned()))
+    }
+
+    pub fn held_by(hold: &Hold) -> (Self, Option<String>) {
+        let how = if hold.cause.is_some() {
+            AUTOMATICALLY
+        } else {
+            ""
+        };
+        (Self::HeldAt, Some(format!("{}{how}", hold.number)))
     }
 
     pub fn clear(self) -> (Self, Option<String>) {
@@ -157,6 +171,13 @@ impl Saved {
         }
     }
 
+    pub(super) fn of_objects(objects: Vec<Object>) -> Self {
+        Self {
+            objects,
+            ..Self::default()
+        }
+    }
+
     pub fn objects(&self) -> Vec<Object> {
         self.objects.clone()
     }
@@ -202,8 +223,20 @@ impl HistoryEntry {
         format!("{}.v{}", head_name(&self.addon), self.number)
     }
 
+    /// Of the names of the Secrets that hold the values of its own.
+    pub fn secrets_prefix(&self) -> String {
+        format!("{}.secrets-", self.secret_name())
+    }
+
     pub fn is(&self, mark: Mark) -> bool {
         self.marks.contains_key(&mark)
+    }
+
+    /// The revision that runs in its place, and whether the rollback to that was automatic.
+    pub fn held_at(&self) -> Option<(u64, bool)> {
+        let mark = self.marks.get(&Mark::HeldAt)?;
+        let number = mark.trim_end_matches(AUTOMATICALLY).parse().ok()?;
+        Some((number, mark.ends_with(AUTOMATICALLY)))
     }
 
     pub fn edit(&mut self, edits: &MarkEdits) {
@@ -395,8 +428,11 @@ impl History {
         });
         kept.extend(others.into_iter().take(limit.saturating_sub(kept.len())));
         let is_kept = |name: &String| {
-            kept.iter()
-                .any(|entry| entry.secret_name() == *name || entry.parts.contains(name))
+            kept.iter().any(|entry| {
+                entry.secret_name() == *name
+                    || entry.parts.contains(name)
+                    || name.starts_with(&entry.secrets_prefix())
+            })
         };
         self.secrets
             .iter()

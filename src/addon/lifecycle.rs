@@ -1,6 +1,6 @@
 //! Where an addon stands. It is stored whole in one object, so each step is one write.
 //!
-//! `plan/decide.rs` chooses the steps, and `docs/architecture.md` has a diagram of them.
+//! `plan/decide/mod.rs` chooses the steps, and `docs/architecture.md` has a diagram of them.
 
 use std::time::Duration;
 
@@ -10,9 +10,15 @@ use serde::{Deserialize, Serialize};
 use super::channel::RollingUpdate;
 use super::hooks::HookProgress;
 use super::record::{AddonKey, Record, Revision};
+use crate::k8s::fingerprint::Fingerprint;
+use crate::k8s::object::ObjectId;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "phase", rename_all_fields = "camelCase")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "An addon has only a few of these."
+)]
 pub enum Lifecycle {
     #[default]
     Absent,
@@ -73,11 +79,15 @@ pub struct Attempt {
     pub nodes: Option<RollingUpdate>,
     pub hooks: Option<HookProgress>,
     pub protection: Option<Protection>,
+    /// Why no rollback could follow it. Once it has begun, the inventory no longer shows that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unserved: Option<ObjectId>,
     pub failure: Option<Failure>,
 }
 
 /// What an automatic rollback needs to know.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Protection {
     /// The number in the history of the revision to go back to.
     pub fallback: u64,
@@ -85,6 +95,19 @@ pub struct Protection {
     pub seconds: u64,
     /// `None` once it has passed, and no rollback has come of that.
     pub deadline: Option<Timestamp>,
+    /// How long it has to stay Ready.
+    pub min_ready_millis: u64,
+    /// When the first revision since `fallback` began to be applied.
+    pub began: Option<Timestamp>,
+    pub steady: Option<Steady>,
+}
+
+/// A time for which a revision has been Ready without a break.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Steady {
+    pub since: Timestamp,
+    /// The restarts of containers from before then.
+    pub restarts: Fingerprint,
 }
 
 /// An addon stays at an earlier revision, and the rejected one is not applied.
@@ -291,6 +314,22 @@ impl Versioned {
 }
 
 impl Protection {
+    pub fn min_ready(&self) -> Duration {
+        Duration::from_millis(self.min_ready_millis)
+    }
+
+    /// When it will have been Ready for long enough, if it is Ready.
+    pub fn steady_until(&self) -> Option<Timestamp> {
+        let until = self.steady.as_ref()?.since.checked_add(self.min_ready());
+        Some(until.unwrap_or(Timestamp::MAX))
+    }
+
+    /// Whether a pod that was made at this time is a new one. The server's times are in whole seconds.
+    pub fn covers_pod(&self, created: Option<Timestamp>) -> bool {
+        let times = created.zip(self.began);
+        times.is_none_or(|(created, began)| created.as_second() >= began.as_second())
+    }
+
     /// With a deadline counted from `now`.
     pub fn starting(self, now: Timestamp) -> Self {
         let deadline = now.checked_add(Duration::from_secs(self.seconds));

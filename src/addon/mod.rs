@@ -16,4 +16,5 @@ pub mod pki;
 pub mod range;
 pub mod recipe;
 pub mod record;
+pub mod saved_secrets;
 pub mod state;

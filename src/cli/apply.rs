@@ -162,7 +162,9 @@ impl ApplyArgs {
                 .for_each(|remark| tracing::warn!("{remark}"));
             for (addon, event) in outcome.events() {
                 match event {
-                    Event::Deleted(id) => tracing::info!(addon = addon.name, "deleted {id}"),
+                    Event::Deleted(id) | Event::PodDeleted(id) => {
+                        tracing::info!(addon = addon.name, "deleted {id}")
+                    }
                     Event::Disowned(id) => tracing::info!(addon = addon.name, "released {id}"),
                     _ => {}
                 }

@@ -13,7 +13,7 @@ use super::screen;
 use crate::addon::channel::DriftMode;
 use crate::cluster::Cluster;
 use crate::cluster::connect::Target;
-use crate::k8s::duration::positive_duration;
+use crate::k8s::duration::{duration, positive_duration};
 use crate::plan::{Goal, Policy};
 use crate::reconcile::{Depth, Mode, Reconciler};
 use crate::report::format::Format;
@@ -200,6 +200,9 @@ pub struct Planning {
     /// Roll an upgrade back if it fails part-way, or is not Ready in this time [default: 10m]
     #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "10m", value_parser = positive_duration)]
     rollback_on_failure: Option<Duration>,
+    /// How long such an upgrade has to stay Ready, with no container restarting [default: a tenth of that time]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    min_ready: Option<Duration>,
     /// How many revisions of each addon to keep; 0 keeps none
     #[arg(long, value_name = "N", default_value_t = DEFAULT_HISTORY)]
     history: usize,
@@ -222,6 +225,7 @@ impl Planning {
             forget_overrides: self.forget_overrides,
             only: self.only.clone(),
             rollback_after: self.rollback_on_failure,
+            min_ready: self.min_ready,
             history: self.history,
             ..reconciler.policy
         };

@@ -62,7 +62,10 @@ impl MigrateArgs {
             .failures
             .iter()
             .map(|(id, error)| {
-                Error::of_pass(Problem::Request(Step::Rewrite(id.clone()), error.clone()))
+                Error::of_pass(Problem::Request(
+                    Step::Rewrite(Box::new(id.clone())),
+                    error.clone(),
+                ))
             })
             .collect();
         if !errors.is_empty() {

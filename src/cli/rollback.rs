@@ -67,12 +67,18 @@ impl HistoryArgs {
             if let Some(entry) = history
                 .entries
                 .iter_mut()
-                .find(|entry| Some(entry.number) == current && !entry.is(Mark::SeenReady))
+                .find(|it| Some(it.number) == current)
             {
                 let snapshot =
                     Monitor::snapshot(cluster, Some([key.clone()].into()), DriftMode::Ignore).await;
-                if snapshot.verdict(&key) == Verdict::Ready {
-                    entry.edit(&vec![Mark::SeenReady.set()]);
+                let is_verified = installation.addons[&key].lifecycle.protection().is_some();
+                match snapshot.verdict(&key) {
+                    Verdict::Ready if !is_verified => entry.edit(&vec![Mark::SeenReady.set()]),
+                    Verdict::Failing(why) => entry.edit(&vec![(
+                        Mark::Cause,
+                        Some(format!("it is not Ready now: {why}")),
+                    )]),
+                    _ => {}
                 }
             }
             let report = HistoryReport::new(&history, current);

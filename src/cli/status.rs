@@ -22,7 +22,8 @@ const NOT_READY: u8 = 2;
 
 /// Show each addon's health, and why it is not Ready
 ///
-/// Exits 0 if all are Ready, 2 if not, and 1 on an error.
+/// Exits 0 if all are Ready, and 1 on an error. Exits 2 if one is not, or if its upgrade was
+/// refused or rolled back automatically.
 #[derive(Args)]
 #[command(after_help = "Examples:
   channels status

@@ -6,19 +6,22 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::printer::Printer;
 use super::screen::Live;
 use crate::addon::channel::DriftMode;
 use crate::addon::record::AddonKey;
+use crate::cluster::Cluster;
 use crate::k8s::text::counted;
 use crate::monitor::Monitor;
-use crate::plan::error::{Error, Problem};
-use crate::plan::outcome::{Outcome, Wait};
+use crate::plan::error::{Error, Problem, RollbackError};
+use crate::plan::outcome::{Event, Outcome, Wait};
 use crate::reconcile::{Driver, Pass, Reconciler};
-use crate::report::snapshot::StatusSnapshot;
+use crate::report::snapshot::{AddonView, StatusSnapshot};
 use crate::report::style::lines;
+
+const CONTROLLER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Each addon that is not Ready, and why.
 type Awaited = BTreeMap<AddonKey, String>;
@@ -41,10 +44,16 @@ pub async fn follow(
     let (cluster, mut driver) = (&reconciler.cluster, Driver::default());
     let mut progress = Progress::new(printer);
     let (mut gives_up_at, mut times_out_at) = (None, None);
+    let mut restored = BTreeMap::new();
     loop {
         driver.note(&outcome);
+        for (key, event) in outcome.events() {
+            if let (Event::RolledBack(hold), Some(after)) = (event, pass.rolls_back_after(key)) {
+                restored.insert(key.clone(), (hold.number, Instant::now() + after));
+            }
+        }
         let mut undecided = driver.undecided().clone();
-        undecided.retain(|addon, _| pass.protects(addon));
+        undecided.retain(|addon, _| pass.rolls_back_after(addon).is_some());
         // The clock of `--wait` does not run while a rollback may still come.
         let limit = match timeout {
             _ if undecided
@@ -61,7 +70,7 @@ pub async fn follow(
             Some(timeout) if printer.changes.errors.is_empty() => {
                 Some(*times_out_at.get_or_insert(Instant::now() + timeout))
             }
-            _ => return,
+            _ => break,
         };
         let scope = watch::channel(outcome.scope.clone()).1;
         let mut monitor = Monitor::follow(cluster, scope, DriftMode::Ignore);
@@ -75,7 +84,8 @@ pub async fn follow(
                     Some(timeout) => progress.timed_out(timeout),
                     None => undecided.keys().map(|it| Error::of_addon(it, Problem::Undecided)).collect(),
                 };
-                return printer.changes.errors.extend(errors);
+                printer.changes.errors.extend(errors);
+                break;
             }
             () = driver.until_due(cluster, monitor.subscribe()) => {}
             snapshot = progress.until_ready(&mut monitor, &outcome, is_awaited, undecided.is_empty(), printer) => {
@@ -87,6 +97,9 @@ pub async fn follow(
         drop(monitor);
         progress.clear();
         outcome = printer.run_again(&mut pass).await;
+    }
+    if !restored.is_empty() {
+        progress.until_restored(cluster, restored, printer).await;
     }
 }
 
@@ -117,8 +130,12 @@ fn awaited(snapshot: &StatusSnapshot, outcome: &Outcome) -> Awaited {
         );
     }
     for (key, addon) in &outcome.addons {
+        let protection = addon.lifecycle.protection();
         if let Some(Wait::Dependencies(names)) = &addon.wait {
             awaited.insert(key.clone(), format!("it depends on {}", names.join(", ")));
+        } else if let Some(time) = protection.and_then(|it| it.steady_until()) {
+            let why = format!("it is Ready, and has to stay so until {time:.0}");
+            awaited.entry(key.clone()).or_insert(why);
         }
     }
     awaited
@@ -146,7 +163,7 @@ impl Progress {
             && outcome
                 .addons
                 .values()
-                .all(|it| !matches!(it.wait, Some(Wait::Ready(_))));
+                .all(|it| !matches!(it.wait, Some(Wait::Ready(_) | Wait::Lapse(_))));
         let mut errors = Vec::new();
         loop {
             let snapshot = monitor.next().await;
@@ -163,6 +180,51 @@ impl Progress {
             if may_end && self.awaited.is_empty() {
                 return snapshot;
             }
+        }
+    }
+
+    /// Waits for addons that were rolled back. Takes each one's revision, and when its time is up.
+    async fn until_restored(
+        &mut self,
+        cluster: &Cluster,
+        mut restored: BTreeMap<AddonKey, (u64, Instant)>,
+        printer: &mut Printer,
+    ) {
+        let scope = watch::channel(Some(restored.keys().cloned().collect())).1;
+        let mut monitor = Monitor::follow(cluster, scope, DriftMode::Ignore);
+        let mut snapshot = monitor.next().await;
+        loop {
+            self.clear();
+            for (addon, (number, _)) in
+                restored.extract_if(.., |addon, _| snapshot.verdict(addon).works())
+            {
+                self.awaited.remove(&addon);
+                printer.say(&lines([format!(
+                    "{:?} is Ready again, at revision {number}",
+                    addon.name
+                )]));
+            }
+            let Some(mut limit) = restored.values().map(|(_, limit)| *limit).max() else {
+                return;
+            };
+            let mut now = awaited(&snapshot, &Outcome::default());
+            now.retain(|addon, _| restored.contains_key(addon));
+            self.awaited.retain(|addon, _| now.contains_key(addon));
+            self.show(now, printer);
+            // With no controller at work there is nothing to wait for.
+            if snapshot.addons.iter().all(AddonView::awaits_controllers) {
+                limit = limit.min(Instant::now() + CONTROLLER_PATIENCE);
+            }
+            match timeout_at(limit, monitor.next()).await {
+                Ok(next) => snapshot = next,
+                Err(_) => break,
+            }
+        }
+        self.clear();
+        for (addon, (number, _)) in restored {
+            let why = self.awaited.remove(&addon).unwrap_or_default();
+            let error = Error::of_addon(&addon, RollbackError::NotReadyEither(number, why));
+            printer.changes.errors.push(error);
         }
     }
 

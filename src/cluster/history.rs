@@ -6,10 +6,11 @@ use serde_json::{Map, Value, json};
 use super::Cluster;
 use super::lists::Query;
 use crate::addon::history::{
-    DATA_KEY, HISTORY_LABEL, Histories, HistoryEntry, MarkEdits, Saved, secret_id,
+    DATA_KEY, HISTORY_LABEL, Histories, HistoryEntry, MarkEdits, Saved, label_value, secret_id,
 };
+use crate::addon::saved_secrets::{SavedSecrets, read_part};
 use crate::addon::state::storage::STATE_NAMESPACE;
-use crate::k8s::api_error::ApiError;
+use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::object::ObjectId;
 
@@ -58,6 +59,73 @@ impl Cluster {
             .map_err(|error| ApiError::Unanswered(error.to_string()))?;
         for secret in entry.encode(&compressed) {
             self.create_if_absent(&secrets(), &secret).await?;
+        }
+        Ok(())
+    }
+
+    /// What is missing or damaged is left out, as if it had not been saved.
+    pub async fn saved_secrets(&self, entry: &HistoryEntry) -> Result<SavedSecrets, ApiError> {
+        let read = async |namespace: &str| {
+            let (mut compressed, mut count, mut index) = (Vec::new(), 1, 0);
+            while index < count {
+                let part: Option<Value> = self
+                    .get(&secrets(), &entry.secrets_part(namespace, index))
+                    .await?;
+                count = part
+                    .and_then(|it| read_part(&it, &mut compressed))
+                    .unwrap_or(0);
+                index += 1;
+            }
+            let saved = Saved::decompress(&compressed).unwrap_or_default();
+            Ok((namespace.to_owned(), saved.objects()))
+        };
+        let found = self.each(entry.secret_namespaces(), read).await;
+        found
+            .into_iter()
+            .collect::<Result<_, _>>()
+            .map(SavedSecrets)
+    }
+
+    /// A revision keeps its number when only a Secret's value changes, so this overwrites.
+    pub async fn save_secrets(
+        &self,
+        entry: &HistoryEntry,
+        saved: &SavedSecrets,
+    ) -> Result<(), ApiError> {
+        let save = async |(namespace, objects): (&String, &Vec<_>)| {
+            let parts = entry.encode_secrets(namespace, objects);
+            for part in parts.map_err(|error| ApiError::Unanswered(error.to_string()))? {
+                match self.create_or_replace(&secrets(), &part).await {
+                    // The original is not there either.
+                    Err(error) if error.rejection() == Rejection::NotFound => {}
+                    saved => saved?,
+                }
+            }
+            Ok(())
+        };
+        self.each(&saved.0, save).await.into_iter().collect()
+    }
+
+    pub async fn delete_saved_secrets(&self, entry: &HistoryEntry) -> Result<(), ApiError> {
+        for namespace in entry.secret_namespaces() {
+            let query = Query {
+                labels: format!("{HISTORY_LABEL}={}", label_value(&entry.addon)),
+                ..Query::new(&secrets(), namespace)
+            };
+            let mut found = Vec::new();
+            self.list_metadata(&query, |it| found.push(it)).await?;
+            for part in found
+                .iter()
+                .filter(|it| it.name.starts_with(&entry.secrets_prefix()))
+            {
+                self.delete(
+                    &secrets(),
+                    &secrets().id(namespace, &part.name),
+                    &part.uid,
+                    None,
+                )
+                .await?;
+            }
         }
         Ok(())
     }

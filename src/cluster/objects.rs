@@ -210,6 +210,20 @@ impl Cluster {
         }
     }
 
+    pub(super) async fn create_or_replace(
+        &self,
+        resource: &ApiResource,
+        object: &Object,
+    ) -> Result<(), ApiError> {
+        match self.post(resource, object, false).await {
+            Err(error) if error.status().is_some_and(|it| it.is_already_exists()) => self
+                .update(resource, &object.id, &object.value(), false)
+                .await
+                .map(drop),
+            created => created.map(drop),
+        }
+    }
+
     async fn post(
         &self,
         resource: &ApiResource,

@@ -40,6 +40,7 @@ pub struct Metrics {
     drifted: Family<Labels, Gauge>,
     paused: Family<Labels, Gauge>,
     held: Family<Labels, Gauge>,
+    rolled_back: Family<Labels, Gauge>,
     pending: Family<Labels, Gauge>,
     unknown: Family<Labels, Gauge>,
     info: Family<Labels, Gauge>,
@@ -110,6 +111,11 @@ impl Metrics {
                 "addon_held",
                 "1 if a rollback holds the addon at the revision that addon_info names",
             ),
+            rolled_back: add(
+                all,
+                "addon_rolled_back",
+                "1 if the rollback that holds the addon was automatic",
+            ),
             info: add(
                 all,
                 "addon_info",
@@ -165,6 +171,7 @@ impl Metrics {
         self.drifted.clear();
         self.paused.clear();
         self.held.clear();
+        self.rolled_back.clear();
         self.pending.clear();
         self.unknown.clear();
         self.info.clear();
@@ -185,6 +192,10 @@ impl Metrics {
             self.held
                 .get_or_create(&addon)
                 .set(view.hold.is_some().into());
+            let is_automatic = view.hold.as_ref().is_some_and(|it| it.cause.is_some());
+            self.rolled_back
+                .get_or_create(&addon)
+                .set(is_automatic.into());
             self.unknown
                 .get_or_create(&addon)
                 .set(view.has_unread_objects().into());

@@ -84,9 +84,13 @@ impl Daemon {
         let mut has_succeeded = false;
         loop {
             let (start, snapshot) = (Instant::now(), self.snapshot.borrow().clone());
+            let held = snapshot.addons.iter().filter(|it| it.hold.is_some());
             let watch_cache = WatchCache {
                 to_correct: corrections.due(&snapshot, start),
                 present_pki: snapshot.present_pki.clone(),
+                verdicts: held
+                    .map(|it| (it.key.clone(), snapshot.verdict(&it.key)))
+                    .collect(),
             };
             self.probes.pass_began();
             let is_watching = self.scope.borrow().is_some();

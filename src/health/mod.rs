@@ -11,6 +11,7 @@ mod judge;
 mod kinds;
 mod pods;
 pub mod rule;
+mod stability;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -24,5 +25,6 @@ pub use self::inputs::{
 pub use self::judge::{Context, fails_apply, judge, missing};
 pub use self::pods::{PodState, before_pods, pod_state, with_deadline, with_pods};
 pub use self::rule::Rule;
+pub use self::stability::{Restart, Restarts, Transit, restarts};
 pub use self::status::Condition;
 pub use self::verdict::{Cause, Health, reason, terminating, unknown};

@@ -49,6 +49,28 @@ pub struct PodState {
     reason: &'static str,
     /// Since when its containers have run without its ever being ready.
     running_since: Option<Timestamp>,
+    /// Its containers were ready when its node was last heard of.
+    has_lost_node: bool,
+}
+
+/// Where a pod stands with which nothing is wrong.
+pub(super) enum Passage {
+    Coming,
+    Ready,
+    Going,
+}
+
+impl PodState {
+    pub(super) fn passage(&self) -> Option<Passage> {
+        match self.kind {
+            Kind::Ready => Some(Passage::Ready),
+            Kind::Starting => Some(Passage::Coming),
+            Kind::Blocked if self.reason == reason::UNSCHEDULABLE => Some(Passage::Coming),
+            Kind::Leaving | Kind::Failed => Some(Passage::Going),
+            Kind::Lapsed if self.has_lost_node => Some(Passage::Going),
+            Kind::Broken | Kind::Blocked | Kind::Lapsed => None,
+        }
+    }
 }
 
 /// `None` for a pod that has succeeded.
@@ -61,6 +83,7 @@ pub fn pod_state(pod: &Value) -> Option<PodState> {
         message: String::new(),
         reason: "",
         running_since: None,
+        has_lost_node: false,
     };
     if is_being_deleted(pod) {
         return Some(untroubled(Kind::Leaving));
@@ -75,6 +98,7 @@ pub fn pod_state(pod: &Value) -> Option<PodState> {
         message: format!("pod {name} {}", shortened(what, 400)),
         reason,
         running_since: None,
+        has_lost_node: false,
     };
     if phase == "Failed" {
         let what = match text_at(pod, "/status/reason") {
@@ -108,7 +132,11 @@ pub fn pod_state(pod: &Value) -> Option<PodState> {
     Some(match ready {
         Some(ready) if matches!(phase, "Running" | "Unknown") && was_ready(pod, &ready) => {
             let what = format!("is not ready{}", unready_containers(pod));
-            of_pod(Kind::Lapsed, reason::POD_NOT_READY, &what)
+            PodState {
+                has_lost_node: unready_containers(pod).is_empty()
+                    && ready.reason != "ReadinessGatesNotReady",
+                ..of_pod(Kind::Lapsed, reason::POD_NOT_READY, &what)
+            }
         }
         _ if phase == "Running" => {
             let starts = items_at(pod, "/status/containerStatuses")
@@ -186,6 +214,7 @@ fn container_trouble(pod: &str, place: PodLocation, container: &Value) -> Option
         message: format!("pod {pod}, {noun} {name}: {reason}{detail}"),
         reason,
         running_since: None,
+        has_lost_node: false,
     })
 }
 

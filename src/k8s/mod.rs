@@ -11,6 +11,7 @@ pub mod metadata;
 pub mod names;
 pub mod node_roles;
 pub mod object;
+pub mod pod;
 pub mod redact;
 pub mod schema;
 pub mod selector;

@@ -32,6 +32,8 @@ const UNSERVED_PAUSE: Duration = Duration::from_secs(5);
 pub struct WatchSpec {
     pub item: InventoryEntry,
     pub rules: Vec<Rule>,
+    /// Whether its pods matter even while it is Ready.
+    pub is_verified: bool,
 }
 
 pub type WatchSpecs = BTreeMap<ObjectId, WatchSpec>;
@@ -39,10 +41,10 @@ pub type WatchSpecs = BTreeMap<ObjectId, WatchSpec>;
 #[derive(Clone, PartialEq)]
 pub struct CachedStatus {
     pub object: ObjectStatus,
-    /// Set for a workload that is not Ready.
+    /// Set for a workload whose pods matter.
     pub pods: Option<Workload>,
-    /// The resource version and the rules that gave the verdict.
-    basis: Option<(String, Vec<Rule>)>,
+    /// The resource version, the rules and the `is_verified` that gave the verdict.
+    basis: Option<(String, Vec<Rule>, bool)>,
 }
 
 /// What a watcher has found so far.
@@ -218,8 +220,8 @@ impl Watcher {
         let mut status = CachedStatus {
             object: ObjectStatus {
                 exists: true,
-                health: Health::Ready(None),
                 drift,
+                ..ObjectStatus::default()
             },
             pods: None,
             basis: None,
@@ -235,7 +237,11 @@ impl Watcher {
             }
             return Ok(status);
         }
-        status.basis = Some((live.resource_version.clone(), spec.rules.clone()));
+        status.basis = Some((
+            live.resource_version.clone(),
+            spec.rules.clone(),
+            spec.is_verified,
+        ));
         let known = self
             .result
             .borrow()
@@ -283,7 +289,8 @@ impl Watcher {
                 binds_late,
             },
         );
-        let selector = health::pod_selector(&object).filter(|_| !status.object.health.is_ready());
+        let selector = health::pod_selector(&object)
+            .filter(|_| spec.is_verified || !status.object.health.is_ready());
         status.pods = selector
             .and_then(LabelSelector::from_object)
             .map(|selector| Workload {
@@ -328,6 +335,7 @@ fn absent(spec: &WatchSpec) -> CachedStatus {
             exists: false,
             health,
             drift: drift::detect(item, None),
+            ..ObjectStatus::default()
         },
         pods: None,
         basis: None,

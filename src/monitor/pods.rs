@@ -1,24 +1,25 @@
-//! Follows the pods and the Events of one workload, for as long as it is not Ready.
+//! Follows the pods and the Events of one workload, for as long as it is not Ready or its
+//! upgrade is being verified.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::backoff::with_backoff;
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
-use crate::health::{self, Cause, Health, PodState, reason};
+use crate::health::{self, Cause, Health, PodState, Restart, Transit, reason};
 use crate::k8s::api_error::ApiError;
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::object::{ObjectId, text_at};
+use crate::k8s::pod::Controller;
 use crate::runtime::task::Task;
 
-/// A workload that is not Ready.
 #[derive(Clone, PartialEq)]
 pub struct Workload {
     pub selector: String,
@@ -28,7 +29,7 @@ pub struct Workload {
 /// What has not been listed yet is `None`.
 #[derive(Default)]
 pub struct Findings {
-    pods: Option<BTreeMap<String, PodState>>,
+    pods: Option<BTreeMap<String, Seen>>,
     /// Why the pods cannot be read.
     pub error: Option<String>,
     /// The controller's last word on creating a pod: its resource version, and the refusal if it was one.
@@ -43,11 +44,24 @@ struct Pod {
     status: Value,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct PodMetadata {
     name: String,
+    uid: String,
+    creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<String>,
+    #[serde(default)]
+    labels: Value,
+    #[serde(default)]
+    owner_references: Value,
+}
+
+#[derive(Clone, PartialEq)]
+struct Seen {
+    state: PodState,
+    created: Option<Timestamp>,
+    restarts: Vec<Restart>,
 }
 
 impl Findings {
@@ -59,13 +73,23 @@ impl Findings {
         self.pods.as_ref().map_or(0, BTreeMap::len)
     }
 
+    pub fn restarts(&self) -> Vec<Restart> {
+        let pods = self.pods.iter().flat_map(BTreeMap::values);
+        pods.flat_map(|it| it.restarts.clone()).collect()
+    }
+
+    pub fn transit(&self, own: &Health) -> Option<Transit> {
+        let pods = self.pods.as_ref()?.values();
+        Transit::of(own, pods.map(|it| (&it.state, it.created)))
+    }
+
     /// The workload's verdict with its cause, and when time alone will change that.
     pub fn explain(&self, id: &ObjectId, own: Health) -> (Health, Option<Timestamp>) {
         let (verdict, deadline) = match &self.pods {
             Some(pods) => health::with_deadline(
-                health::with_pods(own, pods.values()),
+                health::with_pods(own, pods.values().map(|it| &it.state)),
                 &id.kind,
-                pods.values(),
+                pods.values().map(|it| &it.state),
                 Timestamp::now(),
             ),
             _ => (health::before_pods(own), None),
@@ -91,16 +115,29 @@ impl Findings {
 
 /// Returns whether anything changed.
 fn note_pod(
-    states: &mut BTreeMap<String, PodState>,
+    workload: &ObjectId,
+    pods: &mut BTreeMap<String, Seen>,
     Pod { metadata, status }: Pod,
     exists: bool,
 ) -> bool {
-    let mut pod = json!({"metadata": {"name": metadata.name, "deletionTimestamp": metadata.deletion_timestamp}});
+    let mut pod = json!({"metadata": metadata});
     pod["status"] = status;
-    match health::pod_state(&pod).filter(|_| exists) {
-        Some(state) => states.insert(metadata.name, state.clone()) != Some(state),
-        None => states.remove(&metadata.name).is_some(),
-    }
+    let Some(state) =
+        health::pod_state(&pod).filter(|_| exists && Controller::counts_for(&pod, workload))
+    else {
+        return pods.remove(&metadata.name).is_some();
+    };
+    let is_leaving = metadata.deletion_timestamp.is_some();
+    let seen = Seen {
+        state,
+        created: metadata.creation_timestamp,
+        restarts: if is_leaving {
+            Vec::new()
+        } else {
+            health::restarts(&pod)
+        },
+    };
+    pods.insert(metadata.name, seen.clone()) != Some(seen)
 }
 
 fn note_event(last: &mut Option<(u64, Option<String>)>, event: Value, exists: bool) -> bool {
@@ -121,6 +158,7 @@ fn note_event(last: &mut Option<(u64, Option<String>)>, event: Value, exists: bo
 }
 
 struct Follower {
+    workload: ObjectId,
     cluster: Cluster,
     findings: Rc<RefCell<Findings>>,
     changed: Rc<dyn Fn(bool)>,
@@ -132,7 +170,7 @@ impl Follower {
     async fn follow<T: DeserializeOwned, S: Default>(
         &self,
         query: &Query,
-        note: fn(&mut S, T, bool) -> bool,
+        note: impl Fn(&mut S, T, bool) -> bool,
         slot: fn(&mut Findings) -> &mut S,
     ) -> Result<(), ApiError> {
         let mut listed = S::default();
@@ -160,7 +198,8 @@ impl Follower {
 
     async fn pods(&self, query: &Query) {
         // An expired resource version is routine, and the next list recovers from it.
-        let followed = self.follow(query, note_pod, |findings| {
+        let note = |pods: &mut _, pod, exists| note_pod(&self.workload, pods, pod, exists);
+        let followed = self.follow(query, note, |findings| {
             findings.error = None;
             findings.pods.get_or_insert_default()
         });
@@ -217,6 +256,7 @@ pub fn spawn(
         findings.borrow_mut().creation = Some(None);
     }
     let follower = Follower {
+        workload: id.clone(),
         cluster,
         findings,
         changed,

@@ -12,6 +12,7 @@ use super::objects::{CachedStatus, SharedDiscovery, WatchResult, WatchSpec, Watc
 use super::{pods, state};
 use crate::addon::channel::DriftMode;
 use crate::addon::installed::Installed;
+use crate::addon::lifecycle::Lifecycle;
 use crate::addon::pki::pki_ids;
 use crate::addon::record::AddonKey;
 use crate::addon::state::{InventoryEntry, Role};
@@ -253,23 +254,29 @@ impl Supervisor {
         let object = |id: &ObjectId| {
             if let Some(why) = unreadable.get(id) {
                 return Some(ObjectStatus {
-                    exists: false,
                     health: health::unknown(why),
-                    drift: None,
+                    ..ObjectStatus::default()
                 });
             }
             let object = self.statuses.get(id)?.object.clone();
             let Some(pods) = self.pods.get(id).filter(|it| it.unneeded_since.is_none()) else {
                 return Some(object);
             };
-            let (health, deadline) = pods.findings.borrow().explain(id, object.health);
+            let findings = pods.findings.borrow();
+            let (transit, restarts) = (findings.transit(&object.health), findings.restarts());
+            let (health, deadline) = findings.explain(id, object.health);
             let left = deadline.map(|time| {
                 time.duration_since(jiff::Timestamp::now())
                     .try_into()
                     .unwrap_or_default()
             });
             next_look.set(next_look.get().into_iter().chain(left).min());
-            Some(ObjectStatus { health, ..object })
+            Some(ObjectStatus {
+                health,
+                transit,
+                restarts,
+                ..object
+            })
         };
         let is_present = |id: &ObjectId| {
             self.statuses
@@ -362,10 +369,11 @@ impl Supervisor {
 /// Every object to watch. One that several addons list is judged as its owner says.
 fn specs(addons: &BTreeMap<AddonKey, Installed>) -> WatchSpecs {
     let mut specs = WatchSpecs::new();
-    for (key, state) in addons
-        .iter()
-        .filter_map(|(key, installed)| Some((key, installed.state()?)))
-    {
+    for (key, installed) in addons {
+        let Some(state) = installed.state() else {
+            continue;
+        };
+        let is_verified = matches!(installed.lifecycle, Lifecycle::Verifying { .. });
         let pki = pki_ids(&key.name).map(|object| InventoryEntry {
             object,
             version: "v1".to_owned(),
@@ -386,6 +394,7 @@ fn specs(addons: &BTreeMap<AddonKey, Installed>) -> WatchSpecs {
                     WatchSpec {
                         item: item.clone(),
                         rules: state.settings.health.clone(),
+                        is_verified,
                     },
                 );
             }

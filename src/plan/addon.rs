@@ -4,8 +4,8 @@ use semver::Version;
 
 use super::decide::Action;
 use super::desired::DesiredAddon;
-use super::error::{Error, Problem, Step};
-use super::facts::SkipReason;
+use super::error::{Error, Problem, RollbackError, Step};
+use super::facts::{SkipReason, Verdict};
 use super::planner::Planner;
 use super::whole::{AddonPlan, Note, Plan};
 use crate::addon::channel::RollingUpdate;
@@ -26,6 +26,22 @@ impl DesiredAddon {
             lifecycle => lifecycle.nodes(),
         };
         nodes.filter(|_| self.applies_revision())
+    }
+}
+
+/// It fails the pass only where the hold does.
+fn report_failed_rollback(addon: &DesiredAddon, plan: &mut Plan) {
+    if let (Lifecycle::Held(hold), Verdict::Failing(why)) =
+        (&addon.intent.lifecycle, &addon.verdict)
+    {
+        let error = Error::of_addon(
+            &addon.key,
+            RollbackError::NotReadyEither(hold.number, why.clone()),
+        );
+        match hold.cause {
+            Some(_) => plan.errors.push(error),
+            None => plan.warnings.push(error.to_string()),
+        }
     }
 }
 
@@ -83,6 +99,7 @@ impl Planner<'_> {
                 }
             }
             Action::Maintain => {
+                report_failed_rollback(desired, plan);
                 self.maintain_objects(desired, &mut addon, plan);
                 self.plan_claims(&mut addon);
                 self.plan_prunes(desired, &mut addon, plan);

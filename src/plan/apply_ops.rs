@@ -4,14 +4,14 @@ use serde_json::Value;
 
 use super::desired::DesiredAddon;
 use super::drift::{self, Drift};
-use super::error::{Unsendable, about};
+use super::error::{Error, RollbackError, Unsendable, about};
 use super::live::Comparison;
 use super::object::{DesiredObject, Mapping, Sending};
 use super::ops::{ApplyOp, Change, Drifted, Purpose};
 use super::order::{ADMISSION, Stage};
 use super::planner::Planner;
 use super::whole::{AddonPlan, Note, Plan};
-use super::{controllers, ownership};
+use super::{controllers, ownership, rollback};
 use crate::addon::channel::DriftMode;
 use crate::addon::state::{InventoryEntry, LastApply, Role, State};
 use crate::k8s::api_error::Rejection;
@@ -190,7 +190,12 @@ impl Planner<'_> {
                 Ok(None) => match self.live.get(id) {
                     Some(live) => leave_alone(object, live, unconfirmed, addon),
                     None => {
-                        let why = "it is missing, and the history holds no Secret's values; make it again by hand";
+                        if let Some(user) = rollback::needs_secret(desired.objects(), id) {
+                            let problem = RollbackError::SecretMissing(user.clone());
+                            addon.errors.push(Error::of_object(&addon.key, id, problem));
+                            return true;
+                        }
+                        let why = "it is missing, and the revision was saved without its values; make it again by hand";
                         plan.warnings.push(about(&addon.key, format!("{id}: {why}")));
                         continue;
                     }
@@ -219,7 +224,9 @@ impl Planner<'_> {
         for (object, error) in errors {
             match is_unplanned(&error) {
                 true => addon.notes.push((object.id.clone(), Note::Unplanned)),
-                false => addon.errors.push(addon.error_at(object, error)),
+                false => addon
+                    .errors
+                    .push(addon.error_at(object, addon.unsendable(error))),
             }
         }
         is_blocked
@@ -237,6 +244,7 @@ impl Planner<'_> {
             .applied(&op.object.id)
             .filter(|entry| !self.owners.changes_hands(desired, entry));
         let Some(entry) = applied else {
+            addon.keep_others_keys(&mut op);
             addon.applies.push(ApplyOp {
                 known_to_differ: false,
                 ..op
@@ -268,6 +276,7 @@ impl Planner<'_> {
             });
         }
         if is_sent {
+            addon.keep_others_keys(&mut op);
             addon.applies.push(op);
             return None;
         }
@@ -292,14 +301,14 @@ fn leave_alone(
         Sending::ToCreate(why) => {
             Some(why).filter(|_| before.and_then(|it| it.digest.clone()) != Some(desired.digest()))
         }
-        Sending::Always | Sending::Never => Some(
-            "a rollback leaves Secrets as they are, since the history holds none of their values",
-        ),
+        Sending::Always | Sending::Never => {
+            Some("it is left as it is, since the revision was saved without its values")
+        }
     };
     if let Some(why) = why {
         addon
             .notes
-            .push((entry.object.clone(), Note::LeftAlone(why)));
+            .push((entry.object.clone(), Note::LeftAlone(why.into())));
     }
     InventoryEntry {
         uid: is_ours.then(|| live.uid.clone()),

@@ -12,6 +12,7 @@ use crate::addon::history::Saved;
 use crate::addon::hooks::Hook;
 use crate::addon::lifecycle::Lifecycle;
 use crate::addon::overrides::Effect;
+use crate::addon::saved_secrets::SavedSecrets;
 use crate::addon::state::InventoryEntry;
 use crate::k8s::object::ObjectId;
 
@@ -69,7 +70,6 @@ impl DesiredAddon {
         let stored = facts.installed.state().map(|state| state.settings.clone());
         let stored = stored.unwrap_or_default();
         // A rollback goes by the channel's entry only if that is the one which it leaves.
-        let is_held = intent.lifecycle.hold().is_some();
         let is_left = |offer: &&Offer| {
             let hold = intent.lifecycle.hold();
             hold.is_none_or(|hold| hold.rejects(&offer.revision()))
@@ -78,7 +78,8 @@ impl DesiredAddon {
             Some(offer) => (offer.entry.clone(), offer.effect.clone()),
             None => (stored.entry(&facts.key), Effect::default()),
         };
-        if is_held {
+        if intent.lifecycle.hold().is_some() {
+            entry.version = stored.version;
             entry.health = stored.health;
             effect = Effect {
                 in_force: stored.overrides,
@@ -96,11 +97,17 @@ impl DesiredAddon {
     }
 
     /// Takes in the revision that it is held at, and for a rollback the one that is left.
-    pub fn restore(&mut self, number: u64, saved: Saved, left: Option<Saved>) {
+    pub fn restore(
+        &mut self,
+        number: u64,
+        saved: Saved,
+        secrets: &SavedSecrets,
+        left: Option<Saved>,
+    ) {
         if let Lifecycle::RollingBack { hold, .. } = &mut self.intent.lifecycle {
             hold.number = number;
         }
-        let mut manifest = Manifest::saved(number, &self.entry, &saved);
+        let mut manifest = Manifest::saved(number, &self.entry, &saved, secrets);
         // A Job that has become a hook since cannot be changed back, and must not run again.
         let hooks = self.installed.state().map(|state| &state.hooks);
         manifest.objects.retain(|it| {

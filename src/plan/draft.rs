@@ -1,6 +1,6 @@
 //! A plan in the making. It says what else has to be read, and takes in the answers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Deref;
 use std::rc::Rc;
 
@@ -14,6 +14,7 @@ use super::object_diff::ObjectDiff;
 use super::ops::{Change, OpIndex, PruneOp, Purpose, StoredRelease};
 use super::owners::Owners;
 use super::planner::Planner;
+use super::pods::Pods;
 use super::policy::Policy;
 use super::prune::cascade::{self, Cascades};
 use super::prune::{Guard, PendingDeletes, PruneDecision};
@@ -105,6 +106,7 @@ impl<'a> Draft<'a> {
         for ((a, index), result, diff) in results.into_iter().rev() {
             let addon = &mut self.plan.addons[a];
             let (is_waiting, is_blocked) = (addon.is_waiting(), addon.is_all_or_nothing());
+            let is_rollback = addon.action == Action::RollBack;
             let op = &mut addon.applies[index];
             op.diff = diff;
             match result {
@@ -122,7 +124,11 @@ impl<'a> Draft<'a> {
                     let id = addon.applies.remove(index).object.id;
                     addon
                         .notes
-                        .push((id, Note::LeftAlone(super::hooks::NOT_RESTORED)));
+                        .push((id, Note::LeftAlone(super::hooks::NOT_RESTORED.into())));
+                }
+                DryRun::Rejected(why) if is_rollback && why.is_unchangeable() => {
+                    let warning = addon.leave_unchangeable(index);
+                    self.plan.warnings.push(about(&addon.key, warning));
                 }
                 DryRun::Rejected(why) => {
                     let problem = match is_blocked {
@@ -178,6 +184,22 @@ impl<'a> Draft<'a> {
             .for_each(|(addon, stored)| addon.add_helm_releases(stored));
     }
 
+    pub fn pod_namespaces(&self) -> BTreeSet<String> {
+        let addons = self.plan.addons.iter().zip(&self.desired.addons);
+        addons
+            .flat_map(|(addon, desired)| addon.pod_namespaces(desired))
+            .collect()
+    }
+
+    pub fn add_pods(&mut self, pods: &Pods) {
+        for (addon, desired) in self.plan.addons.iter_mut().zip(&self.desired.addons) {
+            addon.wait_for_pods(pods);
+            self.plan
+                .warnings
+                .extend(addon.find_stuck_pods(desired, pods));
+        }
+    }
+
     /// The objects that exist and would be deleted, for which what goes along has to be listed.
     pub fn deletes(&self, with_waiting: bool) -> Vec<ObjectId> {
         let counts = |addon: &AddonPlan| with_waiting || !addon.is_waiting();
@@ -192,7 +214,8 @@ impl<'a> Draft<'a> {
         self.keep_orphans_that_are_needed();
         self.plan.limit_deletes(self.policy.max_deletes, spent);
         self.update_other_states();
-        for addon in &self.plan.addons {
+        for (addon, desired) in self.plan.addons.iter_mut().zip(&self.desired.addons) {
+            addon.irreversible = addon.irreversible_changes(desired);
             self.plan.warnings.extend(
                 addon
                     .applies

@@ -57,13 +57,13 @@ pub enum Problem {
     )]
     Overtaken,
     #[error("{}", .1.describe(.0))]
-    Held(AddonKey, Hold),
+    Held(AddonKey, Box<Hold>),
     #[error(transparent)]
     Rollback(#[from] RollbackError),
     #[error("the upgrade is not begun, since it could not be rolled back: {0}")]
     CannotProtect(Box<Problem>),
     #[error("{0}, so its objects are not known; apply it once more, and then remove it")]
-    Corrupt(Corruption),
+    Corrupt(Box<Corruption>),
     #[error("its objects cannot be found: its channel ({1}) does not give the recorded manifest, and nothing has kOps's labels for it. To drop just the record: kubectl annotate namespace {namespace} {RECORD_PREFIX}{name}-", namespace = .0.namespace, name = .0.name)]
     ObjectsUnknown(AddonKey, String),
     #[error("{0}")]
@@ -148,6 +148,10 @@ pub enum Step {
     ReadForPrune,
     #[error("nothing is pruned: cannot list objects of kind {0}")]
     ListForPrune(String),
+    #[error("cannot list its pods, so one that is stuck may outlast the rollback")]
+    ListPods,
+    #[error("cannot read the Secrets of revision {0}")]
+    ReadSecrets(u64),
     #[error("cannot look for its objects")]
     FindObjects,
     #[error("cannot list the nodes to mark for rolling")]
@@ -165,7 +169,7 @@ pub enum Step {
     #[error("cannot write its pause")]
     WritePause,
     #[error("{0}")]
-    Rewrite(ObjectId),
+    Rewrite(Box<ObjectId>),
     #[error("cannot be deleted")]
     Delete,
     #[error("cannot be released")]
@@ -236,6 +240,16 @@ pub enum RollbackError {
     Rejected(u64, String),
     #[error("the revision that runs is not in its history, so there is nothing to compare with")]
     NotSaved,
+    #[error(
+        "it is missing, the revision was saved without its values, and the pods of {0} need it; make it again by hand, or apply a channel that has that revision"
+    )]
+    SecretMissing(ObjectId),
+    #[error(
+        "the API server no longer serves its version {0}, and a rollback changes no CRD; apply a channel that has that revision"
+    )]
+    VersionNotServed(String),
+    #[error("revision {0}, which it was rolled back to, is not Ready either: {1}")]
+    NotReadyEither(u64, String),
     #[error("it runs revision {0} already")]
     Current(u64),
     #[error("it has no record, so there is nothing to roll back")]
@@ -285,6 +299,12 @@ impl Problem {
 
     pub fn is(&self, rejection: Rejection) -> bool {
         matches!(self, Self::Refused(error, _) if error.rejection() == rejection)
+    }
+
+    /// Whether the object cannot be changed to this, and is not made again either.
+    pub fn is_unchangeable(&self) -> bool {
+        let is_kept = matches!(self, Self::NotRecreated(..)) && !self.is_transient();
+        is_kept || self.is(Rejection::Immutable)
     }
 
     /// Whether another runner has taken over, and knows better how the addon stands.

@@ -17,6 +17,7 @@ use crate::addon::lifecycle::{Failure, Lifecycle, Versioned};
 use crate::addon::overrides::Effect;
 use crate::addon::record::{AddonKey, Revision};
 use crate::addon::state::InventoryEntry;
+use crate::health::{Restarts, Transit};
 use crate::k8s::api_error::ApiError;
 use crate::k8s::discovery::Discovery;
 use crate::k8s::object::ObjectId;
@@ -60,6 +61,7 @@ pub struct AddonFacts {
     /// Read only when it is needed.
     pub history: Option<Result<History, ApiError>>,
     pub verdict: Verdict,
+    pub restarts: Restarts,
     /// Its objects, if it is to be removed and they are known.
     pub to_remove: Option<Vec<InventoryEntry>>,
     pub tried: Tried,
@@ -79,7 +81,7 @@ pub struct Offer {
     pub manifest: Option<Manifest>,
     /// The channel's entry for the revision that runs, if that is another, with its manifest.
     pub previous: Option<(Entry, Option<Manifest>)>,
-    /// No hash can tell, and the cluster has turned out to differ from the manifest.
+    /// No hash can tell, and it has turned out to differ from what was applied.
     pub differs_from_cluster: bool,
 }
 
@@ -128,6 +130,8 @@ pub enum Verdict {
     AwaitsNodeRoll,
     /// Not Ready, by a sign that is too loose to roll back for.
     Doubtful(String),
+    /// Not Ready, but no pod is at fault: some are coming or going.
+    InTransit(String, Transit),
     Failing(String),
 }
 
@@ -147,6 +151,21 @@ impl Facts {
 impl Verdict {
     pub fn works(&self) -> bool {
         matches!(self, Self::Ready | Self::AwaitsNodeRoll)
+    }
+
+    pub fn transit(&self) -> Option<Transit> {
+        match self {
+            Self::InTransit(_, transit) => Some(*transit),
+            _ => None,
+        }
+    }
+
+    /// Whether it counts as Ready, if only the pods of nodes that are leaving are not.
+    pub fn starts_the_clock(&self) -> bool {
+        self.works()
+            || self
+                .transit()
+                .is_some_and(|it| it.is_rolled_out && it.awaited_since.is_none())
     }
 }
 
@@ -170,6 +189,12 @@ impl Offer {
     pub fn rollback_after(&self, policy: &Policy) -> Option<Duration> {
         let own = self.entry.rollback.map(|it| it.after);
         own.or(policy.rollback_after)
+    }
+
+    pub fn min_ready(&self, policy: &Policy) -> Option<Duration> {
+        let own = self.entry.rollback.and_then(|it| it.min_ready);
+        own.or(policy.min_ready)
+            .or(self.rollback_after(policy).map(|it| it / 10))
     }
 
     /// Takes the overrides to be what they were, when that cannot be worked out.
@@ -215,7 +240,9 @@ impl AddonFacts {
     /// Whether a hold keeps the offered revision from being applied.
     pub fn is_rejected(&self) -> bool {
         let hold = self.installed.lifecycle.hold().zip(self.offer.as_ref());
-        hold.is_some_and(|(hold, offer)| hold.rejects(&offer.revision()))
+        hold.is_some_and(|(hold, offer)| {
+            hold.rejects(&offer.revision()) && !offer.differs_from_cluster
+        })
     }
 
     /// Whether the offered revision is yet to be applied.

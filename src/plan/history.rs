@@ -10,8 +10,9 @@ use super::ops::{HistoryOp, HistoryOps};
 use super::whole::{AddonPlan, Plan};
 use crate::addon::channel::Entry;
 use crate::addon::history::{History, HistoryEntry, Mark, MarkEdits, Saved};
-use crate::addon::lifecycle::{Lifecycle, Versioned};
+use crate::addon::lifecycle::{Hold, Lifecycle, Versioned};
 use crate::addon::record::AddonKey;
+use crate::k8s::text::shortened;
 
 impl Plan {
     /// `verdict` gives those that only the history needs, and that were read along with the plan.
@@ -24,7 +25,13 @@ impl Plan {
                     addon,
                     pass: &desired.pass,
                 };
-                let is_ready = [&addon.verdict, &verdict(&addon.key)].contains(&&Verdict::Ready);
+                let is_ready = match (&addon.installed.lifecycle, plan.lifecycle()) {
+                    (_, Lifecycle::Finishing { .. }) => true,
+                    (Lifecycle::Verifying { .. }, _) => addon.has_proved_itself(desired.pass.now),
+                    // That is the loop's to note, and no reason to take the Lease.
+                    (_, Lifecycle::Held(_)) => false,
+                    _ => [&addon.verdict, &verdict(&addon.key)].contains(&&Verdict::Ready),
+                };
                 plan.history = ledger.plan(plan, is_ready);
             }
         }
@@ -59,6 +66,7 @@ impl Ledger<'_> {
                 Vec::new(),
                 addon.installed.channel(),
             );
+            self.save_secrets(&previous, Some(manifest));
         }
         let ran = self.history.running(before).map(|entry| entry.number);
         if is_ready {
@@ -68,6 +76,9 @@ impl Ledger<'_> {
         if plan.defers() {
             self.save_or_mark(&plan.target, Vec::new());
         }
+        if let Lifecycle::RollingBack { hold, left, .. } = plan.lifecycle() {
+            self.note_cause(hold, *left);
+        }
         let first = std::mem::take(&mut self.ops);
         let mut failed = self.clone();
         // Nothing will ever report on objects such as ConfigMaps.
@@ -75,26 +86,24 @@ impl Ledger<'_> {
         let is_static = !addon
             .ids()
             .any(|id| crate::health::needs_content(id, rules));
-        let ready = Vec::from_iter(is_static.then(|| Mark::SeenReady.set()));
+        let ready = Vec::from_iter((is_static && !plan.defers()).then(|| Mark::SeenReady.set()));
         let cleared = [Mark::Failed, Mark::RolledBack, Mark::HeldAt, Mark::Cause].map(Mark::clear);
         match (&plan.action, plan.lifecycle()) {
             (Action::Install | Action::Upgrade, lifecycle) => {
                 let fallback = lifecycle.protection().map(|it| it.fallback);
                 self.save_or_mark(&plan.target, [&cleared[..], &ready].concat());
+                self.save_secrets(&plan.target, addon.manifest());
                 self.evict(&plan.target, fallback);
                 failed.save_or_mark(
                     &plan.target,
                     vec![Mark::Failed.set(), Mark::RolledBack.clear()],
                 );
+                failed.save_secrets(&plan.target, addon.manifest());
                 failed.evict(&plan.target, fallback.or(ran));
             }
             (_, Lifecycle::RollingBack { hold, left, .. }) => {
                 let rejected = self.history.rejected_by(hold).map(|entry| entry.number);
-                let mut marks = vec![
-                    Mark::RolledBack.set(),
-                    (Mark::HeldAt, Some(hold.number.to_string())),
-                ];
-                marks.extend(hold.cause.clone().map(|cause| (Mark::Cause, Some(cause))));
+                let marks = vec![Mark::RolledBack.set(), Mark::held_by(hold)];
                 self.mark(rejected, marks);
                 self.mark(*left, vec![Mark::RolledBack.set()]);
                 self.mark(
@@ -110,13 +119,13 @@ impl Ledger<'_> {
             }
             (Action::Remove, _) => {
                 // Were it to stay, an addon that took the name could be rolled back to this one.
-                self.ops
-                    .push(HistoryOp::Evict(self.history.to_evict(0, &[])));
+                self.delete(self.history.to_evict(0, &[]));
             }
             (_, lifecycle)
                 if addon.lacks_running_revision(self.pass) && lifecycle.hold().is_none() =>
             {
                 self.save_or_mark(&plan.target, ready);
+                self.save_secrets(&plan.target, addon.manifest());
             }
             _ => {}
         }
@@ -129,17 +138,69 @@ impl Ledger<'_> {
         }
     }
 
-    /// A revision that is applied again straight after itself keeps its number.
-    fn save_or_mark(&mut self, target: &Versioned, marks: MarkEdits) {
+    /// It is noted first, since the pods that show it are about to go.
+    fn note_cause(&mut self, hold: &Hold, left: Option<u64>) {
         let addon = self.addon;
+        let number = left.or(self.history.rejected_by(hold).map(|it| it.number));
+        let known = number.and_then(|it| self.history.numbered(it)?.marks.get(&Mark::Cause));
+        let cause = match (&hold.cause, &addon.verdict) {
+            (Some(cause), _) => cause.clone(),
+            (None, Verdict::Failing(why) | Verdict::InTransit(why, _) | Verdict::Doubtful(why)) => {
+                format!(
+                    "by hand, while it was not Ready: {}",
+                    shortened(&addon.with_exit_code(why), 600)
+                )
+            }
+            _ => known.cloned().unwrap_or("by hand".to_owned()),
+        };
+        self.mark(number, vec![(Mark::Cause, Some(cause))]);
+    }
+
+    /// A revision that is applied again straight after itself keeps its number, unless it has been
+    /// rolled back. That entry keeps its cause.
+    fn save_or_mark(&mut self, target: &Versioned, mut marks: MarkEdits) {
+        let (addon, saves) = (self.addon, self.pass.policy.history > 0);
         match (self.history.entries.last(), addon.manifest()) {
-            (Some(last), _) if last.revision == target.revision => {
+            (Some(last), manifest)
+                if last.revision == target.revision && !(saves && last.is(Mark::RolledBack)) =>
+            {
+                marks.extend(manifest.map(|it| it.secrets(&addon.key.namespace).mark()));
                 self.mark(Some(last.number), marks)
             }
-            (_, Some(manifest)) if self.pass.policy.history > 0 => {
+            (_, Some(manifest)) if saves => {
                 self.save(target, &addon.entry, manifest, marks, addon.channel())
             }
             _ => {}
+        }
+    }
+
+    /// This comes after the objects, since their Namespace may be among those.
+    fn save_secrets(&mut self, what: &Versioned, manifest: Option<&Manifest>) {
+        let entry = self
+            .history
+            .last_of(&what.revision)
+            .filter(|it| it.is(Mark::SecretsIn));
+        if let Some((entry, manifest)) = entry.zip(manifest) {
+            let secrets = manifest.secrets(&self.addon.key.namespace);
+            self.ops
+                .push(HistoryOp::SaveSecrets(entry.clone(), Rc::new(secrets)));
+        }
+    }
+
+    /// Takes each Secret's name and UID. A revision goes last, as it says where its Secrets are.
+    fn delete(&mut self, secrets: Vec<(String, String)>) {
+        for entry in self
+            .history
+            .entries
+            .iter()
+            .filter(|it| it.is(Mark::SecretsIn))
+        {
+            if secrets.iter().any(|(name, _)| *name == entry.secret_name()) {
+                self.ops.push(HistoryOp::EvictSecrets(entry.clone()));
+            }
+        }
+        if !secrets.is_empty() {
+            self.ops.push(HistoryOp::Evict(secrets));
         }
     }
 
@@ -162,6 +223,7 @@ impl Ledger<'_> {
             ..HistoryEntry::default()
         };
         new.edit(&marks);
+        new.edit(&vec![manifest.secrets(&self.addon.key.namespace).mark()]);
         let is_offered = std::ptr::eq(entry, &self.addon.entry);
         let overrides = self.addon.effect.in_force.iter().filter(|_| is_offered);
         let [objects, hooks] =
@@ -194,9 +256,7 @@ impl Ledger<'_> {
         let secrets = self
             .history
             .to_evict(limit, &Vec::from_iter(new.into_iter().chain(fallback)));
-        if !secrets.is_empty() {
-            self.ops.push(HistoryOp::Evict(secrets));
-        }
+        self.delete(secrets);
     }
 }
 

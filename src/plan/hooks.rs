@@ -137,7 +137,7 @@ impl Planner<'_> {
             } else {
                 "it is ignored once it exists"
             };
-            addon.notes.push((id.clone(), Note::LeftAlone(why)));
+            addon.notes.push((id.clone(), Note::LeftAlone(why.into())));
             return Ok(HookStep::LeftAlone);
         };
         if let Some(live) = &apply.live {
@@ -171,7 +171,7 @@ impl Planner<'_> {
                 Some(apply) => addon.applies.push(apply.for_hook(Purpose::RestoredHook)),
                 None => addon
                     .notes
-                    .push((id.clone(), Note::LeftAlone(NOT_RESTORED))),
+                    .push((id.clone(), Note::LeftAlone(NOT_RESTORED.into()))),
             }
         }
     }

@@ -6,6 +6,7 @@ use super::decide::Action;
 use super::desired::{DesiredAddon, DesiredState};
 use super::drift;
 use super::error::Problem;
+use super::facts::Verdict;
 use super::object::{DesiredObject, Sending};
 use super::order::FAILS_OPEN;
 use super::owners::Owners;
@@ -80,6 +81,8 @@ pub struct WatchCache {
     /// The only objects of current addons to look at.
     pub to_correct: HashSet<ObjectId>,
     pub present_pki: HashSet<ObjectId>,
+    /// Of the addons that are held.
+    pub verdicts: HashMap<AddonKey, Verdict>,
 }
 
 impl LiveState {

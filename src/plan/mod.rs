@@ -36,10 +36,12 @@ pub mod outcome;
 pub mod owners;
 pub mod ownership;
 mod planner;
+pub mod pods;
 mod policy;
 pub mod prune;
 mod prune_ops;
 pub mod resolve;
+mod rollback;
 pub mod select;
 #[cfg(test)]
 mod tests;
@@ -47,7 +49,7 @@ mod whole;
 
 pub use self::draft::Draft;
 pub use self::ops::{
-    ApplyOp, Change, HelmTakeover, HistoryOp, HookOp, HookStep, OpIndex, PruneOp, Purpose,
+    ApplyOp, Change, HelmTakeover, HistoryOp, HookOp, HookStep, OpIndex, PodOp, PruneOp, Purpose,
     StoredRelease, prerequisite_purpose,
 };
 pub use self::policy::{Goal, Policy};

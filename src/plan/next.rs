@@ -50,10 +50,11 @@ impl AddonOutcome {
             }
             Some(_) => {}
             // The channel's offer has had to wait for this step.
-            None if matches!(action, Action::RollBack | Action::Store) => {
-                if addon.usable_offer().is_some() && addon.is_due() {
-                    self.wait = Some(Wait::NewPlan);
-                }
+            None if matches!(action, Action::RollBack | Action::Store)
+                && addon.usable_offer().is_some()
+                && addon.is_due() =>
+            {
+                self.wait = Some(Wait::NewPlan);
             }
             None => {}
         }
@@ -74,18 +75,28 @@ impl AddonOutcome {
         }
         if addon.is_waiting() && self.errors.is_empty() {
             self.wait = Some(Wait::Dependencies(addon.waits_for.clone()));
-        } else if let (None, Lifecycle::Verifying { running, .. }) = (&self.wait, &self.lifecycle) {
-            self.wait = Some(Wait::Ready(running.revision.clone()));
+        } else if let (
+            None,
+            Lifecycle::Verifying {
+                running,
+                protection,
+                ..
+            },
+        ) = (&self.wait, &self.lifecycle)
+        {
+            self.wait = Some(match &protection.steady {
+                Some(steady) => Wait::Lapse(steady.restarts.clone()),
+                None => Wait::Ready(running.revision.clone()),
+            });
         }
         let may_pass = self
             .errors
             .last()
             .is_some_and(|it| it.problem.is_transient());
         let is_applying = matches!(self.lifecycle, Lifecycle::Applying(_));
-        self.deadline = self
-            .lifecycle
-            .deadline()
-            .filter(|_| !tried.rollback || may_pass);
+        let steady_until = self.lifecycle.protection().and_then(|it| it.steady_until());
+        let deadline = steady_until.or(self.lifecycle.deadline());
+        self.deadline = deadline.filter(|_| !tried.rollback || may_pass);
         self.is_retried = match tried.rollback {
             true => may_pass,
             false => is_applying && self.deadline.is_some() && tried.apply.is_some(),

@@ -5,8 +5,10 @@ use crate::addon::history::Saved;
 use crate::addon::hooks::Hook;
 use crate::addon::manifest::SkippedHook;
 use crate::addon::overrides::ignore;
+use crate::addon::saved_secrets::SavedSecrets;
+use crate::addon::state::InventoryEntry;
 use crate::k8s::discovery::{ApiResource, GroupUnavailable};
-use crate::k8s::object::{Object, ObjectId, text_at};
+use crate::k8s::object::{Object, ObjectId, items_at, text_at};
 use crate::k8s::text::sha256_hex;
 
 #[derive(Default)]
@@ -33,8 +35,17 @@ impl Manifest {
         }
     }
 
-    pub fn saved(number: u64, entry: &Entry, saved: &Saved) -> Self {
-        let desired = |object: &Object| DesiredObject::saved(object.clone()).ignoring(entry);
+    pub fn saved(number: u64, entry: &Entry, saved: &Saved, secrets: &SavedSecrets) -> Self {
+        let desired = |object: &Object| {
+            let desired = match secrets
+                .get(&object.id, &entry.namespace)
+                .filter(|_| object.id.is_secret())
+            {
+                Some(secret) => DesiredObject::unresolved(secret.clone()),
+                None => DesiredObject::saved(object.clone()),
+            };
+            desired.ignoring(entry)
+        };
         Self {
             file: format!("revision {number}"),
             objects: saved.objects().iter().map(desired).collect(),
@@ -49,6 +60,34 @@ impl Manifest {
             .iter()
             .chain(&self.hooks)
             .map(|it| &it.object.id)
+    }
+
+    pub fn secrets(&self, default_namespace: &str) -> SavedSecrets {
+        let objects = self.objects.iter().chain(&self.hooks);
+        SavedSecrets::among(objects.map(|it| &it.object), default_namespace)
+    }
+
+    /// An object of the inventory whose API version one of its CRDs no longer serves.
+    pub fn stops_serving<'a>(&self, inventory: &'a [InventoryEntry]) -> Option<&'a ObjectId> {
+        let mut crds = self
+            .objects
+            .iter()
+            .map(|it| &it.object)
+            .filter(|it| it.id.is_crd());
+        crds.find_map(|crd| {
+            let is_its = |it: &&InventoryEntry| {
+                it.is_declared() && crd.id.name == format!("{}.{}", it.resource, it.object.group)
+            };
+            let mut own = inventory.iter().filter(is_its).peekable();
+            let crd = own.peek().map(|_| crd.value())?;
+            let versions = items_at(&crd, "/spec/versions");
+            let is_served = |name: &str| {
+                versions
+                    .iter()
+                    .any(|it| it["name"] == name && it["served"] == true)
+            };
+            Some(&own.find(|it| !is_served(&it.version))?.object)
+        })
     }
 
     /// A DaemonSet whose pods stay as they are until their nodes roll.

@@ -13,6 +13,7 @@ use super::prune::{Guard, PruneDecision};
 use crate::addon::helm::Release;
 use crate::addon::history::{HistoryEntry, MarkEdits, Saved};
 use crate::addon::hooks::{Hook, HookPhase};
+use crate::addon::saved_secrets::SavedSecrets;
 use crate::addon::state::InventoryEntry;
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::{ManagedFieldsEntry, Metadata};
@@ -58,6 +59,17 @@ pub struct PruneOp {
     pub decision: PruneDecision,
     /// What disowning it changes.
     pub diff: Option<ObjectDiff>,
+}
+
+/// A pod that a rollback deletes, unless it has become Ready.
+pub struct PodOp {
+    pub id: ObjectId,
+    pub uid: String,
+    pub workload: ObjectId,
+    /// The workload's.
+    pub resource: ApiResource,
+    /// Whether it has started with a ConfigMap or a Secret that the rollback changes.
+    pub has_old_settings: bool,
 }
 
 pub struct Drifted {
@@ -124,6 +136,8 @@ pub struct HistoryOps {
 pub enum HistoryOp {
     Save(HistoryEntry, Rc<Saved>),
     Mark(HistoryEntry, MarkEdits),
+    SaveSecrets(HistoryEntry, Rc<SavedSecrets>),
+    EvictSecrets(HistoryEntry),
     /// Takes each Secret's name and UID.
     Evict(Vec<(String, String)>),
 }

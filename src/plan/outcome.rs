@@ -14,6 +14,7 @@ use crate::addon::history::HistoryEntry;
 use crate::addon::lifecycle::{Hold, Lifecycle};
 use crate::addon::record::{AddonKey, Revision};
 use crate::k8s::discovery::ApiResource;
+use crate::k8s::fingerprint::Fingerprint;
 use crate::k8s::object::ObjectId;
 
 #[derive(Default)]
@@ -38,7 +39,7 @@ pub struct AddonOutcome {
     /// Whether an automatic rollback fails the pass, as it does until someone has dealt with it.
     pub reports_hold: bool,
     pub wait: Option<Wait>,
-    /// When it is rolled back unless it is Ready, if this runner is to see to that.
+    /// When its protected upgrade is next decided on, if this runner is to see to that.
     pub deadline: Option<Timestamp>,
     /// Whether its upgrade or rollback has met a fault that may pass, and is tried again soon.
     pub is_retried: bool,
@@ -63,6 +64,8 @@ pub enum Event {
     Deleted(ObjectId),
     /// It was deleted to be made again, or by a hook's policy.
     Replaced(ObjectId),
+    /// It would have outlasted a rollback.
+    PodDeleted(ObjectId),
     Disowned(ObjectId),
     /// The plan would have deleted it, and a guard kept it at the last moment.
     Kept(ObjectId, Guard),
@@ -82,6 +85,8 @@ pub enum Wait {
     Hook(AwaitedHook),
     /// This revision is to become Ready.
     Ready(Revision),
+    /// It is Ready, and may cease to be. Takes the restarts that are known.
+    Lapse(Fingerprint),
 }
 
 #[derive(Clone, PartialEq)]
@@ -154,7 +159,7 @@ impl Outcome {
             if let Some(hold) = hold.filter(|it| it.cause.is_some() && addon.reports_hold) {
                 errors.push(Error::of_addon(
                     key,
-                    Problem::Held(key.clone(), hold.clone()),
+                    Problem::Held(key.clone(), Box::new(hold.clone())),
                 ));
             }
             errors.extend(addon.errors.iter().cloned());

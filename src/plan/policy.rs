@@ -40,6 +40,8 @@ pub struct Policy {
     pub strict: bool,
     /// How long an upgrade has to become Ready, where its entry does not say.
     pub rollback_after: Option<Duration>,
+    /// How long it then has to stay Ready.
+    pub min_ready: Option<Duration>,
     /// How many revisions of each addon to keep.
     pub history: usize,
     /// The only addons to apply, as the operator typed them. Empty for all.

@@ -68,6 +68,15 @@ impl Planner<'_> {
                 _ if desired.tried.blocking.contains(id) => Ok(()),
                 true if is_due || entry.prune_is_due => Ok(()),
                 true => Err(Guard::UntilNextRevision),
+                false
+                    if entry.is_in_use
+                        && prune
+                            .kinds
+                            .iter()
+                            .any(|kind| kind.selects(id, &live.labels)) =>
+                {
+                    Ok(())
+                }
                 false if entry.prune_is_due && is_selected() => Ok(()),
                 false => Err(Guard::NotAskedFor),
             }
@@ -165,6 +174,7 @@ impl Planner<'_> {
             };
             addon.state_mut().update(InventoryEntry {
                 prune_is_due,
+                is_in_use: entry.is_in_use && prune_is_due,
                 ..entry
             });
             addon.prunes.push(op);

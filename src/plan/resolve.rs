@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::desired::DesiredState;
 use super::error::{Error, Problem};
-use super::object::{DesiredObject, Manifest, Mapping};
+use super::object::{DesiredObject, Manifest, Mapping, Sending};
 use crate::addon::record::AddonKey;
 use crate::k8s::discovery::{ApiResource, Discovery};
 use crate::k8s::object::{Object, ObjectId};
@@ -15,7 +15,19 @@ pub fn resolve(desired: &mut DesiredState) {
     let mut defined: [Discovery; 3] = Default::default();
     for addon in &desired.addons {
         let crds = addon.objects().iter().filter(|it| it.object.id.is_crd());
-        for resource in crds.flat_map(|crd| ApiResource::defined_by(&crd.object.value())) {
+        let defined_by = |crd: &DesiredObject| {
+            let mut resources = ApiResource::defined_by(&crd.object.value());
+            // A CRD that is only ever created adds no version to a kind that is served.
+            let is_served = |it: &ApiResource| {
+                matches!(
+                    desired.pass.discovery.find(&it.group, &it.kind, ""),
+                    Ok(Some(_))
+                )
+            };
+            resources.retain(|it| crd.sending == Sending::Always || !is_served(it));
+            resources
+        };
+        for resource in crds.flat_map(defined_by) {
             let counts = [addon.applies_now(), addon.applies_revision(), true];
             for (kinds, _) in defined.iter_mut().zip(counts).filter(|it| it.1) {
                 kinds.add(resource.clone(), &[]);

@@ -1,5 +1,6 @@
 //! A plan, and each addon's part of it.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
@@ -7,7 +8,8 @@ use super::decide::Action;
 use super::error::{Error, Problem};
 use super::explain;
 use super::ops::{
-    ApplyOp, Change, Drifted, HelmTakeover, HistoryOps, HookOp, HookStep, OpIndex, PruneOp, Purpose,
+    ApplyOp, Change, Drifted, HelmTakeover, HistoryOps, HookOp, HookStep, OpIndex, PodOp, PruneOp,
+    Purpose,
 };
 use super::prune::{self, Guard, PruneDecision};
 use crate::addon::channel::Entry;
@@ -61,6 +63,7 @@ pub struct AddonPlan {
     /// Objects that are known to be unchanged have none.
     pub applies: Vec<ApplyOp>,
     pub prunes: Vec<PruneOp>,
+    pub stuck_pods: Vec<PodOp>,
     pub hooks: Vec<HookOp>,
     pub history: HistoryOps,
     /// What it needs that no manifest has: its PKI, and the Namespace for its record. These are
@@ -78,13 +81,15 @@ pub struct AddonPlan {
     /// The apply of each webhook configuration and policy that it declares, changed or not.
     pub webhooks: Vec<ApplyOp>,
     pub notes: Vec<(ObjectId, Note)>,
+    /// What its automatic rollback would not undo.
+    pub irreversible: Vec<String>,
     /// With any of these the change does not end, and nothing of the addon is deleted.
     pub errors: Vec<Error>,
 }
 
 /// What there is to say of an object, where that is no operation.
 pub enum Note {
-    LeftAlone(&'static str),
+    LeftAlone(Cow<'static, str>),
     /// It is in the manifest, and is never applied.
     Skipped(String),
     /// Its kind is not served until a dependency or a hook has made its CRD.
@@ -96,7 +101,8 @@ pub enum Note {
 /// One write that a plan shows, in a form that can be looked for in another plan.
 #[derive(PartialEq, Eq, Hash)]
 pub enum Write {
-    Revision(AddonKey, Revision, std::mem::Discriminant<Lifecycle>),
+    /// Takes whether it is a rollback.
+    Revision(AddonKey, Revision, bool),
     Apply(AddonKey, ObjectId, Change),
     Disown(ObjectId),
     Delete(ObjectId),
@@ -170,7 +176,8 @@ impl AddonPlan {
 
     /// Whether a change to an immutable field may be made by deleting the object.
     pub fn may_recreate(&self, op: &ApplyOp) -> bool {
-        self.entry.recreate
+        (self.entry.recreate
+            || (self.action == Action::RollBack && super::prune::is_replaceable(&op.object.id)))
             && op.purpose == Purpose::Declared
             && self.action.applies_revision()
             && self.installed.corruption().is_none()
@@ -230,6 +237,7 @@ impl AddonPlan {
         self.waits_for.clear();
         self.applies.clear();
         self.prunes.clear();
+        self.stuck_pods.clear();
         self.hooks.clear();
         self.nodes.clear();
         self.prerequisites.clear();
@@ -246,9 +254,9 @@ impl AddonPlan {
     }
 
     fn shown_writes(&self) -> impl Iterator<Item = Write> {
-        let phase = std::mem::discriminant(self.lifecycle());
+        let is_rollback = self.action == Action::RollBack;
         let revision = (self.action.applies_revision() || self.action == Action::Remove)
-            .then(|| Write::Revision(self.key.clone(), self.target.revision.clone(), phase));
+            .then(|| Write::Revision(self.key.clone(), self.target.revision.clone(), is_rollback));
         // An earlier hook of the run may make or delete the object of a later one.
         let applies = self.applies.iter().filter(|op| op.purpose != Purpose::Hook);
         let hooks = self.hooks.iter().map(|op| &op.hook.object.id);
@@ -263,6 +271,11 @@ impl AddonPlan {
             .chain(hooks.clone().map(|id| (id, Change::Recreate)))
             .map(|(id, change)| Write::Apply(self.key.clone(), id.clone(), change))
             .chain(revision)
+            .chain(
+                self.stuck_pods
+                    .iter()
+                    .map(|op| Write::Delete(op.id.clone())),
+            )
             .chain(disowned.map(|op| Write::Disown(op.id.clone())))
             .chain(self.deletes().chain(hooks).cloned().map(Write::Delete))
             .chain(

@@ -39,6 +39,8 @@ async fn write_history(
                 .mark_revision(entry, &[&edits[..], &cause].concat())
                 .await
         }
+        HistoryOp::SaveSecrets(entry, secrets) => writer.save_secrets(entry, secrets).await,
+        HistoryOp::EvictSecrets(entry) => writer.delete_saved_secrets(entry).await,
         HistoryOp::Evict(secrets) => writer.delete_history(secrets).await,
     };
     for op in ops {

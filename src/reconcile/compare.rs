@@ -54,6 +54,20 @@ impl AddonFacts {
         secrets.collect()
     }
 
+    /// The Secrets of an offer that a hold rejects, if an override may have corrected a value.
+    pub(super) fn rejected_secrets(&self) -> Vec<&Object> {
+        let Some(offer) = self.usable_offer().filter(|_| self.is_rejected()) else {
+            return Vec::new();
+        };
+        let objects = offer
+            .manifest
+            .iter()
+            .flat_map(|it| it.objects.iter().chain(&it.hooks));
+        let secrets = objects.map(|it| &it.object).filter(|it| it.id.is_secret());
+        let is_customised = offer.effect.changed.iter().any(ObjectId::is_secret);
+        secrets.filter(|_| is_customised).collect()
+    }
+
     fn manifest(&self) -> Option<&Manifest> {
         self.offer.as_ref()?.manifest.as_ref()
     }
@@ -97,6 +111,35 @@ impl Reader<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Ends a hold whose offer has other values in its Secrets than the revision that was rejected.
+    pub(super) async fn compare_rejected_secrets(&self, facts: &mut Facts) {
+        for addon in &mut facts.addons {
+            let (offered, hold) = (addon.rejected_secrets(), addon.installed.lifecycle.hold());
+            let rejected = addon
+                .history()
+                .zip(hold)
+                .and_then(|(history, hold)| history.rejected_by(hold));
+            let Some(rejected) = rejected.filter(|_| !offered.is_empty()) else {
+                continue;
+            };
+            let saved = match self.cluster.saved_secrets(rejected).await {
+                Ok(saved) => saved,
+                Err(error) => {
+                    addon.fail(Problem::Request(Step::ReadSecrets(rejected.number), error));
+                    continue;
+                }
+            };
+            let differs = offered.iter().any(|secret| {
+                saved
+                    .get(&secret.id, &addon.key.namespace)
+                    .is_some_and(|it| it.value() != secret.value())
+            });
+            if let Some(offer) = &mut addon.offer {
+                offer.differs_from_cluster = differs;
+            }
+        }
     }
 
     async fn compare_adoption(&self, addon: &mut AddonFacts, warnings: &mut Vec<String>) -> bool {

@@ -11,6 +11,7 @@ use crate::addon::overrides::ignore;
 use crate::cluster::Cluster;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::object::{Object, ObjectId};
+use crate::plan::decide::Action;
 use crate::plan::diff::MaskedDiff;
 use crate::plan::dry_run::{DryRun, PlannedWrites, Warning};
 use crate::plan::object_diff::{DiffDetail, ObjectDiff};
@@ -31,7 +32,9 @@ pub async fn applies(
         (addon, Depth::Apply) if !addon.is_waiting() => {
             addon.is_all_or_nothing() || op.purpose == Purpose::Hook
         }
-        (addon, _) => op.live.is_some() && addon.may_recreate(op),
+        (addon, _) => {
+            op.live.is_some() && (addon.may_recreate(op) || addon.action == Action::RollBack)
+        }
     });
     if ops.is_empty() {
         return Default::default();
@@ -63,6 +66,11 @@ pub async fn applies(
             },
         };
         match (depth, verdict) {
+            (_, DryRun::Rejected(why))
+                if addon.action == Action::RollBack && why.is_unchangeable() =>
+            {
+                (at, DryRun::Rejected(why), None)
+            }
             // Whoever may only read can still ask what is due.
             (Depth::Outline, DryRun::Rejected(why)) => {
                 (at, DryRun::Inconclusive(why.to_string()), None)

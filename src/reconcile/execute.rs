@@ -38,6 +38,7 @@ pub async fn execute(writer: &Writer, plan: &Plan, heeds_pause: bool, outcome: &
     execution.update_webhooks().await;
     execution.retry_what_admission_refused().await;
     execution.create_webhooks().await;
+    execution.delete_stuck_pods().await;
     execution.prune().await;
     execution.run_hooks(HookPhase::Post).await;
     execution.retire_helm_releases().await;

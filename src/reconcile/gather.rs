@@ -101,12 +101,13 @@ impl Reader<'_> {
         let mut facts = offers.facts;
         self.compare_offers(&mut facts).await?;
         self.read_histories(&mut facts, offers.histories).await;
+        self.compare_rejected_secrets(&mut facts).await;
         self.judge(&mut facts).await;
+        facts.pass.now = jiff::Timestamp::now();
         self.load_the_rest(&mut facts).await?;
         self.find_orphans_objects(&mut facts).await;
         self.warn_of_unpinned_edits(&mut facts).await;
         self.probe_namespaces(&mut facts).await;
-        facts.pass.now = jiff::Timestamp::now();
         Ok(facts)
     }
 
@@ -197,6 +198,7 @@ impl Reader<'_> {
             Lifecycle::RollingBack { .. } => true,
             lifecycle if lifecycle.protection().is_some() => true,
             _ if addon.usable_offer().is_none() => addon.is_orphan && self.policy.remove_orphans,
+            _ if !addon.rejected_secrets().is_empty() => true,
             // It may be held, and have lost its state.
             Lifecycle::Recorded { .. } if installed.state().is_none() => true,
             _ if self.depth != Depth::Apply => self.asks_for_protection(addon),
@@ -232,8 +234,13 @@ impl Reader<'_> {
 
     fn is_judged_first(&self, addon: &AddonFacts) -> bool {
         match addon.installed.lifecycle {
-            _ if addon.is_off_limits() || self.policy.goal != Goal::Apply => false,
+            _ if addon.is_off_limits() => false,
+            // The history is to say how the revision was doing.
+            _ if self.policy.goal != Goal::Apply => {
+                self.depth == Depth::Apply && matches!(self.policy.goal, Goal::Rollback { .. })
+            }
             Lifecycle::Verifying { .. } => true,
+            Lifecycle::Held(_) if self.watched.is_none() && addon.offer.is_some() => true,
             ref lifecycle => !lifecycle.is_unfinished() && self.asks_for_protection(addon),
         }
     }
@@ -247,7 +254,13 @@ impl Reader<'_> {
         let snapshot = self.snapshot(scope.cloned().collect()).await;
         facts.pass.warnings.extend(snapshot.errors.iter().cloned());
         for addon in &mut facts.addons {
-            addon.verdict = snapshot.verdict(&addon.key);
+            let watched = self.watched.and_then(|it| it.verdicts.get(&addon.key));
+            let watched = watched
+                .filter(|_| addon.is_rejected() && !addon.installed.lifecycle.is_unfinished());
+            addon.verdict = watched
+                .cloned()
+                .unwrap_or_else(|| snapshot.verdict(&addon.key));
+            addon.restarts = snapshot.restarts(&addon.key);
         }
         let ready = snapshot.addons.iter().filter(|it| it.health().is_ready());
         facts.await_dependencies(&ready.map(|it| it.key.clone()).collect());
@@ -284,8 +297,9 @@ impl Reader<'_> {
     /// Loads the manifests that a finished upgrade and the history need, and those that say what
     /// must not be pruned.
     async fn load_the_rest(&self, facts: &mut Facts) -> Result<(), Error> {
+        let now = facts.pass.now;
         let finishes = |addon: &AddonFacts| match addon.installed.lifecycle {
-            Lifecycle::Verifying { .. } => addon.verdict.works(),
+            Lifecycle::Verifying { .. } => addon.has_proved_itself(now),
             ref lifecycle => matches!(lifecycle, Lifecycle::Finishing { .. }),
         };
         let may_prune = facts.addons.iter().any(|addon| {

@@ -16,7 +16,8 @@ use crate::health::{self, Health, reason};
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::Metadata;
-use crate::k8s::object::{Object, text_at};
+use crate::k8s::object::{Object, ObjectId, text_at};
+use crate::k8s::pod::Controller;
 use crate::k8s::selector::LabelSelector;
 use crate::plan::error::{Error, Problem, Step, Unsendable};
 use crate::plan::outcome::{AwaitedHook, Event, Wait};
@@ -62,7 +63,11 @@ async fn status(cluster: &Cluster, live: &Value) -> Status {
     let mut pods = Vec::new();
     // Its own status stands if they cannot be read.
     let _ = cluster
-        .list(&query, |pod: Value| pods.extend(health::pod_state(&pod)))
+        .list(&query, |pod: Value| {
+            if Controller::counts_for(&pod, &ObjectId::of(live)) {
+                pods.extend(health::pod_state(&pod));
+            }
+        })
         .await;
     let why = health::with_pods(Health::of(live), &pods)
         .cause()

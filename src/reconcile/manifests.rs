@@ -269,12 +269,16 @@ impl Reader<'_> {
         is_needed: impl Fn(&DesiredAddon) -> bool,
     ) -> Result<(), Error> {
         let load = async |addon: &mut DesiredAddon| {
-            if !addon.takes_from_history() {
-                return Some(left_as_it_is(
-                    &self.load_offer(&mut addon.facts).await.err()?,
-                ));
-            }
-            let error = Error::of_addon(&addon.key.clone(), self.load_saved(addon).await.err()?);
+            let error = match addon.takes_from_history() {
+                true => Error::of_addon(&addon.key.clone(), self.load_saved(addon).await.err()?),
+                false => self
+                    .load_offer(&mut addon.facts)
+                    .await
+                    .err()?
+                    .errors
+                    .into_iter()
+                    .next()?,
+            };
             if addon.applies_revision() {
                 addon.refuse(error);
                 return None;
@@ -341,7 +345,10 @@ impl Reader<'_> {
                 entry.choice(to.is_some())
             );
         }
-        addon.restore(entry.number, saved, left);
+        let secrets = self.cluster.saved_secrets(entry).await;
+        let secrets =
+            secrets.map_err(|error| Problem::Request(Step::ReadSecrets(entry.number), error))?;
+        addon.restore(entry.number, saved, &secrets, left);
         Ok(())
     }
 }

@@ -20,6 +20,7 @@ pub mod migrate;
 mod named;
 mod observe;
 mod pass;
+mod pods;
 mod progress;
 mod prune;
 mod reader;

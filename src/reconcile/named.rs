@@ -231,7 +231,7 @@ impl Reader<'_> {
         let (key, installed) = (&addon.key, &addon.installed);
         installed.check_format()?;
         if let Some(why) = installed.corruption() {
-            return Err(Problem::Corrupt(why));
+            return Err(Problem::Corrupt(Box::new(why)));
         }
         let is_resumed = matches!(installed.lifecycle, Lifecycle::Removing { .. });
         if is_resumed || installed.record.is_none() || !installed.is_stale {

@@ -1,11 +1,12 @@
 //! A pass, from the facts to the outcome.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use super::reader::Reader;
 use super::reconciler::{Depth, Mode, Reconciler};
 use super::writer::Writer;
-use super::{cascade, crds, dry_run, execute, helm};
+use super::{cascade, crds, dry_run, execute, helm, pods};
 use crate::addon::record::AddonKey;
 use crate::cluster::events::Event as KubernetesEvent;
 use crate::plan::desired::{DesiredAddon, DesiredState};
@@ -32,8 +33,8 @@ pub enum Novelty {
 pub struct Pass<'a> {
     reader: Reader<'a>,
     tried: HashMap<AddonKey, Tried>,
-    /// The addons for which this run has asked for an automatic rollback.
-    protected: HashSet<AddonKey>,
+    /// The addons for which this run has asked for an automatic rollback, and after how long.
+    protected: HashMap<AddonKey, Duration>,
     notes: Notes,
     /// `None` before the first plan.
     shown: Option<HashSet<Write>>,
@@ -45,15 +46,15 @@ impl<'a> Pass<'a> {
         Self {
             reader: Reader::new(reconciler, depth, watched),
             tried: HashMap::new(),
-            protected: HashSet::new(),
+            protected: HashMap::new(),
             notes: Notes::new(),
             shown: None,
             deletes: 0,
         }
     }
 
-    pub fn protects(&self, addon: &AddonKey) -> bool {
-        self.protected.contains(addon)
+    pub fn rolls_back_after(&self, addon: &AddonKey) -> Option<Duration> {
+        self.protected.get(addon).copied()
     }
 
     /// The plan, and the outcome of not carrying it out.
@@ -172,6 +173,7 @@ impl<'a> Pass<'a> {
         if depth == Depth::Diff {
             draft.add_drift_previews(dry_run::drift(cluster, &draft, policy.diff_detail).await);
         }
+        draft.add_pods(&pods::read(cluster, draft.pod_namespaces()).await);
         draft.add_helm_releases(helm::read(cluster, &draft).await);
         draft
             .add_disowning_dry_runs(dry_run::disownings(cluster, &draft, policy.diff_detail).await);
@@ -243,8 +245,8 @@ impl<'a> Pass<'a> {
                 .offer
                 .as_ref()
                 .map(|offer| offer.rollback_after(policy));
-            if asks.unwrap_or(policy.rollback_after).is_some() {
-                self.protected.insert(addon.key.clone());
+            if let Some(after) = asks.unwrap_or(policy.rollback_after) {
+                self.protected.insert(addon.key.clone(), after);
             }
         }
         due::update(

@@ -65,6 +65,7 @@ impl Reconciler {
         let unmarked = |addon: &AddonView| {
             let entry = self.running.borrow().get(&addon.key)?.clone();
             (!entry.is(Mark::SeenReady)
+                && addon.protection.is_none()
                 && addon.revision.as_ref() == Some(&entry.revision)
                 && snapshot.verdict(&addon.key) == Verdict::Ready)
                 .then_some(entry)

@@ -164,7 +164,7 @@ impl Writer {
             let namespace = draft.key().namespace.clone();
             let error = errors
                 .get(&namespace)
-                .filter(|it| !patches.is_empty() && !(draft.is_removed() && it.is_absence()));
+                .filter(|it| !(patches.is_empty() || (draft.is_removed() && it.is_absence())));
             let recorded = match error {
                 None => Ok(true),
                 Some(error) if error.is_from_admission() => Ok(false),

@@ -47,6 +47,12 @@ pub struct AddonChanges {
         skip_serializing_if = "Option::is_none"
     )]
     pub rollback_after: Option<u64>,
+    /// How long it then has to stay Ready.
+    #[serde(rename = "minReadySeconds", skip_serializing_if = "Option::is_none")]
+    pub min_ready: Option<f64>,
+    /// What its rollback would not undo.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub irreversible: Vec<String>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub overrides: BTreeSet<InForce>,
     #[serde(rename = "helmReleases", skip_serializing_if = "Vec::is_empty")]
@@ -84,17 +90,21 @@ pub enum ActionKind {
 
 impl AddonChanges {
     pub(super) fn rollback_notes(&self) -> impl Iterator<Item = String> {
-        let protected = self.rollback_after.map(|seconds| {
+        let protected = self.rollback_after.zip(self.min_ready).map(|(seconds, min_ready)| {
             format!(
-                "it is rolled back unless it is Ready within {:?}; its prune and node marks wait until it is",
+                "it is rolled back unless it is Ready within {:?}, and stays so for {min_ready}s; its prune and node marks wait for that",
                 std::time::Duration::from_secs(seconds)
             )
         });
+        let limits = self
+            .irreversible
+            .iter()
+            .map(|it| format!("a rollback would not undo {it}"));
         let held = self.held.as_ref().map(|held| match self.action {
             ActionKind::Rollback => format!("afterwards {}", held.message),
             _ => held.message.clone(),
         });
-        held.into_iter().chain(protected)
+        held.into_iter().chain(protected).chain(limits)
     }
 
     fn new(addon: &AddonPlan) -> Self {
@@ -136,8 +146,13 @@ impl AddonChanges {
             version: addon.target.version.clone(),
             current_version: addon.running_version().to_owned(),
             versions: addon.versions(),
-            held: addon.lifecycle().hold().map(|it| Held::new(&addon.key, it)),
+            held: addon
+                .lifecycle()
+                .hold()
+                .map(|it| Held::new(it, it.describe(&addon.key))),
             rollback_after: protection.map(|it| it.seconds),
+            min_ready: protection.map(|it| it.min_ready().as_secs_f64()),
+            irreversible: addon.irreversible.clone(),
             overrides: addon.state.settings.overrides.clone(),
             helm: addon.helm.clone(),
             data_losses: losses.collect(),
@@ -158,6 +173,7 @@ impl AddonChanges {
                 Event::Applied(id)
                 | Event::Corrected(id)
                 | Event::Deleted(id)
+                | Event::PodDeleted(id)
                 | Event::Disowned(id) => {
                     written.insert(id);
                 }

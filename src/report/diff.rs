@@ -79,6 +79,7 @@ impl AddonChanges {
             (ChangeKind::Update, "to change"),
             (ChangeKind::Recreate, "to recreate"),
             (ChangeKind::Prune, "to prune"),
+            (ChangeKind::Delete, "to delete"),
             (ChangeKind::Disown, "to release"),
             (ChangeKind::Hook, "to run as hooks"),
             (ChangeKind::Drift, "with drift"),
@@ -140,7 +141,7 @@ impl AddonChanges {
                 ChangeKind::Hook if *replaces => {
                     Some(format!("deletes the hook {id}, and makes it again"))
                 }
-                ChangeKind::Prune => Some(format!("deletes {id}")),
+                ChangeKind::Prune | ChangeKind::Delete => Some(format!("deletes {id}")),
                 ChangeKind::Recreate => Some(format!("deletes {id}, and makes it again")),
                 _ => None,
             },
@@ -179,6 +180,7 @@ impl ObjectChange {
             ChangeKind::Update => (Colour::Yellow, "change"),
             ChangeKind::Recreate => (Colour::Red, "recreate"),
             ChangeKind::Prune => (Colour::Red, "prune"),
+            ChangeKind::Delete => (Colour::Red, "delete"),
             ChangeKind::Keep => (Colour::Cyan, "keep"),
             ChangeKind::Hook => (Colour::Green, "run hook"),
             ChangeKind::Skip => (Colour::Cyan, "skip"),

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::style::{Colour, Style};
+use super::style::{Colour, Style, lines};
 use super::table::Table;
-use crate::addon::history::History;
+use crate::addon::history::{History, Mark};
 use crate::addon::lifecycle::Hold;
-use crate::addon::record::AddonKey;
 use crate::k8s::object::{Object, ObjectId};
 use crate::plan::diff::MaskedDiff;
 use crate::plan::object_diff::{DiffDetail, ObjectDiff};
@@ -28,6 +27,9 @@ struct Row {
     channel: String,
     status: &'static str,
     current: bool,
+    /// Why it failed or was rolled back, or why the current one is not Ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<String>,
 }
 
 impl HistoryReport {
@@ -40,6 +42,7 @@ impl HistoryReport {
             channel: entry.channel.clone(),
             status: entry.status(),
             current: Some(entry.number) == current,
+            cause: entry.marks.get(&Mark::Cause).cloned(),
         });
         Self {
             revisions: rows.collect(),
@@ -66,7 +69,16 @@ impl HistoryReport {
                 row.channel.clone(),
             ]);
         }
-        table.render(style.width)
+        let cause = |row: &Row| {
+            Some(format!(
+                "revision {}: {}",
+                row.revision,
+                row.cause.as_ref()?
+            ))
+        };
+        let causes = lines(self.revisions.iter().filter_map(cause));
+        let gap = if causes.is_empty() { "" } else { "\n" };
+        table.render(style.width) + gap + &causes
     }
 }
 
@@ -157,7 +169,7 @@ pub struct Held {
 }
 
 impl Held {
-    pub fn new(addon: &AddonKey, hold: &Hold) -> Self {
+    pub fn new(hold: &Hold, message: String) -> Self {
         Self {
             revision: hold.number,
             version: hold.to.version.clone(),
@@ -165,7 +177,7 @@ impl Held {
             rejected_version: hold.rejected.version.clone(),
             rejected_hash: hold.rejected.revision.manifest_hash.clone(),
             automatic: hold.cause.is_some(),
-            message: hold.describe(addon),
+            message,
         }
     }
 }

@@ -47,6 +47,8 @@ pub enum ChangeKind {
     Update,
     Recreate,
     Prune,
+    /// A pod that would outlast a rollback.
+    Delete,
     /// The fields that we added are removed from an object that we found.
     #[serde(rename = "release")]
     Disown,
@@ -117,7 +119,7 @@ impl ObjectChange {
 
     fn of_note(id: &ObjectId, note: &Note) -> Option<Self> {
         Some(match note {
-            Note::LeftAlone(why) => Self::new(id, ChangeKind::Keep, (*why).to_owned()),
+            Note::LeftAlone(why) => Self::new(id, ChangeKind::Keep, why.to_string()),
             Note::Skipped(why) => Self::new(id, ChangeKind::Skip, why.clone()),
             Note::Unplanned => Self {
                 unchecked: Some(UNPLANNED.to_owned()),
@@ -219,6 +221,10 @@ pub(super) fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
             .hooks_to_run()
             .map(|op| ObjectChange::of_hook(addon, op)),
     );
+    for op in &addon.stuck_pods {
+        let why = format!("it is not Ready, and {} will not replace it", op.workload);
+        objects.push(ObjectChange::new(&op.id, ChangeKind::Delete, why));
+    }
     for drifted in addon.drift.iter().filter(|drifted| !drifted.corrected) {
         let diff = drifted.preview.as_ref().and_then(|op| op.diff.clone());
         objects.push(ObjectChange {

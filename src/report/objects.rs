@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::table::Table;
 use crate::health::{self, Context, Health, PodState};
 use crate::k8s::object::{ObjectId, split_api_version, text_at};
+use crate::k8s::pod::Controller;
 use crate::k8s::selector::LabelSelector;
 use crate::k8s::text::counted;
 
@@ -127,7 +128,7 @@ type Labels = BTreeMap<String, String>;
 /// What other objects of the input add to a verdict.
 #[derive(Default)]
 struct Neighbours<'a> {
-    pods_by_namespace: HashMap<String, Vec<(Labels, PodState)>>,
+    pods_by_namespace: HashMap<String, Vec<(Controller, Labels, PodState)>>,
     late_classes: Vec<String>,
     crds_by_group_kind: HashMap<(&'a str, &'a str), &'a Value>,
 }
@@ -146,9 +147,9 @@ impl<'a> Neighbours<'a> {
             } else if id.group_kind() == ("", "Pod")
                 && let Some(state) = health::pod_state(object)
             {
-                let labels = serde_json::from_value(object["metadata"]["labels"].clone());
                 let states = found.pods_by_namespace.entry(id.namespace).or_default();
-                states.push((labels.unwrap_or_default(), state));
+                let labels = serde_json::from_value(object["metadata"]["labels"].clone());
+                states.push((Controller::of(object), labels.unwrap_or_default(), state));
             }
         }
         found
@@ -171,8 +172,11 @@ impl<'a> Neighbours<'a> {
         };
         let nearby = self.pods_by_namespace.get(&id.namespace);
         let own = nearby.into_iter().flatten();
-        let own = own.filter(|(labels, _)| selector.matches(labels));
-        let own = own.map(|(_, state)| state);
+        // A file that someone has trimmed may not say whose a pod is.
+        let own = own.filter(|(controller, labels, _)| {
+            controller.is(&id) || (controller.is_none() && selector.matches(labels))
+        });
+        let own = own.map(|(.., state)| state);
         health::with_deadline(
             health::with_pods(verdict, own.clone()),
             &id.kind,

@@ -77,6 +77,7 @@ impl AddonChanges {
                     format!("Run hook {id} of {name:?}: {reason}; it replaces the one that exists")
                 }
                 ChangeKind::Hook => format!("Run hook {id} of {name:?}: {reason}"),
+                ChangeKind::Delete => format!("Delete {id} of {name:?}: {reason}"),
                 ChangeKind::Skip => format!("Skip {id} of {name:?}: {reason}"),
                 ChangeKind::Recreate => format!("Recreate {id} of {name:?}"),
                 ChangeKind::Update

@@ -9,7 +9,7 @@ use crate::addon::lifecycle::{Hold, Lifecycle, Protection};
 use crate::addon::overrides::InForce;
 use crate::addon::record::{AddonKey, Revision};
 use crate::addon::state::Role;
-use crate::health::{Cause, Health, Rule, reason};
+use crate::health::{Cause, Health, Restart, Restarts, Rule, Transit, reason};
 use crate::k8s::object::ObjectId;
 use crate::plan::drift::Drift;
 use crate::plan::facts::Verdict;
@@ -50,6 +50,10 @@ pub struct AddonView {
     pub note: Option<Cause>,
     pub objects: Vec<ObjectView>,
     pub leftovers: Vec<ObjectId>,
+    /// Those of the leftovers that are pruned once no pod uses them.
+    pub in_use: Vec<ObjectId>,
+    /// Of the pods that are read, which during a protected upgrade are its new ones.
+    pub restarts: Restarts,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +61,7 @@ pub struct ObjectView {
     pub id: ObjectId,
     pub health: Health,
     pub drift: Option<Drift>,
+    transit: Option<Transit>,
 }
 
 /// What the last read of an object showed.
@@ -65,6 +70,20 @@ pub struct ObjectStatus {
     pub exists: bool,
     pub health: Health,
     pub drift: Option<Drift>,
+    pub transit: Option<Transit>,
+    pub restarts: Vec<Restart>,
+}
+
+impl Default for ObjectStatus {
+    fn default() -> Self {
+        Self {
+            exists: false,
+            health: Health::Ready(None),
+            drift: None,
+            transit: None,
+            restarts: Vec::new(),
+        }
+    }
 }
 
 impl StatusSnapshot {
@@ -84,17 +103,35 @@ impl StatusSnapshot {
             .filter(|object| !object.health.is_ready())
             .collect();
         unready.sort_by_key(|object| std::cmp::Reverse(object.health.severity()));
-        let is_sure = |object: &&&ObjectView| {
-            object.health.is_sure(&object.id) && !object.has_reason(reason::NOT_READ)
-        };
+        let is_failing =
+            |object: &&&ObjectView| object.health.is_sure(&object.id) && object.transit.is_none();
         let awaits_roll = |object: &ObjectView| object.has_reason(reason::AWAITING_NODE_ROLL);
-        match (unready.iter().find(is_sure), unready.first()) {
+        let transit = unready
+            .iter()
+            .filter_map(|it| it.transit)
+            .reduce(Transit::and);
+        let is_in_transit = |object: &&&ObjectView| object.transit.is_some();
+        match (unready.iter().find(is_failing), unready.first()) {
             (Some(failing), _) => Verdict::Failing(failing.cause()),
+            (None, Some(_))
+                if let Some((object, transit)) =
+                    unready.iter().find(is_in_transit).zip(transit) =>
+            {
+                match unready.iter().all(|it| it.transit.is_some()) {
+                    true => Verdict::InTransit(object.cause(), transit),
+                    false => Verdict::Failing(object.cause()),
+                }
+            }
             _ if addon.has_unread_objects() => Verdict::Unknown,
             (None, Some(doubtful)) => Verdict::Doubtful(doubtful.cause()),
             _ if addon.objects.iter().any(awaits_roll) => Verdict::AwaitsNodeRoll,
             _ => Verdict::Ready,
         }
+    }
+
+    pub fn restarts(&self, key: &AddonKey) -> Restarts {
+        let addon = self.addons.iter().find(|addon| addon.key == *key);
+        addon.map(|it| it.restarts.clone()).unwrap_or_default()
     }
 
     /// Whether what an addon waits for has come about, as far as health tells.
@@ -112,8 +149,14 @@ impl StatusSnapshot {
             Wait::Dependencies(names) => self.settled && names.iter().all(is_ready),
             Wait::Ready(revision) => own.is_some_and(|it| {
                 // Another runner may have rolled it back.
-                (it.revision.as_ref() == Some(revision) && self.verdict(key).works())
+                (it.revision.as_ref() == Some(revision) && self.verdict(key).starts_the_clock())
                     || it.hold.as_ref().is_some_and(|hold| hold.rejects(revision))
+            }),
+            Wait::Lapse(restarts) => own.is_some_and(|it| {
+                matches!(
+                    self.verdict(key),
+                    Verdict::Failing(_) | Verdict::Doubtful(_)
+                ) || (self.settled && it.restarts.since(restarts).is_some())
             }),
             Wait::NewPlan | Wait::Deletes(_) | Wait::Hook(_) => false,
         }
@@ -135,24 +178,31 @@ impl AddonView {
         let note = note_on(installed);
         // Drift is not reported during an upgrade.
         let heeds_drift = drift_mode != DriftMode::Ignore && note.is_none();
-        let (mut objects, mut leftovers) = (Vec::new(), Vec::new());
+        let (mut objects, mut leftovers, mut in_use, mut restarts) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for item in installed.inventory() {
             let id = item.object.clone();
-            match status_of(&id) {
-                status if item.role == Role::Leftover => leftovers.extend(
-                    (note.is_none() && status.is_some_and(|status| status.exists)).then_some(id),
-                ),
-                Some(status) => objects.push(ObjectView {
+            let status = status_of(&id).unwrap_or_else(|| ObjectStatus {
+                health: crate::health::unknown("it has not been read yet"),
+                ..ObjectStatus::default()
+            });
+            if item.role != Role::Leftover {
+                restarts.extend(status.restarts);
+                objects.push(ObjectView {
                     id,
                     health: status.health,
                     drift: status.drift.filter(|_| heeds_drift && item.role.is_owned()),
-                }),
-                None => objects.push(ObjectView {
-                    id,
-                    health: crate::health::unknown("it has not been read yet"),
-                    drift: None,
-                }),
+                    transit: status.transit,
+                });
+            } else if note.is_none() && status.exists {
+                if item.is_in_use {
+                    in_use.push(id.clone());
+                }
+                leftovers.push(id);
             }
+        }
+        if let Some(protection) = installed.lifecycle.protection() {
+            restarts.retain(|it| protection.covers_pod(it.pod_created));
         }
         let lifecycle = &installed.lifecycle;
         // An upgrade stays protected if its record is deleted.
@@ -178,6 +228,8 @@ impl AddonView {
             note,
             objects,
             leftovers,
+            in_use,
+            restarts: Restarts(restarts),
         }
     }
 
@@ -229,19 +281,57 @@ impl AddonView {
             .any(|object| object.has_reason(reason::NOT_READ))
     }
 
+    /// Whether no controller has looked at any of the objects that are not Ready.
+    pub fn awaits_controllers(&self) -> bool {
+        let mut unready = self.objects.iter().filter(|it| !it.health.is_ready());
+        unready.all(|it| it.has_reason(reason::STALE_STATUS) || it.has_reason(reason::NO_STATUS))
+    }
+
     /// That it is held by a rollback, or may yet be rolled back.
     pub fn rollback_note(&self) -> Option<String> {
-        let waiting = |protection: &Protection| match protection.deadline {
-            Some(deadline) => format!(
-                "it goes back to revision {} unless it is Ready by {deadline:.0}; its prune and node marks wait until it is",
-                protection.fallback
-            ),
-            None => "its prune and node marks wait until it is Ready".to_owned(),
+        let Some(protection) = &self.protection else {
+            return self.hold_note();
         };
-        self.protection
+        let rest = "its prune and node marks wait until it is";
+        Some(match (protection.steady_until(), protection.deadline) {
+            (Some(time), _) => format!(
+                "it has to stay Ready until {time:.0}; its prune and node marks wait until then"
+            ),
+            (None, Some(deadline)) => {
+                format!(
+                    "it goes back to revision {} unless it is Ready by {deadline:.0}; {rest}",
+                    protection.fallback
+                )
+            }
+            (None, None) => format!("{rest} Ready"),
+        })
+    }
+
+    pub fn hold_note(&self) -> Option<String> {
+        let hold = self.hold.as_ref()?;
+        let mut unready = self
+            .objects
+            .iter()
+            .filter(|it| self.note.is_none() && it.health.is_sure(&it.id))
+            .peekable();
+        let note = hold.describe(&self.key);
+        Some(match unready.peek().is_some() {
+            false => note,
+            true if unready.all(|it| it.transit.is_some()) => {
+                format!("{note}; revision {} is not Ready yet", hold.number)
+            }
+            true => format!("{note}; revision {} is not Ready either", hold.number),
+        })
+    }
+
+    /// Whether it is Ready, and no upgrade of it has failed that nobody has dealt with.
+    pub fn is_well(&self) -> bool {
+        let was_refused = self
+            .pending
             .as_ref()
-            .map(waiting)
-            .or_else(|| Some(self.hold.as_ref()?.describe(&self.key)))
+            .is_some_and(|it| it.reason == DueReason::Failed);
+        let was_rolled_back = self.hold.as_ref().is_some_and(|it| it.cause.is_some());
+        self.health().is_ready() && (self.paused || !(was_refused || was_rolled_back))
     }
 
     pub fn drifted(&self) -> impl Iterator<Item = (&ObjectId, &Drift)> {

@@ -44,6 +44,8 @@ struct AddonRow {
     rollback_deadline: Option<jiff::Timestamp>,
     objects: Vec<DriftRow>,
     leftovers: Vec<ObjectId>,
+    #[serde(rename = "inUse", skip_serializing_if = "Vec::is_empty")]
+    in_use: Vec<ObjectId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pending: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -83,10 +85,11 @@ impl StatusReport {
                 hash: addon.hash.clone(),
                 channel: addon.channel.clone(),
                 paused: addon.paused,
-                held: addon.hold.as_ref().map(|it| Held::new(&addon.key, it)),
+                held: addon.hold.as_ref().zip(addon.hold_note()).map(|(hold, note)| Held::new(hold, note)),
                 rollback_deadline: addon.protection.as_ref().and_then(|it| it.deadline),
                 objects: addon.objects.iter().map(object).collect(),
                 leftovers: addon.leftovers.clone(),
+                in_use: addon.in_use.clone(),
                 pending: addon
                     .pending
                     .as_ref()
@@ -95,7 +98,7 @@ impl StatusReport {
             }
         };
         Self {
-            ready: addons.iter().all(|addon| addon.health().is_ready()),
+            ready: addons.iter().all(AddonView::is_well),
             cluster: snapshot.cluster.clone(),
             addons: addons.iter().map(row).collect(),
         }
@@ -209,7 +212,10 @@ fn details(addon: &AddonView, style: Style) -> String {
         addon
             .leftovers
             .iter()
-            .map(|id| format!("{id}: left over; the manifest no longer has it")),
+            .map(|id| match addon.in_use.contains(id) {
+                true => format!("{id}: left over; it is pruned once no pod uses it"),
+                false => format!("{id}: left over; the manifest no longer has it"),
+            }),
     );
     details.extend(super::overrides::describe(&addon.overrides));
     let judged = addon.objects.iter().filter(|it| {

@@ -13,9 +13,11 @@ fn an_installed_addon_is_current_and_is_upgraded_watched_and_removed() {
         let mark = scenario.cluster.mark();
         let outcome = Ours.writes(&scenario, &revision(&scenario, 1), &[]);
         assert_eq!(outcome.stdout, "No update required\n");
-        // 04112b2 kept no history, so the revision that runs is saved.
+        // 04112b2 kept no history, so the revision that runs is saved, and the state moved with that.
         let mut writes = scenario.cluster.writes(mark);
-        writes.retain(|write| write.resource != "secrets");
+        if earlier != E195DC7 {
+            writes.retain(|write| write.resource != "secrets" && !write.is_lease_or_state());
+        }
         assert_eq!(writes, []);
         let diff = Ours.command(&scenario, &["diff", "channel", &scenario.channel()]);
         assert_eq!(diff.run().succeeds().stdout, "");

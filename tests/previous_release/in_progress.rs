@@ -27,14 +27,23 @@ fn slow(scenario: &Scenario) -> Addon {
 /// Both releases say the same of the hold and of the history.
 #[track_caller]
 fn assert_same_hold(scenario: &Scenario) {
-    let [theirs, ours] = [E195DC7, Ours].map(|release| status(release, scenario));
-    assert!(theirs["held"].is_object());
+    let [mut theirs, mut ours] = [E195DC7, Ours].map(|release| status(release, scenario));
+    // Ours goes on to say whether the revision is Ready.
+    let [said, says] = [&mut theirs, &mut ours].map(|it| it["held"]["message"].take());
+    assert!(
+        says.as_str().unwrap().starts_with(said.as_str().unwrap()),
+        "{says}"
+    );
     for field in ["held", "version", "hash", "paused"] {
         assert_eq!(ours[field], theirs[field], "{field}");
     }
     let [theirs, ours] = [E195DC7, Ours].map(|release| {
         let history = release.on_addon(scenario, "history", &["-ojson"]);
-        history.run().succeeds().json()
+        let mut history = history.run().succeeds().json();
+        for revision in history["revisions"].as_array_mut().unwrap() {
+            revision.as_object_mut().unwrap().remove("cause");
+        }
+        history
     });
     assert_eq!(ours, theirs);
 }

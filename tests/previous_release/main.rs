@@ -14,7 +14,7 @@ mod side_by_side;
 use serde_json::{Value, json};
 use testkit::{Addon, Outcome, Run, Scenario, by_inventory};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Release {
     At(&'static str),
     Ours,

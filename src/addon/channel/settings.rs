@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Diagnostic;
 use super::fields::{Diagnostics, Fields, quoted};
 use crate::health::rule::Rule;
-use crate::k8s::duration::positive_duration;
+use crate::k8s::duration::{duration, positive_duration};
 use crate::yaml::Node;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
@@ -19,6 +19,9 @@ pub struct AutomaticRollback {
     /// How long a new revision has to become Ready, such as `90s`. Defaults to `10m`.
     #[schemars(with = "Option<String>")]
     pub after: Duration,
+    /// How long it has to stay Ready, with no container restarting. Defaults to a tenth of `after`.
+    #[schemars(with = "Option<String>", rename = "minReady")]
+    pub min_ready: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -41,8 +44,19 @@ pub(super) fn rollback(entry: &mut Fields) -> Option<AutomaticRollback> {
     if let Err(error) = &after {
         fields.error("after", format!("`after` is {}: {error}", quoted(&text)));
     }
+    let text = fields.text("minReady");
+    let min_ready = (!text.is_empty()).then(|| duration(&text)).transpose();
+    if let Err(error) = &min_ready {
+        fields.error(
+            "minReady",
+            format!("`minReady` is {}: {error}", quoted(&text)),
+        );
+    }
     fields.refuse_unknown_keys();
-    after.ok().map(|after| AutomaticRollback { after })
+    Some(AutomaticRollback {
+        after: after.ok()?,
+        min_ready: min_ready.ok()?,
+    })
 }
 
 pub(super) fn drift(fields: &mut Fields) -> Option<DriftMode> {

@@ -143,6 +143,7 @@ impl Rollout {
             fallback: self.fallback,
             seconds: self.seconds,
             deadline: self.deadline,
+            ..Protection::default()
         }
     }
 }

@@ -140,6 +140,9 @@ pub struct InventoryEntry {
     /// now declares it has it in its inventory.
     #[serde(rename = "moving", default, skip_serializing_if = "std::ops::Not::not")]
     pub prune_is_due: bool,
+    /// Its prune waits for a pod that uses it.
+    #[serde(rename = "inUse", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_use: bool,
     /// An apply may have been sent whose result is not stored.
     #[serde(
         rename = "pending",

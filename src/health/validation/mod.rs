@@ -134,6 +134,9 @@ impl Validator {
                 }
             }
         }
+        if self.found.nodes.is_empty() {
+            self.add_failure("Cluster", "nodes", "the cluster has no node".to_owned());
+        }
         self.found.failures.sort();
         self.found.nodes.sort_by(|a, b| a.name.cmp(&b.name));
         self.found

@@ -91,7 +91,10 @@ fn only_critical_pods_count() {
             "status": {"phase": phase, "containerStatuses":
                 [{"name": "a", "ready": ready}, {"name": "b", "ready": ready}]}});
         let expected = fault.map(|fault| format!(r#"{priority} pod "p" is {fault}"#));
-        assert_eq!(messages(&[], &[pod]), Vec::from_iter(expected));
+        assert_eq!(
+            messages(&[self::node("a", &["node"])], &[pod]),
+            Vec::from_iter(expected)
+        );
     }
 }
 

@@ -1,7 +1,6 @@
 //! What happens next to an addon, and why. It is a pure function of the facts.
 
-use std::time::Duration;
-
+use self::verify::{Finding, verify};
 use super::error::{Problem, RollbackError, Step};
 use super::facts::{AddonFacts, Offer, PassFacts, SkipReason, Verdict};
 use super::policy::Goal;
@@ -14,6 +13,7 @@ use crate::k8s::text::shortened;
 
 #[cfg(test)]
 mod tests;
+mod verify;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Action {
@@ -84,6 +84,8 @@ pub enum Unprotected {
     OtherKubernetes(u64, String, semver::Version),
     #[error("{0} is updated OnDelete, and proves nothing until a node rolls")]
     OnDelete(ObjectId),
+    #[error("its CRD stops serving the version of {0} that runs, and a rollback changes no CRD")]
+    Unserved(ObjectId),
 }
 
 impl Intent {
@@ -151,7 +153,13 @@ impl Decision<'_> {
         // A fix in the channel comes first. If it fails, the pass asks again without it.
         let offer = addon.usable_offer();
         let has_fix = offer.is_some_and(|offer| {
-            let is_resumed = matches!(self.lifecycle, Lifecycle::Applying(it) if it.to.revision == offer.revision());
+            let is_resumed = match self.lifecycle {
+                Lifecycle::Applying(it) => it.to.revision == offer.revision(),
+                Lifecycle::Verifying { running, .. } => {
+                    running.revision == offer.revision() && !offer.differs_from_cluster
+                }
+                _ => false,
+            };
             addon.is_due() && addon.waits_for.is_empty() && !is_resumed
         });
         let mut warning = None;
@@ -178,31 +186,43 @@ impl Decision<'_> {
             .lifecycle
             .deadline()
             .is_some_and(|it| it <= self.pass.now);
-        let cause = match (self.lifecycle, &self.addon.verdict) {
-            (Lifecycle::RollingBack { .. }, _) => return Ok(Some(self.keep(Action::RollBack))),
-            (Lifecycle::Applying(attempt), _) if self.lifecycle.deadline().is_some() => {
+        let cause = match self.lifecycle {
+            Lifecycle::RollingBack { .. } => return Ok(Some(self.keep(Action::RollBack))),
+            Lifecycle::Applying(attempt) if self.lifecycle.deadline().is_some() => {
                 self.cause_to_give_up(attempt, is_overdue)
             }
-            (Lifecycle::Verifying { running, nodes, .. }, verdict) if verdict.works() => {
+            Lifecycle::Verifying {
+                running,
+                protection,
+                nodes,
+            } => {
                 let (running, nodes) = (running.clone(), *nodes);
-                return Ok(Some(
-                    self.step(Action::Finish, Lifecycle::Finishing { running, nodes }),
-                ));
+                match verify(self.addon, protection, self.pass.now) {
+                    Finding::Proven => {
+                        return Ok(Some(
+                            self.step(Action::Finish, Lifecycle::Finishing { running, nodes }),
+                        ));
+                    }
+                    Finding::Open(next) if next == *protection => None,
+                    Finding::Open(protection) => {
+                        let next = Lifecycle::Verifying {
+                            running,
+                            protection,
+                            nodes,
+                        };
+                        return Ok(Some(self.step(Action::Maintain, next)));
+                    }
+                    Finding::Failed(cause) => Some(cause),
+                    Finding::Doubtful(why) => {
+                        let warning = Warning::LooseSign(why, self.addon.key.name.clone());
+                        let lapsed = self.lifecycle.clone().without_deadline();
+                        return Ok(Some(
+                            self.step(Action::Maintain, lapsed).warning(Some(warning)),
+                        ));
+                    }
+                    Finding::Unknown => return Err(Warning::Undecided),
+                }
             }
-            (Lifecycle::Verifying { protection, .. }, verdict) if is_overdue => match verdict {
-                Verdict::Failing(why) => {
-                    let after = Duration::from_secs(protection.seconds);
-                    Some(format!("not Ready after {after:?}: {why}"))
-                }
-                Verdict::Doubtful(why) => {
-                    let warning = Warning::LooseSign(why.clone(), self.addon.key.name.clone());
-                    let lapsed = self.lifecycle.clone().without_deadline();
-                    return Ok(Some(
-                        self.step(Action::Maintain, lapsed).warning(Some(warning)),
-                    ));
-                }
-                _ => return Err(Warning::Undecided),
-            },
             _ => None,
         };
         cause.map(|cause| self.roll_back_for(cause)).transpose()
@@ -289,10 +309,16 @@ impl Decision<'_> {
     }
 
     fn recover_hold(&self, rejected: &HistoryEntry) -> Option<Intent> {
-        let number = rejected.marks.get(&Mark::HeldAt)?.parse().ok()?;
+        let (number, is_automatic) = rejected.held_at()?;
         let hold = Hold {
             rejected: rejected.versioned(),
-            cause: rejected.marks.get(&Mark::Cause).cloned(),
+            cause: is_automatic.then(|| {
+                rejected
+                    .marks
+                    .get(&Mark::Cause)
+                    .cloned()
+                    .unwrap_or_default()
+            }),
             ..Hold::default()
         };
         let intent = roll_back(hold, None, self.addon.history()?.numbered(number)?, false);
@@ -379,7 +405,7 @@ impl Decision<'_> {
             return Ok(None);
         }
         let fallback = match (history.running(self.lifecycle), inherited) {
-            (Some(running), _) if self.addon.verdict.works() => running,
+            (Some(running), _) if self.addon.has_proved_itself(self.pass.now) => running,
             (_, Some(inherited)) => inherited,
             (Some(running), None) if self.may_have_worked(running) => running,
             (Some(_), None) => return Ok(Some(Unprotected::NotReady)),
@@ -401,10 +427,30 @@ impl Decision<'_> {
         {
             return Ok(Some(Unprotected::OnDelete(id.clone())));
         }
+        let unserved = offer
+            .manifest
+            .as_ref()
+            .and_then(|it| it.stops_serving(self.addon.installed.inventory()));
+        attempt.unserved = attempt.unserved.take().or(unserved.cloned());
+        if let Some(id) = &attempt.unserved {
+            return Ok(Some(Unprotected::Unserved(id.clone())));
+        }
+        let min_ready = offer
+            .min_ready(policy)
+            .or(earlier.map(Protection::min_ready));
+        let began = earlier
+            .filter(|it| it.fallback == fallback.number)
+            .and_then(|it| it.began);
         let protection = Protection {
             fallback: fallback.number,
             seconds,
-            deadline: None,
+            min_ready_millis: min_ready
+                .unwrap_or_default()
+                .as_millis()
+                .try_into()
+                .unwrap_or(u64::MAX),
+            began: began.or(Some(self.pass.now)),
+            ..Protection::default()
         };
         attempt.protection = Some(protection.starting(self.pass.now));
         Ok(None)
@@ -416,7 +462,15 @@ impl Decision<'_> {
             Lifecycle::Current {
                 restored: false, ..
             }
-            | Lifecycle::Finishing { .. } => self.addon.verdict == Verdict::Unknown,
+            | Lifecycle::Finishing { .. } => {
+                self.addon.verdict == Verdict::Unknown
+                    || (running.is_good()
+                        && self
+                            .addon
+                            .verdict
+                            .transit()
+                            .is_some_and(|it| it.is_rolled_out))
+            }
             // Its objects are being replaced, or have only just been put back.
             _ => running.is_good(),
         }

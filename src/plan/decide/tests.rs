@@ -9,10 +9,11 @@ use semver::Version;
 use super::{Action, Intent, decide};
 use crate::addon::history::{History, HistoryEntry, Mark};
 use crate::addon::installed::Installation;
-use crate::addon::lifecycle::{Attempt, Failure, Hold, Lifecycle, Protection, Versioned};
+use crate::addon::lifecycle::{Attempt, Failure, Hold, Lifecycle, Protection, Steady, Versioned};
 use crate::addon::record::{Record, Revision};
 use crate::addon::state::State;
 use crate::addon::state::storage::Stored;
+use crate::health::{Restarts, Transit, restarts};
 use crate::k8s::api_error::ApiError;
 use crate::plan::error::Problem;
 use crate::plan::facts::{AddonFacts, Offer, PassFacts, SkipReason, Verdict};
@@ -38,6 +39,7 @@ fn protection() -> Protection {
         fallback: 2,
         seconds: 60,
         deadline: Some(DEADLINE),
+        ..Protection::default()
     }
 }
 
@@ -79,6 +81,24 @@ fn lifecycle(name: &str) -> Lifecycle {
             protection: protection(),
             nodes: None,
         },
+        // These two have to stay Ready for ten seconds, and the second has for five by its deadline.
+        "starting" | "steady" => {
+            let since = DEADLINE - SignedDuration::from_secs(5);
+            let steady = (name == "steady").then(|| Steady {
+                since,
+                restarts: Default::default(),
+            });
+            let protection = Protection {
+                min_ready_millis: 10_000,
+                steady,
+                ..protection()
+            };
+            Lifecycle::Verifying {
+                running: v(3),
+                protection,
+                nodes: None,
+            }
+        }
         "finishing" => Lifecycle::Finishing {
             running: v(3),
             nodes: None,
@@ -164,6 +184,16 @@ impl Case {
             name: String::new(),
             to,
         };
+        let in_transit = |is_rolled_out, age: Option<i64>| {
+            let awaited_since = age.map(|it| DEADLINE - SignedDuration::from_secs(it));
+            Verdict::InTransit(
+                String::new(),
+                Transit {
+                    is_rolled_out,
+                    awaited_since,
+                },
+            )
+        };
         match word {
             "-" => {}
             _ if let Some(number) = word.strip_prefix("offer=") => {
@@ -180,6 +210,16 @@ impl Case {
             "remove" => policy.goal = Goal::Remove(Vec::new()),
             "protect" => policy.rollback_after = Some(Duration::from_secs(60)),
             "late" => self.pass.now = DEADLINE,
+            "later" => self.pass.now = DEADLINE + SignedDuration::from_secs(5),
+            "restarted" => {
+                let pod =
+                    serde_json::json!({"status": {"containerStatuses": [{"restartCount": 1}]}});
+                addon.restarts = Restarts(restarts(&pod));
+            }
+            "rolling" => addon.verdict = in_transit(false, Some(1)),
+            "joining" => addon.verdict = in_transit(true, Some(1)),
+            "never-joining" => addon.verdict = in_transit(true, Some(60)),
+            "leaving" => addon.verdict = in_transit(true, None),
             "ready" => addon.verdict = Verdict::Ready,
             "failing" => addon.verdict = Verdict::Failing("it crashes".to_owned()),
             "doubtful" => addon.verdict = Verdict::Doubtful("a condition".to_owned()),
@@ -219,6 +259,10 @@ fn describe(intent: &Intent) -> String {
         text.extend(lifecycle.target().map(|it| format!(" {}", it.version)));
         let protection = lifecycle.protection().filter(|it| it.deadline.is_some());
         text.extend(protection.map(|it| format!(", or back to {}", it.fallback)));
+        let until = lifecycle.protection().and_then(Protection::steady_until);
+        text.extend(
+            until.map(|it| format!(", steady until {:+}", it.duration_since(DEADLINE).as_secs())),
+        );
     }
     text.extend(
         intent
@@ -378,6 +422,40 @@ fn a_protected_upgrade_ends_ready_or_rolled_back() {
 }
 
 #[test]
+fn ready_has_to_last() {
+    let open = "Maintain: Verifying 3, or back to 2";
+    let until = |seconds: i8| format!("{open}, steady until {seconds:+}");
+    check(&[
+        ("starting offer=3 ready", &until(9)),
+        ("starting offer=3 ready late restarted", &until(10)),
+        ("starting offer=3 leaving", &until(9)),
+        ("starting offer=3 joining late", open),
+        (
+            "starting offer=3 never-joining late",
+            "RollBack: RollingBack 2",
+        ),
+        ("starting offer=3 rolling late", "RollBack: RollingBack 2"),
+        ("steady offer=3 ready late", &until(5)),
+        ("steady offer=3 rolling late", &until(5)),
+        ("steady offer=3", &until(5)),
+        ("steady offer=3 ready restarted", &until(9)),
+        ("steady offer=3 failing", open),
+        ("steady offer=3 ready later", "Finish: Finishing 3"),
+        ("steady offer=3 joining later", "Finish: Finishing 3"),
+        (
+            "steady offer=3 ready restarted later",
+            "RollBack: RollingBack 2",
+        ),
+        ("steady offer=3 failing later", "RollBack: RollingBack 2"),
+        ("steady offer=4 ready", "Upgrade: Applying 4, or back to 2"),
+        (
+            "steady offer=4 ready later",
+            "Upgrade: Applying 4, or back to 3",
+        ),
+    ]);
+}
+
+#[test]
 fn a_hold_ends_with_a_new_revision_or_a_command() {
     check(&[
         ("held offer=3", "Maintain: Held 2"),
@@ -415,7 +493,7 @@ fn a_rollback_by_hand_goes_where_it_began_to_go() {
 /// Calls `check` with every combination of facts, and fails unless it says of some that they mattered.
 fn for_all_facts(check: impl Fn(&str, &mut Case, &Intent) -> bool) {
     let facts = [
-        "absent recorded current retried applying protected stalled refused verifying finishing rolling-back held removing",
+        "absent recorded current retried applying protected stalled refused verifying steady finishing rolling-back held removing",
         "- offer=2 offer=3 offer=4",
         "- paused channel-down bad-manifest waiting no-record",
         "- ready failing doubtful",

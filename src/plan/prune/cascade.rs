@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::decision::{Guard, PendingDeletes};
 use super::guards::{is_storage, keep_mark};
+use crate::addon::history::HISTORY_LABEL;
 use crate::addon::record::AddonKey;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
@@ -21,6 +22,8 @@ pub struct Dependent {
     owners: Vec<String>,
     terminating: bool,
     marked_keep: bool,
+    /// It holds the values of Secrets for a saved revision.
+    is_history: bool,
 }
 
 impl Dependent {
@@ -34,6 +37,7 @@ impl Dependent {
         Self {
             id,
             terminating: live.is_terminating(),
+            is_history: live.labels.contains_key(HISTORY_LABEL),
             marked_keep: !is_copy && (keep_mark(&live).is_some() || existing::is_marked(&live)),
             owners: live.owner_references.into_iter().map(|it| it.uid).collect(),
             uid: live.uid,
@@ -223,6 +227,7 @@ fn survivors(mut staying: Vec<&Dependent>, pending: &mut PendingDeletes) -> Opti
                     .iter()
                     .all(|owner| pending.contains_key(owner));
             let is_incidental = follows_its_owners
+                || dependent.is_history
                 || endpoints.contains(&dependent.id)
                 || is_namespace_default(&dependent.id);
             let goes = pending.contains_key(&dependent.uid)

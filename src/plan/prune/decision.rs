@@ -61,6 +61,10 @@ pub enum Guard {
     UntilNextRevision,
     /// The revision that dropped it may yet be rolled back.
     UntilReady,
+    /// Takes the pod that still uses it, in a sentence.
+    InUse(String),
+    /// It is a pod that a rollback has no need to delete.
+    NotStuck,
     /// A rollback deletes no CRD and no Secret.
     Rollback,
     /// The addon's record or state was corrupt.
@@ -110,6 +114,10 @@ impl fmt::Display for Guard {
             Self::UntilReady => {
                 f.write_str("left over; nothing is pruned until the new revision is Ready")
             }
+            Self::InUse(why) => write!(f, "{why}; it is pruned once no pod does"),
+            Self::NotStuck => f.write_str(
+                "it has become Ready, has been replaced, or is of the restored revision",
+            ),
             Self::Rollback => f.write_str("a rollback deletes no CRD and no Secret"),
             Self::CorruptState => {
                 f.write_str("the addon's record or state was corrupt, so nothing is deleted")

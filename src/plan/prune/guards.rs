@@ -88,6 +88,20 @@ pub fn may_recreate(id: &ObjectId) -> bool {
     !(id.is_namespace() || id.is_crd() || is_storage(id))
 }
 
+/// Whether a rollback may delete it to make it again, although no entry asks for that. Nothing is
+/// lost with these, and making one again runs nothing twice.
+pub fn is_replaceable(id: &ObjectId) -> bool {
+    matches!(
+        id.group_kind(),
+        ("", "ConfigMap" | "Secret")
+            | ("apps", "Deployment" | "DaemonSet")
+            | (
+                "rbac.authorization.k8s.io",
+                "RoleBinding" | "ClusterRoleBinding"
+            )
+    )
+}
+
 pub fn is_storage(id: &ObjectId) -> bool {
     matches!(
         id.group_kind(),

@@ -108,7 +108,7 @@ impl Resettable {
     /// Deletes all that a runner may have written, by other means than the binary.
     fn wipe(&self) {
         let api = self.cluster.api();
-        let secrets = api.list("Secret", "kube-system");
+        let secrets = api.list("Secret", "");
         for object in [self.objects(), self.states(), secrets].concat() {
             if text(&object, "/metadata/name") != "theirs" {
                 let path = format!("{}?propagationPolicy=Background", api.path_of(&object));
@@ -156,6 +156,7 @@ impl Resettable {
         for kind in ["ConfigMap", "Deployment", "Job"] {
             objects.extend(api.list(kind, "default"));
         }
+        objects.extend(api.get("Secret", "default", "password"));
         objects.extend(api.list("ConfigMap", "own"));
         objects.extend(api.list(CRD, ""));
         objects.extend(api.get("Namespace", "", "own"));

@@ -75,9 +75,7 @@ fn state_in_a_newer_format_is_left_alone() {
 fn an_unwritable_state_or_record_blocks_no_apply() {
     let is_record = |request: &testkit::Request| request.path.matches('/').count() == 4;
     // Without its state nothing is deleted. The record is only written afterwards.
-    let cases: [(fn(&testkit::Request) -> bool, _); 2] =
-        [(is_state, "a=2 b=1"), (is_record, "a=2")];
-    for (is_target, live) in cases {
+    for (is_target, live) in [is_state, is_record].into_iter().zip(["a=2 b=1", "a=2"]) {
         let scenario = Scenario::new();
         scenario.install(&["a", "b"], "1");
         let (record, proxy) = (scenario.sole_record(), scenario.cluster.proxy());

@@ -21,7 +21,7 @@ pub enum Revision {
     /// This and the next make every kind of write between them.
     One,
     Two,
-    /// A Deployment and a few ConfigMaps.
+    /// A Deployment, a Secret and a few ConfigMaps.
     App(u8, Kind),
 }
 
@@ -53,6 +53,12 @@ fn deployment(image: &str) -> Value {
     let pod = json!({"containers": [{"name": "main", "image": image}]});
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": "default", "name": "app"},
         "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}})
+}
+
+/// Any four letters or digits are Base64.
+fn password(number: u8) -> Value {
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": "default", "name": "password"},
+        "data": {"key": format!("{number:04}")}})
 }
 
 fn hook(event: &str, policy: &str, image: &str) -> Value {
@@ -118,6 +124,7 @@ impl Revision {
             Self::App(..) => vec![
                 config_map("default", &format!("only-{number}"), &marker),
                 deployment(&self.image(Kind::NeverReady)),
+                password(number),
             ],
         };
         objects.push(selected("changed", &marker));

@@ -61,7 +61,7 @@ fn a_retry_runs_the_hook_that_failed_afresh() {
     for event in ["pre-upgrade", "post-upgrade"] {
         let scenario = at_revision(1);
         let apply = applying(&scenario, &with_migration(&scenario, event));
-        let mut run = apply.args([PATIENTLY]).spawn();
+        let mut run = apply.args(PATIENTLY).spawn();
         while_running(&mut run, "the hook", |_| scenario.has("Job", "migrate"));
         scenario.api().end_job(&scenario.ns, "migrate", false);
         run.wait().exits(1);
@@ -93,7 +93,7 @@ fn a_rollback_puts_back_a_hooks_config_map() {
         scenario.apply(&[revision(1)]).succeeds();
         let apply = applying(&scenario, &revision(2));
         if is_automatic {
-            run_refused(&scenario, apply.args([PATIENTLY]), 403, |request| {
+            run_refused(&scenario, apply.args(PATIENTLY), 403, |request| {
                 request.is_write() && request.path.ends_with("/only2")
             })
             .exits(1)

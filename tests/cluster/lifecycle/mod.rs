@@ -3,7 +3,7 @@
 mod holds;
 mod hook_guards;
 mod hook_runs;
-mod interrupt;
+pub mod interrupt;
 mod kills;
 mod overrides;
 mod protection;
@@ -25,7 +25,7 @@ const SECOND: &str = "changed=2 only2=2 same=0";
 
 const SOON: &str = "--rollback-on-failure=1s";
 /// No test waits this long, so a rollback under it was not caused by the deadline.
-const PATIENTLY: &str = "--rollback-on-failure=1h";
+const PATIENTLY: [&str; 2] = ["--rollback-on-failure=1h", "--min-ready=0s"];
 
 /// Publishes the addon, and returns the command that applies it.
 fn applying(scenario: &Scenario, addon: &Addon) -> Run {

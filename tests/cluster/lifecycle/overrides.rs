@@ -45,7 +45,7 @@ fn the_file_of_a_first_override_can_be_dropped_after_its_rollback() {
         let scenario = at_revision(1);
         let apply = scenario.command().args([patch_same(&scenario)]);
         if is_automatic {
-            run_refused(&scenario, apply.args([PATIENTLY]), 403, |request| {
+            run_refused(&scenario, apply.args(PATIENTLY), 403, |request| {
                 request.is_write() && String::from_utf8_lossy(&request.body).contains("\"mine\"")
             })
             .exits(1)

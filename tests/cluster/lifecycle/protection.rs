@@ -95,7 +95,7 @@ fn a_good_revision_outlasts_a_write_that_fails_for_a_while() {
                 false => Action::Pass,
             }
         });
-        let apply = applying(&scenario, &maps(&scenario, 2, &[])).args([PATIENTLY]);
+        let apply = applying(&scenario, &maps(&scenario, 2, &[])).args(PATIENTLY);
         through(&proxy, apply).run().succeeds();
         assert_eq!(scenario.live(), SECOND);
         assert_eq!(status(&scenario)["held"], Value::Null);
@@ -150,7 +150,7 @@ fn a_refused_hook_causes_a_rollback_at_once() {
     for event in ["post-upgrade", "pre-upgrade"] {
         let scenario = at_revision(1);
         let hooks = [hook(job(&scenario, "migrate"), event, 0, "")];
-        let apply = applying(&scenario, &with_hooks(&scenario, 2, &hooks)).args([PATIENTLY]);
+        let apply = applying(&scenario, &with_hooks(&scenario, 2, &hooks)).args(PATIENTLY);
         run_refused(&scenario, apply, 403, |request| {
             request.is_write() && request.path.contains("/jobs")
         })

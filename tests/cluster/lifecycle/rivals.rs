@@ -82,7 +82,9 @@ fn a_rollback_that_was_planned_before_a_rival_applied_a_fix_does_not_undo_it() {
     let scenario = overdue();
     let late = Stopped::before(&scenario, scenario.command(), is_state);
     let fixed = [maps(&scenario, 3, &[])];
-    scenario.apply(&fixed).succeeds();
+    scenario
+        .run("apply", &fixed, &["--yes", "--min-ready=0s"])
+        .succeeds();
     let outcome = late.finish();
     // The fix has inherited the protection, so its prune comes with the next pass.
     scenario.command().run().succeeds().prints("Finished");

@@ -173,7 +173,7 @@ impl Model<'_> {
         let run = self.scenario.apply(self.offered).args(flags);
         match self.is_protected {
             true if self.offered.is(Kind::NeverReady) => run.args([SOON]),
-            true => run.args(["--rollback-on-failure=1h"]),
+            true => run.args(["--rollback-on-failure=1h", "--min-ready=50ms"]),
             false => run,
         }
     }

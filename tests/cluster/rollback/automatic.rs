@@ -64,7 +64,10 @@ fn the_prune_and_the_marks_wait_for_ready_and_survive_a_restart() {
     let scenario = with_a_node();
     let second = app(&scenario, 2).with("needsRollingUpdate", "all");
     scenario.files.publish(std::slice::from_ref(&second));
-    let run = scenario.command().args(["--rollback-on-failure"]).spawn();
+    let run = scenario
+        .command()
+        .args(["--rollback-on-failure", "--min-ready=0s"])
+        .spawn();
     wait_for("the wait", || run.stdout().contains("Waiting for"));
     assert!(
         scenario.is_recorded("a", &second)
@@ -109,7 +112,7 @@ fn a_one_off_apply_waits_for_a_good_upgrade() {
     let scenario = ready(Scenario::new());
     scenario
         .files
-        .publish(&[app(&scenario, 2).with("rollback", json!({"after": "1h"}))]);
+        .publish(&[app(&scenario, 2).with("rollback", json!({"after": "1h", "minReady": "0s"}))]);
     let run = scenario.command().spawn();
     wait_for("the wait", || run.stdout().contains("Waiting for"));
     make_ready(&scenario);
@@ -131,7 +134,7 @@ fn an_upgrade_that_fails_part_way_goes_back_at_once() {
     scenario.files.publish(std::slice::from_ref(&second));
     scenario
         .command_through(&proxy)
-        .args(["--rollback-on-failure"])
+        .args(["--rollback-on-failure", "--min-ready=0s"])
         .run()
         .exits(1)
         .prints("Rolled back")
@@ -172,7 +175,7 @@ fn a_fix_is_applied_at_once_and_falls_back_to_what_was_ready() {
     scenario.files.publish(&[app(&scenario, 2)]);
     let run = scenario
         .command()
-        .args(["--rollback-on-failure=1h"])
+        .args(["--rollback-on-failure=1h", "--min-ready=0s"])
         .spawn();
     wait_for("the wait", || run.stdout().contains("Waiting for"));
     run.kill();

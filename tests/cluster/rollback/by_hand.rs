@@ -75,7 +75,7 @@ fn it_previews_goes_back_and_stays_until_a_retry() {
         .logs("nothing to retry");
     scenario.apply(&second).succeeds().prints("Updated");
     assert_eq!(scenario.live(), "changed=2 only2=2 same=0");
-    assert_eq!(statuses(&scenario), "1 Ready, 2* Ready");
+    assert_eq!(statuses(&scenario), "1 Ready, 2 rolled back, 3* Ready");
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn it_chooses_the_last_ready_revision_or_the_previous_or_the_named() {
 }
 
 #[test]
-fn crds_and_secrets_stay_as_they_are_and_the_plan_says_so() {
+fn crds_and_new_secrets_stay_as_they_are_and_the_plan_says_so() {
     let scenario = Scenario::new();
     let secret =
         |name, value| scenario.object("v1", "Secret", name, json!({"data": {"key": value}}));
@@ -175,7 +175,6 @@ fn crds_and_secrets_stay_as_they_are_and_the_plan_says_so() {
     roll_back(&scenario)
         .succeeds()
         .prints("a rollback leaves a CRD as it is")
-        .prints("a rollback leaves Secrets as they are")
         .prints("a rollback deletes no CRD and no Secret");
     scenario
         .run("apply", &second, &["--yes", "--drift=correct"])
@@ -188,7 +187,8 @@ fn crds_and_secrets_stay_as_they_are_and_the_plan_says_so() {
         [
             "delete configmaps/only2",
             "patch configmaps/changed",
-            "patch configmaps/only1"
+            "patch configmaps/only1",
+            "patch secrets/s"
         ]
     );
 }
@@ -290,7 +290,7 @@ fn no_other_addon_deletes_what_the_rejected_revision_declares() {
 }
 
 #[test]
-fn a_channel_that_goes_back_too_restores_the_secrets() {
+fn a_channel_that_goes_back_too_prunes_the_new_secret() {
     for is_retried in [true, false] {
         let scenario = Scenario::new();
         let secret =
@@ -308,9 +308,7 @@ fn a_channel_that_goes_back_too_restores_the_secrets() {
                 &[secret("added", "BBBB"), secret("edited", "BBBB")],
             )])
             .succeeds();
-        roll_back(&scenario)
-            .succeeds()
-            .logs("make it again by hand");
+        roll_back(&scenario).succeeds();
         if is_retried {
             command(&scenario, "retry", &[]).run().succeeds();
         }

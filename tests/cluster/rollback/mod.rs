@@ -4,9 +4,13 @@ mod automatic;
 mod by_hand;
 mod history;
 mod incident;
+mod lasting;
+mod limits;
+mod pods;
+mod secrets;
 
 use serde_json::{Value, json};
-use testkit::{Addon, Outcome, Run, Scenario, by_inventory};
+use testkit::{Addon, ControlPlane, Fate, Kubelets, Outcome, Run, Scenario, by_inventory, merged};
 
 /// The addon `a` at version `N.0.0`, with the ConfigMaps `same`, `changed` and `onlyN`.
 pub fn maps(scenario: &Scenario, number: u8, more: &[Value]) -> Addon {
@@ -88,4 +92,48 @@ fn metric(scenario: &Scenario, name: &str, labels: &str) -> String {
 
 pub fn events(scenario: &Scenario, reason: &str) -> Vec<String> {
     crate::readiness::fixtures::events(&scenario.cluster, &scenario.name("a"), reason)
+}
+
+/// A cluster with controllers and nodes. A pod with an image or a ConfigMap named `bad` crashes.
+fn with_nodes() -> (Scenario, Kubelets) {
+    let scenario = Scenario::on(ControlPlane::fresh());
+    let kubelets = scenario.cluster.start_nodes();
+    kubelets.decide(|pod| match pod["spec"].to_string().contains("bad") {
+        true => Fate::CrashLoop,
+        false => Fate::Run,
+    });
+    (scenario, kubelets)
+}
+
+/// A workload named `app`.
+fn running(scenario: &Scenario, kind: &str, image: &str, spec: Value) -> Value {
+    let workload = scenario.workload(kind, "app", "app", json!({"image": image}));
+    merged(workload, json!({"spec": spec}))
+}
+
+/// The pods with this image that are not being deleted.
+fn pods_with(scenario: &Scenario, image: &str) -> Vec<Value> {
+    let mut pods = scenario.api().list("Pod", &scenario.ns);
+    pods.retain(|it| {
+        it["spec"]["containers"][0]["image"] == image
+            && it["metadata"]["deletionTimestamp"].is_null()
+    });
+    pods
+}
+
+fn install(scenario: &Scenario, addon: Addon) {
+    scenario
+        .run("apply", &[addon], &["--yes", "--wait"])
+        .succeeds();
+}
+
+fn cause_of(scenario: &Scenario, revision: usize) -> String {
+    let report = command(scenario, "history", &["-ojson"])
+        .run()
+        .succeeds()
+        .json();
+    report["revisions"][revision - 1]["cause"]
+        .as_str()
+        .unwrap_or_default()
+        .to_owned()
 }

@@ -21,6 +21,7 @@ const SECOND: Revision = Revision::App(2, Kind::Plain);
 const THIRD: Revision = Revision::App(3, Kind::Plain);
 /// Protection with a deadline that no test reaches.
 const LATE: &str = "--rollback-on-failure=1h";
+const BRIEFLY: &str = "--min-ready=100ms";
 const HISTORY: &str = "history/";
 
 fn waiting(run: Run) -> Run {

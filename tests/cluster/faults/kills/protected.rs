@@ -1,6 +1,6 @@
 //! Upgrades under `--rollback-on-failure`.
 
-use super::{BOTH, FIRST, HISTORY, LATE, SECOND, checked, excused, waiting};
+use super::{BOTH, BRIEFLY, FIRST, HISTORY, LATE, SECOND, checked, excused, waiting};
 use crate::faults::invariants::{SOON, assert_rolls_back, check, is_bad_revision_live, runs};
 use crate::faults::resettable::Resettable;
 use crate::faults::subject::{Kind, Revision};
@@ -17,7 +17,7 @@ enum Source {
 #[test]
 fn a_good_upgrade_ends_ready() {
     let scenario = &Resettable::new();
-    let upgrade = || waiting(scenario.apply(SECOND)).args([LATE]);
+    let upgrade = || waiting(scenario.apply(SECOND)).args([LATE, BRIEFLY]);
     let begin = || {
         scenario.reset_to(FIRST);
         upgrade()

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use testkit::{Api, Request};
 
-use super::{FIRST, HISTORY, LATE, SECOND, THIRD, checked, waiting};
+use super::{BRIEFLY, FIRST, HISTORY, LATE, SECOND, THIRD, checked, waiting};
 use crate::faults::is_state;
 use crate::faults::resettable::Resettable;
 use crate::faults::sweep::sweep;
@@ -22,7 +22,7 @@ fn deliver(api: &Api, write: &Request) {
 #[test]
 fn a_second_runner_ends_at_its_own_revision_and_a_late_write_of_the_state_undoes_nothing() {
     let scenario = &Resettable::new();
-    let upgrade = |revision| waiting(scenario.apply(revision)).args([LATE]);
+    let upgrade = |revision| waiting(scenario.apply(revision)).args([LATE, BRIEFLY]);
     let begin = || {
         scenario.reset_to(FIRST);
         upgrade(SECOND)
