@@ -6,4 +6,5 @@ mod causes;
 mod fixtures;
 mod hooks;
 mod own_image;
+mod pruning;
 mod rollback;

@@ -64,3 +64,58 @@ fn a_deployment_that_crashes_goes_back() {
 fn a_daemon_set_that_crashes_goes_back() {
     replaces_a_crashing_pod("DaemonSet", json!({}));
 }
+
+#[test]
+fn a_container_that_is_ready_for_seconds_at_a_time_goes_back_and_the_history_says_why() {
+    let test = OnNode::new();
+    let app = |script| merged(test.app("Deployment", script, json!({})), recreating());
+    test.install(&[app(SERVE)]);
+    let second = test.revision(2, &[app("sleep 4; exit 7")]);
+    // A busy node takes half a minute to replace a pod, and ten seconds to report an exit.
+    let flags = ["--yes", "--rollback-on-failure=100s", "--min-ready=30s"];
+    let pod = std::thread::scope(|scope| {
+        let pod = scope.spawn(|| test.sole_pod("the new pod", |pod| script(pod) != SERVE));
+        test.run("apply", &second, &flags)
+            .exits(1)
+            .logs("rolled back automatically");
+        pod.join().unwrap()
+    });
+    is_back(&test, SERVE);
+    let cause = history(&test)[1]["cause"].to_string();
+    let name = pod["metadata"]["name"].as_str().unwrap();
+    for part in [name, "container main", "exit code 7"] {
+        assert!(cause.contains(part), "no {part:?} in the cause {cause}");
+    }
+}
+
+#[test]
+fn a_stateful_set_whose_new_pod_is_never_ready_goes_back() {
+    let test = OnNode::new();
+    let app = |script| test.app("StatefulSet", script, probed());
+    test.install(&[app(LISTEN)]);
+    upgrade_until(&test, &[app(SERVE)], |pod| {
+        script(pod) == SERVE && container(pod)["started"] == true
+    });
+    is_back(&test, LISTEN);
+}
+
+#[test]
+fn a_secret_that_the_bad_revision_changed_goes_back_with_it() {
+    let test = OnNode::new();
+    let check = format!(r#"[ "$PASSWORD" = right ] || exit 7; {LISTEN}"#);
+    let objects = |password: &str, script: &str| {
+        let content = json!({"stringData": {"PASSWORD": password}});
+        let env = json!({"envFrom": [{"secretRef": {"name": "login"}}]});
+        let app = test.app("Deployment", script, merged(probed(), env));
+        [
+            test.object("v1", "Secret", "login", content),
+            merged(app, recreating()),
+        ]
+    };
+    test.install(&objects("right", &check));
+    let before = test.at("Secret", "login", "/data");
+    let second = objects("wrong", &format!("{check} # The second."));
+    upgrade_until(&test, &second, has_crashed);
+    assert_eq!(test.at("Secret", "login", "/data"), before);
+    is_back(&test, &check);
+}
