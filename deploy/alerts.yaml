@@ -22,6 +22,14 @@ groups:
           summary: "Addon {{ $labels.addon }} is Unhealthy"
           description: "`channels status {{ $labels.addon }}` gives the cause."
 
+      - alert: ChannelsAddonRolledBack
+        expr: max without (instance, pod) (channels_addon_rolled_back) == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "An upgrade of addon {{ $labels.addon }} was rolled back automatically"
+          description: "`channels history addon {{ $labels.addon }}` gives the cause."
+
       # An advisory cause, or a rollout or a pod's start that does not end.
       - alert: ChannelsAddonNotReady
         expr: >-

@@ -31,6 +31,7 @@ jobs:
             ~/.cargo/registry
             target
           key: ci-${{ hashFiles('Cargo.lock', '.ci/run', 'testkit/src/tools.rs') }}
+      - run: sudo apt-get update && sudo apt-get install --yes promtool
       # The third-party data is not in the repository.
       - run: .ci/run --without-shared --without-real-node
 
