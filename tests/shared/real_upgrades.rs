@@ -5,7 +5,7 @@ use std::fs::{create_dir_all, read_to_string, write};
 use std::path::Path;
 
 use serde_json::Value;
-use testkit::{ChannelDir, ControlPlane, Fate, digest};
+use testkit::{ChannelDir, ControlPlane, Fate, digest, wait_for};
 
 /// Copies the channel, with every image taken from `registry`. Returns its URL.
 fn publish(name: &str, registry: &str, to: &Path) -> String {
@@ -27,13 +27,23 @@ fn publish(name: &str, registry: &str, to: &Path) -> String {
             }
             None => format!("{line}\n"),
         };
-        let manifest: String = manifest.lines().map(line).collect();
+        // With so few nodes, a second pod that needs a port of its host could never be scheduled.
+        let manifest = manifest.replace("hostNetwork: true", "hostNetwork: false");
+        let lines = manifest
+            .lines()
+            .filter(|it| !it.trim_start().starts_with("hostPort:"));
+        let manifest: String = lines.map(line).collect();
         channel = channel.replace(hash, &digest(&manifest));
         create_dir_all(to.join(file).parent().unwrap()).unwrap();
         write(to.join(file), manifest).unwrap();
     }
     write(to.join("channel.yaml"), channel).unwrap();
     to.join("channel.yaml").display().to_string()
+}
+
+fn workloads(addon: &Value) -> impl Iterator<Item = &Value> {
+    let objects = addon["objects"].as_array().unwrap().iter();
+    objects.filter(|it| it["kind"] == "Deployment" || it["kind"] == "DaemonSet")
 }
 
 fn upgrades_and_rolls_back(name: &str) {
@@ -48,14 +58,17 @@ fn upgrades_and_rolls_back(name: &str) {
     let apply = |registry, flag| {
         let channel = publish(name, registry, files.path());
         cluster
-            .channels(&["apply", "channel", &channel, "--yes", flag])
+            .channels(&[
+                "apply",
+                "channel",
+                &channel,
+                "--yes",
+                "--min-ready=1s",
+                flag,
+            ])
             .run()
     };
-    // An OnDelete DaemonSet proves nothing until its nodes roll, so its addon is not protected.
     let registries = |addon: &Value| -> BTreeSet<String> {
-        let objects = addon["objects"].as_array().unwrap().iter();
-        let workloads =
-            objects.filter(|it| it["kind"] == "Deployment" || it["kind"] == "DaemonSet");
         let registry = |it: &Value| {
             let [kind, namespace, name] =
                 ["kind", "namespace", "name"].map(|key| it[key].as_str().unwrap());
@@ -63,23 +76,27 @@ fn upgrades_and_rolls_back(name: &str) {
             let image = live["spec"]["template"]["spec"]["containers"][0]["image"].as_str();
             image.unwrap().split('/').next().unwrap().to_owned()
         };
-        workloads.map(registry).collect()
+        workloads(addon).map(registry).collect()
     };
-    apply("first.test", "--wait").succeeds();
-    let good = apply("second.test", "--rollback-on-failure=5m").succeeds();
+    let status = || cluster.channels(&["status", "-o", "json"]).run().json();
+    apply("first.test", "--drift=report").succeeds();
+    wait_for("the workloads", || {
+        let status = status();
+        let addons = status["addons"].as_array().unwrap().iter();
+        addons.flat_map(workloads).all(|it| it["health"] == "Ready")
+    });
+    let good = apply("second.test", "--rollback-on-failure=2m")
+        .succeeds()
+        .never_says("The cluster has changed");
     let bad = apply("broken.test", "--rollback-on-failure=3s").exits(1);
 
-    let status = cluster.channels(&["status", "-o", "json"]).run().json();
+    let status = status();
     let mut held = 0;
     for addon in status["addons"].as_array().unwrap() {
         let (name, registries) = (addon["name"].as_str().unwrap(), registries(addon));
+        // It has an OnDelete DaemonSet, or a certificate that nothing here can issue.
         let excused = format!("{name:?}: the upgrade is not protected");
-        if registries.is_empty()
-            || bad
-                .stderr
-                .lines()
-                .any(|it| it.contains(&excused) && it.contains("OnDelete"))
-        {
+        if registries.is_empty() || good.stderr.contains(&excused) {
             assert_eq!(addon["held"], Value::Null, "{name}");
             continue;
         }
@@ -92,14 +109,14 @@ fn upgrades_and_rolls_back(name: &str) {
         assert_eq!(registries, ["second.test".to_owned()].into(), "{name}");
         held += 1;
     }
-    assert!(held >= 2, "{status:#}");
+    assert!(held >= 3, "{status:#}");
 
     let mark = cluster.mark();
     apply("broken.test", "--drift=correct")
         .exits(1)
         .logs("it is held at revision 2");
     assert_eq!(cluster.writes(mark), []);
-    apply("third.test", "--wait")
+    apply("third.test", "--drift=report")
         .succeeds()
         .never_says("is held");
 }
