@@ -56,7 +56,7 @@ impl<'a> Addon<'a> {
     /// An object's id in a cluster, as far as its scope can be told without one.
     fn id_of(self, object: &Object) -> ObjectId {
         let mut id = object.id.clone();
-        if id.is_namespace() || id.is_crd() || id.kind.starts_with("Cluster") {
+        if crate::k8s::names::is_cluster_scoped(&id.group, &id.kind) {
             id.namespace.clear();
         } else if id.namespace.is_empty() {
             id.namespace.clone_from(&self.entry.namespace);

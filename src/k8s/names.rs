@@ -40,6 +40,24 @@ fn is_word(text: &str, punctuation: &str) -> bool {
             .all(|c| is_alphanumeric(c) || punctuation.contains(c))
 }
 
+/// As far as that can be told with no cluster. A custom kind counts if its name says so.
+pub fn is_cluster_scoped(group: &str, kind: &str) -> bool {
+    match group {
+        "" => matches!(kind, "Namespace" | "Node" | "PersistentVolume"),
+        "admissionregistration.k8s.io"
+        | "apiextensions.k8s.io"
+        | "apiregistration.k8s.io"
+        | "flowcontrol.apiserver.k8s.io"
+        | "node.k8s.io"
+        | "scheduling.k8s.io" => true,
+        "certificates.k8s.io" => kind != "PodCertificateRequest",
+        "networking.k8s.io" => matches!(kind, "IngressClass" | "IPAddress" | "ServiceCIDR"),
+        "resource.k8s.io" => !kind.starts_with("ResourceClaim"),
+        "storage.k8s.io" => kind != "CSIStorageCapacity",
+        _ => kind.starts_with("Cluster") && kind != "Cluster",
+    }
+}
+
 /// Whether the API server itself serves this group. Other groups under `k8s.io` come from CRDs.
 pub fn is_built_in(group: &str) -> bool {
     const GROUPS: &[&str] = &[

@@ -1,6 +1,7 @@
-//! Strategic merge patches, as `kubectl patch` applies them to built-in kinds.
+//! Strategic merge patches, as `kubectl patch` applies them to built-in kinds, except where that
+//! would lose a port or leave a variable unexpanded.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum MergeError {
@@ -132,6 +133,8 @@ fn merge_list(
     let identity = |item: &Value| {
         if key.is_empty() {
             item.clone()
+        } else if names[1] == "ports" && !item[key].is_null() {
+            port_identity(item, key, original)
         } else {
             item[key].clone()
         }
@@ -160,7 +163,7 @@ fn merge_list(
             .iter()
             .position(|(_, other)| identity(other) == id)
             .unwrap_or_else(|| {
-                // Items can share a key, as a port does for TCP and UDP. The first is patched.
+                // Items can share a key, as a repeated variable does. The first is patched.
                 let before = patched.len();
                 patched.extend(
                     untouched
@@ -185,5 +188,40 @@ fn merge_list(
         merged.push(item);
     }
     merged.extend(untouched.map(|(_, it)| it));
+    if names[1] == "env" {
+        // Moving one variable can put it behind another that refers to it.
+        for item in patch.iter().cycle().take(patch.len() * patch.len()) {
+            move_behind_references(&mut merged, &item["name"]);
+        }
+    }
     Ok(merged)
+}
+
+/// A port that names no protocol is TCP, unless the list has its number for one protocol alone.
+fn port_identity(port: &Value, key: &str, original: &[Value]) -> Value {
+    let same: Vec<&Value> = original.iter().filter(|it| it[key] == port[key]).collect();
+    let protocol = match (port["protocol"].as_str(), &same[..]) {
+        (None, [only]) => only["protocol"].as_str(),
+        (protocol, _) => protocol,
+    };
+    json!([port[key], protocol.unwrap_or("TCP")])
+}
+
+/// The kubelet expands `$(NAME)` only if that variable comes earlier.
+fn move_behind_references(env: &mut [Value], name: &Value) {
+    let Some(from) = env.iter().position(|it| it["name"] == *name) else {
+        return;
+    };
+    let value = env[from]["value"]
+        .as_str()
+        .unwrap_or_default()
+        .replace("$$", "");
+    let is_used = |it: &Value| {
+        it["name"]
+            .as_str()
+            .is_some_and(|name| value.contains(&format!("$({name})")))
+    };
+    if let Some(to) = env.iter().rposition(is_used).filter(|to| *to > from) {
+        env[from..=to].rotate_left(1);
+    }
 }

@@ -4,6 +4,7 @@ mod authoring;
 mod layers;
 mod limits;
 mod overrides;
+mod patches;
 mod sources;
 mod status;
 mod stores;

@@ -68,7 +68,7 @@ fn patches_give_what_kubectl_patch_gives() {
             in_app(json!({"env": [{"name": "b", "$patch": "delete"}]})),
             in_app(json!({"env": [{"$patch": "replace"}, {"name": "z"}]})),
             in_app(json!({"ports": [{"containerPort": 80, "name": "web"}, {"containerPort": 90}]})),
-            in_app(json!({"ports": [{"containerPort": 53, "hostPort": 53}]})),
+            in_app(json!({"ports": [{"containerPort": 53, "protocol": "UDP", "hostPort": 53}]})),
             in_app(json!({"volumeMounts": [{"mountPath": "/v", "readOnly": true}, {"name": "w", "mountPath": "/w"}]})),
             pod(json!({"containers": [{"name": "new", "image": "n"}, {"name": "side", "image": null}]})),
             pod(json!({"tolerations": [{"key": "b"}], "imagePullSecrets": [{"name": "b"}], "hostAliases": [{"ip": "2.2.2.2"}], "topologySpreadConstraints": [{"topologyKey": "z", "maxSkew": 2}]})),

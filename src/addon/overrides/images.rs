@@ -119,8 +119,11 @@ pub fn visit(value: &mut Value, replace: &mut dyn FnMut(&str, bool) -> Option<St
     }
 }
 
+/// A policy has patterns here, and a template for an injected container has `auto` or a placeholder.
 fn visit_image(image: Option<&mut Value>, replace: &mut dyn FnMut(&str, bool) -> Option<String>) {
     if let Some(Value::String(image)) = image
+        && is_reference(image)
+        && image != "auto"
         && let Some(new) = replace(image, true)
     {
         *image = new;
@@ -164,6 +167,29 @@ fn visit_container(container: &mut Value, replace: &mut dyn FnMut(&str, bool) ->
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_what_is_an_image_is_shown() {
+        for (image, is_one) in [
+            ("nginx", true),
+            ("r.io/a_b:1@sha256:ab", true),
+            ("!*:latest", false),
+            ("r.io/*", false),
+            ("auto", false),
+            ("{{ .Image }}", false),
+            ("", false),
+        ] {
+            let mut seen = false;
+            visit(
+                &mut serde_json::json!({"containers": [{"image": image}]}),
+                &mut |_, _| {
+                    seen = true;
+                    None
+                },
+            );
+            assert_eq!(seen, is_one, "{image}");
+        }
+    }
 
     #[test]
     fn the_longest_whole_prefix_of_the_normalised_name_wins() {

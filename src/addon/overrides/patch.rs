@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::addon::manifest::normalise_secret;
-use crate::k8s::names::is_built_in;
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::names::{is_built_in, is_cluster_scoped};
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::selector::LabelSelector;
 use crate::k8s::strategic_merge;
@@ -22,7 +24,7 @@ pub struct Target {
     pub group: Option<String>,
     /// Such as `Deployment`.
     pub kind: String,
-    /// An object that names none counts as being in the addon's.
+    /// An object that names none counts as being in the addon's, unless its kind is cluster-scoped.
     pub namespace: String,
     /// The whole of `metadata.name`.
     pub name: String,
@@ -52,10 +54,12 @@ pub struct Patch {
 impl Target {
     pub fn matches(&self, object: &Object, default_namespace: &str) -> bool {
         let id = &object.id;
-        let namespace = if id.namespace.is_empty() {
-            default_namespace
-        } else {
-            &id.namespace
+        // A custom kind's name can mislead, so a namespace that its manifest gives is believed.
+        let is_believed = !is_built_in(&id.group) && !id.namespace.is_empty();
+        let namespace = match id.namespace.as_str() {
+            _ if is_cluster_scoped(&id.group, &id.kind) && !is_believed => "",
+            "" => default_namespace,
+            namespace => namespace,
         };
         let labels = || {
             serde_json::from_value::<BTreeMap<_, _>>(object.value()["metadata"]["labels"].take())
@@ -130,7 +134,17 @@ impl Patch {
     ) -> Result<bool, String> {
         self.target
             .check_matches(objects, default_namespace, self.optional)?;
-        let is_target = |object: &Object| self.target.matches(object, default_namespace);
+        let crds = objects
+            .iter()
+            .filter(|it| it.id.is_crd() && !self.target.namespace.is_empty());
+        let defined = crds.flat_map(|crd| ApiResource::defined_by(&crd.value()));
+        let global: Vec<ApiResource> = defined.filter(|it| !it.namespaced).collect();
+        let is_target = |object: &Object| {
+            self.target.matches(object, default_namespace)
+                && global
+                    .iter()
+                    .all(|it| object.id.group_kind() != (&it.group, &it.kind))
+        };
         let has_matched = objects.iter().any(is_target);
         objects.retain(|object| !(self.exclude && is_target(object)));
         for object in objects.iter_mut().filter(|object| is_target(object)) {
@@ -142,16 +156,19 @@ impl Patch {
     }
 
     fn patched(&self, object: &Object) -> Result<Object, String> {
-        let mut value = object.value();
-        if self.patch.is_array() {
-            let operations = json_patch::Patch::deserialize(&self.patch)
+        let (mut value, mut patch) = (object.value(), self.patch.clone());
+        if object.id.is_secret() {
+            redirect_string_data(&mut patch, &mut value);
+        }
+        if patch.is_array() {
+            let operations = json_patch::Patch::deserialize(&patch)
                 .map_err(|_| "the list is not a JSON patch")?;
             json_patch::patch(&mut value, &operations)
                 .map_err(|error| format!("the patch cannot be applied: {error}"))?;
         } else if is_built_in(&object.id.group) {
-            strategic_merge::merge(&mut value, &self.patch).map_err(|error| error.to_string())?;
+            strategic_merge::merge(&mut value, &patch).map_err(|error| error.to_string())?;
         } else {
-            json_patch::merge(&mut value, &self.patch);
+            json_patch::merge(&mut value, &patch);
         }
         if ObjectId::of(&value) != object.id || value["apiVersion"] != object.value()["apiVersion"]
         {
@@ -165,5 +182,44 @@ impl Patch {
             normalise_secret(&mut value, |_| self.line).map_err(|problem| problem.message)?;
         }
         Ok(Object::new(&value, object.line))
+    }
+}
+
+/// A Secret's `stringData` has been folded into `data` by now, so a patch has to look there.
+fn redirect_string_data(patch: &mut Value, secret: &mut Value) {
+    let in_data = |pointer: &Value| {
+        Some(format!(
+            "/data/{}",
+            pointer.as_str()?.strip_prefix("/stringData/")?
+        ))
+    };
+    for operation in patch
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_object_mut)
+    {
+        if let Some(from) = operation.get("from").and_then(in_data) {
+            operation.insert("from".to_owned(), from.into());
+        }
+        if let Some(path) = operation.get("path").and_then(in_data) {
+            operation.insert("path".to_owned(), path.into());
+            if let Some(Value::String(text)) = operation.get_mut("value") {
+                *text = BASE64_STANDARD.encode(&text);
+            }
+            if secret["data"].is_null() {
+                secret["data"] = Value::Object(Default::default());
+            }
+        }
+    }
+    let dropped = patch
+        .get("stringData")
+        .and_then(Value::as_object)
+        .into_iter()
+        .flatten();
+    for (key, _) in dropped.filter(|(_, value)| value.is_null()) {
+        if let Some(Value::Object(data)) = secret.get_mut("data") {
+            data.remove(key);
+        }
     }
 }

@@ -129,7 +129,11 @@ impl<'a> Selection<'a> {
                 let find = |is_it: &dyn Fn(&Value) -> bool| {
                     unpaired.iter().position(|other| other.is_some_and(is_it))
                 };
-                find(&|it| it[key] == item[key]).or_else(|| find(&is_rekeyed))
+                // One port number may be there for both TCP and UDP.
+                let protocol = |it: &Value| it["protocol"].as_str().unwrap_or("TCP").to_owned();
+                find(&|it| it[key] == item[key] && protocol(it) == protocol(item))
+                    .or_else(|| find(&|it| it[key] == item[key]))
+                    .or_else(|| find(&is_rekeyed))
             });
             items.extend(
                 match position.and_then(|position| unpaired.get_mut(position)?.take()) {
