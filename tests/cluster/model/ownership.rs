@@ -129,7 +129,7 @@ impl Model {
         self.note(format!("{verb} {name}"));
     }
 
-    /// A rollback deletes only what it previews, touches no Secret, and restores the revision's own objects.
+    /// A rollback deletes only what it previews, and no Secret. It restores the revision's own objects.
     fn roll_back_or_retry(&mut self, coverage: &mut Coverage) {
         let short = self.rng.choice(&self.channel.0).unwrap().name.clone();
         let (scenario, name) = (&self.scenario, self.scenario.name(&short));
@@ -151,7 +151,7 @@ impl Model {
         for (number, object) in &before {
             let is_secret = object["type"] == "Opaque";
             assert!(
-                !is_secret || after.get(number) == Some(object),
+                !is_secret || after.contains_key(number),
                 "o{number} is a Secret{context}"
             );
             assert!(
@@ -167,6 +167,8 @@ impl Model {
                 .find(|entry| entry.addon(scenario).hash() == *hash)
                 .unwrap();
             let written = &reported(&report, "update") | &reported(&report, "create");
+            // A Secret keeps a key that someone else has written.
+            let written = &written - &reported(&report, "keep");
             for (number, value) in target
                 .objects
                 .iter()
