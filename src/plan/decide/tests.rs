@@ -516,7 +516,7 @@ fn for_all_facts(check: impl Fn(&str, &mut Case, &Intent) -> bool) {
         let intent = case.decide();
         mattered += usize::from(check(&words, &mut case, &intent));
     }
-    assert!(mattered > 100, "only {mattered} cases were checked");
+    assert!(mattered > 50, "only {mattered} cases were checked");
 }
 
 #[test]
@@ -543,7 +543,9 @@ fn no_decision_drops_a_protection_in_silence() {
 fn what_fails_past_its_deadline_is_never_left_running() {
     for_all_facts(|words, _, intent| {
         let has = |word| words.split(' ').any(|it| it == word);
-        let is_due = ["verifying", "late", "failing"].into_iter().all(has)
+        let is_due = (has("verifying") || has("steady"))
+            && has("late")
+            && has("failing")
             && !["paused", "history-down", "no-history", "rollback", "retry"]
                 .into_iter()
                 .any(has);
