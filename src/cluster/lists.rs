@@ -45,6 +45,14 @@ impl Query {
         }
     }
 
+    /// For whole objects, and not only their metadata.
+    pub fn whole(resource: &ApiResource, namespace: &str) -> Self {
+        Self {
+            whole: true,
+            ..Self::new(resource, namespace)
+        }
+    }
+
     /// A query that finds all of `ids`, and for a single one nothing else.
     pub fn covering(resource: &ApiResource, namespace: &str, ids: &BTreeSet<ObjectId>) -> Self {
         let only = ids.first().filter(|_| ids.len() == 1);

@@ -239,10 +239,7 @@ pub fn spawn(
     changed: Rc<dyn Fn(bool)>,
     follows: bool,
 ) -> Task {
-    let all = |kind| Query {
-        whole: true,
-        ..Query::new(&ApiResource::core(kind), &id.namespace)
-    };
+    let all = |kind| Query::whole(&ApiResource::core(kind), &id.namespace);
     let pods = Query {
         labels: workload.selector.clone(),
         ..all("Pod")

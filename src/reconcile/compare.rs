@@ -222,11 +222,7 @@ impl Reader<'_> {
             secrets.map(|secret| (&secret.id, secret)).collect();
         let (resource, mut same) = (ApiResource::core("Secret"), HashMap::new());
         for (namespace, ids) in collections(declared.keys().copied().cloned()) {
-            let query = Query {
-                whole: true,
-
-                ..Query::new(&resource, &namespace)
-            };
+            let query = Query::whole(&resource, &namespace);
             let if_applied = |live: Map<String, Value>| {
                 let mut live = Value::Object(live);
                 // The items of a list do not state their type.

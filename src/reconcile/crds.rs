@@ -112,10 +112,7 @@ async fn losses(
                 }
             }
         };
-        let query = Query {
-            whole: true,
-            ..Query::new(served, "")
-        };
+        let query = Query::whole(served, "");
         cluster.list_reduced(&query, lost, note).await?;
         losses.extend(found);
     }

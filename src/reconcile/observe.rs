@@ -116,10 +116,7 @@ impl Reader<'_> {
                 .discovery
                 .find("autoscaling", "HorizontalPodAutoscaler", "")
                 .ok()??;
-            let query = Query {
-                whole: true,
-                ..Query::new(resource, &id.namespace)
-            };
+            let query = Query::whole(resource, &id.namespace);
             // If we cannot tell, the count stays, as scaling down is what does harm.
             let is_unknown = controllers::drops_replicas(object, live)
                 && self

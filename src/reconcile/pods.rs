@@ -19,16 +19,12 @@ use crate::plan::pods::Pods;
 use crate::plan::prune::Guard;
 use crate::plan::{AddonPlan, PodOp};
 
-fn whole(resource: &ApiResource, namespace: &str) -> Query {
-    Query {
-        whole: true,
-        ..Query::new(resource, namespace)
-    }
-}
-
 pub async fn read(cluster: &Cluster, namespaces: BTreeSet<String>) -> Pods {
     let list = async |namespace: String| {
-        let (query, mut pods) = (whole(&ApiResource::core("Pod"), &namespace), Vec::new());
+        let (query, mut pods) = (
+            Query::whole(&ApiResource::core("Pod"), &namespace),
+            Vec::new(),
+        );
         let listed = cluster
             .list_reduced(&query, |pod: Value| Pod::of(&pod), |pod| pods.push(pod))
             .await;
@@ -71,7 +67,7 @@ async fn current_template(cluster: &Cluster, op: &PodOp) -> Result<String, ApiEr
             .then(|| (it["revision"].as_i64(), hash))
     };
     let mut latest = Default::default();
-    let query = whole(&revisions, &op.workload.namespace);
+    let query = Query::whole(&revisions, &op.workload.namespace);
     cluster
         .list_reduced(&query, own, |it| {
             latest = it.max(std::mem::take(&mut latest))

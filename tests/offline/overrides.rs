@@ -25,6 +25,15 @@ fn manifests(addon: Addon, specs: &[Value]) -> Value {
         .take()
 }
 
+pub fn kubectl_patch(object: &Value, kind: &str, patch: &Value) -> Value {
+    let kubectl = Run::of(
+        kubernetes_tool("kubectl"),
+        &["patch", "--local", "-f-", "-ojson"],
+    );
+    let kubectl = kubectl.args(["--type", kind, "-p", &patch.to_string()]);
+    kubectl.stdin(object.to_string()).run().succeeds().json()
+}
+
 fn patching(patch: &Value) -> Value {
     json!({"overrides": [{"addon": "a", "patches": [{"target": {}, "patch": patch}]}]})
 }
@@ -146,20 +155,7 @@ fn patches_give_what_kubectl_patch_gives() {
         } else {
             "strategic"
         };
-        let kubectl = Run::of(
-            kubernetes_tool("kubectl"),
-            &[
-                "patch",
-                "--local",
-                "-f-",
-                "-ojson",
-                "--type",
-                kind,
-                "-p",
-                &patch.to_string(),
-            ],
-        );
-        let theirs = kubectl.stdin(object.to_string()).run().succeeds().json();
+        let theirs = kubectl_patch(&object, kind, &patch);
         assert_eq!(
             manifests(Addon::of("a", &[object]), &[patching(&patch)])[0],
             theirs,

@@ -2,7 +2,9 @@
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use testkit::{Addon, ChannelDir, Run, channels, conda_package, kubernetes_tool, merged};
+use testkit::{Addon, ChannelDir, Run, channels, conda_package, merged};
+
+use crate::overrides::kubectl_patch;
 
 /// Takes each patch with its target.
 fn patched(objects: &[Value], patches: Value) -> Vec<Value> {
@@ -125,18 +127,7 @@ fn where_kubectl_and_kustomize_agree_on_a_random_patch_we_agree() {
 
     let mut agreed = 0;
     for (index, [object, patch]) in cases.iter().enumerate() {
-        let kubectl = Run::of(
-            kubernetes_tool("kubectl"),
-            &[
-                "patch",
-                "--local",
-                "-f-",
-                "-ojson",
-                "-p",
-                &patch.to_string(),
-            ],
-        );
-        let theirs = kubectl.stdin(object.to_string()).run().succeeds().json();
+        let theirs = kubectl_patch(object, "strategic", patch);
         if built["items"][index] == theirs {
             assert_eq!(ours[index], theirs, "{patch} on {object}");
             agreed += 1;
