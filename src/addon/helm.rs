@@ -12,6 +12,10 @@ use crate::yaml::{self, MAX_FILE_BYTES};
 /// Helm finds a release's records by the label `owner=helm`, so with this value it sees none.
 pub const RETIRED_OWNER: &str = "retired-by-channels";
 
+/// With the value `true`, it marks a CRD of a chart's `crds/` folder in a manifest. It is never sent.
+#[allow(dead_code)]
+pub const CRDS_FOLDER_ANNOTATION: &str = "channels.addons.k8s.io/from-crds-folder";
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Release {
     pub namespace: String,
