@@ -155,6 +155,9 @@ impl Manifest {
     /// The objects in the order of the file. Lists are flattened, a Secret's `stringData` is folded
     /// into its `data`, and metadata that only the server sets is left out. So are Helm's delete,
     /// rollback and test hooks.
+    ///
+    /// Two objects may have one name, if their annotations `channels.addons.k8s.io/only-on` or
+    /// `helm.sh/hook` give them to different occasions. Both are here, with those annotations.
     pub fn objects(&self) -> impl ExactSizeIterator<Item = Value> {
         self.0.iter().map(Object::value)
     }

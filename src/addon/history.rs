@@ -12,6 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::arrival::Arrival;
 use super::channel::{Entry, PruneKind, RollingUpdate};
 use super::lifecycle::{Hold, Lifecycle, Versioned};
 use super::overrides::InForce;
@@ -43,6 +44,8 @@ pub struct HistoryEntry {
     pub time: String,
     pub version: String,
     pub revision: Revision,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arrival: Option<Arrival>,
     pub channel: String,
     pub kubernetes_version: String,
     /// The Secrets that hold the rest of the data, in order.
@@ -252,6 +255,7 @@ impl HistoryEntry {
         Versioned {
             revision: self.revision.clone(),
             version: self.version.clone(),
+            arrival: self.arrival,
         }
     }
 

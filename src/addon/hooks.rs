@@ -12,6 +12,7 @@ const HOOK_POINTER: &str = "/metadata/annotations/helm.sh~1hook";
 pub const BEFORE_CREATION: &str = "before-hook-creation";
 pub const ON_SUCCESS: &str = "hook-succeeded";
 pub const ON_FAILURE: &str = "hook-failed";
+const EVENTS: [&str; 4] = ["pre-install", "post-install", "pre-upgrade", "post-upgrade"];
 const FIRST_RETRY: SignedDuration = SignedDuration::from_secs(5);
 const LONGEST_RETRY: SignedDuration = SignedDuration::from_mins(5);
 
@@ -50,6 +51,12 @@ impl Hook {
             events,
             policies,
         })
+    }
+
+    /// Those of its events that an install or an upgrade has, in one order.
+    pub fn events(&self) -> Vec<&'static str> {
+        let has = |event: &&str| self.events.iter().any(|it| it == event);
+        EVENTS.into_iter().filter(has).collect()
     }
 
     /// Takes a delete policy, such as `hook-succeeded`.

@@ -117,7 +117,7 @@ impl Installed {
                     from: self.lifecycle.running().cloned(),
                     to: Versioned {
                         revision,
-                        version: String::new(),
+                        ..Versioned::default()
                     },
                     protection: self.lifecycle.protection().cloned(),
                     ..Attempt::default()

@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::arrival::Arrival;
 use super::channel::RollingUpdate;
 use super::hooks::HookProgress;
 use super::record::{AddonKey, Record, Revision};
@@ -66,6 +67,9 @@ pub struct Versioned {
     pub revision: Revision,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub version: String,
+    /// How it came to this cluster, if its manifest has objects that depend on that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arrival: Option<Arrival>,
 }
 
 /// An install or an upgrade that has begun and not ended.
@@ -303,7 +307,7 @@ impl Versioned {
     pub fn of_record(record: &Record) -> Self {
         Self {
             revision: record.revision(),
-            version: String::new(),
+            ..Self::default()
         }
     }
 

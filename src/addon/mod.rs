@@ -1,6 +1,7 @@
 //! Addons as channels declare them, and as the cluster's records and our state describe them.
 
 pub mod api;
+pub mod arrival;
 pub mod channel;
 pub mod diagnostic;
 pub mod due;

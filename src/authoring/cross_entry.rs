@@ -7,7 +7,7 @@ use semver::Version;
 use super::coverage;
 use super::findings::{Findings, Severity};
 use crate::addon::channel::{self, Diagnostic, Entry, PruneKind};
-use crate::addon::manifest::MAX_OBJECTS;
+use crate::addon::manifest::{MAX_OBJECTS, Occasions, Overlap};
 use crate::k8s::object::{Object, ObjectId};
 
 pub struct LintedChannel {
@@ -167,8 +167,17 @@ fn check_objects(pass: &[Addon], findings: &mut Findings) {
     let mut declared = HashMap::new();
     for addon in pass {
         for (file, object) in addon.objects() {
-            let place = (&addon.entry.name, file, object.line);
-            if let Some((other, other_file, line)) = declared.insert(addon.id_of(object), place) {
+            let place = (addon, file, object);
+            if let Some((other, other_file, first)) = declared.insert(addon.id_of(object), place) {
+                let is_apart = match Occasions::of(object).overlap(&Occasions::of(first)) {
+                    Overlap::None => true,
+                    Overlap::WithoutHooks => addon.entry.hooks,
+                    Overlap::Always => false,
+                };
+                if is_apart && other.key() == addon.key() {
+                    continue;
+                }
+                let (other, line) = (&other.entry.name, first.line);
                 let message = format!(
                     "{} is declared twice: also by {other:?}, at {other_file}:{line}",
                     object.id

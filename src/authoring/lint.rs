@@ -8,6 +8,7 @@ use semver::Version;
 use super::cross_entry::{self, LintedChannel, LintedManifest};
 use super::findings::{Findings, Severity};
 use super::removed_apis;
+use crate::addon::arrival::{Arrival, ONLY_ON_ANNOTATION};
 use crate::addon::channel::{Diagnostic, Entry, choose};
 use crate::addon::hash::is_hash;
 use crate::addon::overrides::Origin;
@@ -133,6 +134,15 @@ async fn lint_entry(
                 report(
                     Severity::Warning,
                     format!("{id} uses `values`; kOps would apply `${{name}}` as it stands"),
+                );
+            }
+            if let Some(object) = objects.iter().find(|it| Arrival::of(it).is_some()) {
+                report(
+                    Severity::Warning,
+                    format!(
+                        "{} has `{ONLY_ON_ANNOTATION}`; kOps would apply the objects of both an install and an upgrade",
+                        object.id
+                    ),
                 );
             }
             let hooks = parsed.skipped.iter().map(|hook| {

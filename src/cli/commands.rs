@@ -11,7 +11,7 @@ use super::authoring::{self, LintArgs, PinArgs};
 use super::diff::DiffArgs;
 use super::exit::{CommandError, Finished};
 use super::flags::{Environment, Global};
-use super::get::ChannelArgs;
+use super::get::{ChannelArgs, ManifestsArgs};
 use super::migrate::MigrateArgs;
 use super::render::RenderArgs;
 use super::rollback::{HistoryArgs, RetryArgs, RollbackArgs};
@@ -66,7 +66,7 @@ pub enum Get {
         alias = "manifest",
         after_help = "Example:\n  channels get manifests channel.yaml overrides.yaml --only coredns"
     )]
-    Manifests(ChannelArgs),
+    Manifests(ManifestsArgs),
     /// List the addons' images, before and after `spec.images`
     #[command(
         alias = "image",
@@ -223,7 +223,7 @@ impl Command {
             Self::Diff(Diff::Channel(args)) => return args.run(context).await,
             Self::Status(args) => return args.run(context).await,
             Self::Get(Get::Addons(args)) => return args.run(context).await,
-            Self::Get(Get::Manifests(args)) => return args.manifests(&context.sources).await,
+            Self::Get(Get::Manifests(args)) => return args.run(&context.sources).await,
             Self::Get(Get::Images(args)) => return args.images(&context.sources).await,
             Self::Delete(Delete::Addon(args)) => return args.run(context).await,
             Self::Pause(Pause::Addon(args)) => return args.run(context, true).await,

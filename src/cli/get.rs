@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::authoring::kubernetes_version;
 use super::exit::{CommandError, Finished};
 use super::flags::Output;
+use crate::addon::arrival::Arrival;
 use crate::addon::channel::Entry;
 use crate::addon::installed::Installation;
 use crate::addon::overrides::images;
@@ -33,6 +34,25 @@ pub struct ChannelArgs {
     kubernetes_version: Option<Version>,
     #[command(flatten)]
     output: Output,
+}
+
+#[derive(Args)]
+pub struct ManifestsArgs {
+    #[command(flatten)]
+    channels: ChannelArgs,
+    /// Print the objects of an upgrade, where those of an install differ
+    #[arg(long)]
+    is_upgrade: bool,
+}
+
+impl ManifestsArgs {
+    pub async fn run(self, sources: &Sources) -> Result<Finished, CommandError> {
+        let arrival = match self.is_upgrade {
+            true => Arrival::Upgrade,
+            false => Arrival::Install,
+        };
+        self.channels.manifests(sources, arrival).await
+    }
 }
 
 impl ChannelArgs {
@@ -111,8 +131,20 @@ impl ChannelArgs {
         }
     }
 
-    pub async fn manifests(self, sources: &Sources) -> Result<Finished, CommandError> {
-        let addons = self.load(sources, |_| ()).await?;
+    async fn manifests(
+        self,
+        sources: &Sources,
+        arrival: Arrival,
+    ) -> Result<Finished, CommandError> {
+        let mut addons = self.load(sources, |_| ()).await?;
+        for (name, (), objects) in &mut addons {
+            if arrival == Arrival::Install && objects.iter().any(|it| Arrival::of(it).is_some()) {
+                tracing::warn!(
+                    "addon {name:?}: these are the objects of an install, and an upgrade has others; --is-upgrade prints those"
+                );
+            }
+            *objects = arrival.select(objects);
+        }
         let masked = |object: &Object| match object.id.is_secret() {
             true => MaskedDiff::new(&object.id, Value::Null, object.value()).map_sides(|side| side)
                 [1]

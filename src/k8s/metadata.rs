@@ -15,9 +15,10 @@ pub const ADDON_MANAGER: &str = "kops";
 /// The field manager of everything that is ours and no addon's.
 pub const OWN_MANAGER: &str = "channels";
 
+pub const HELM_RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 /// How Helm, Flux, Argo CD and kapp are told not to delete an object.
 pub const KEEP_MARKS: [(&str, &str); 5] = [
-    ("helm.sh/resource-policy", "keep"),
+    (HELM_RESOURCE_POLICY, "keep"),
     ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
     ("argocd.argoproj.io/sync-options", "Prune=false"),
     ("argocd.argoproj.io/sync-options", "Delete=false"),

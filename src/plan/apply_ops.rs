@@ -215,14 +215,19 @@ impl Planner<'_> {
         addon.webhooks = webhooks.collect();
         // A dependency or a hook may make the CRD.
         let comes_later = addon.is_waiting() || addon.has_hooks_first();
-        let is_unplanned =
-            |error: &Unsendable| comes_later && matches!(error, Unsendable::KindNotServed(_));
+        let has_job_first = addon.job_before_objects().is_some();
+        let is_unplanned = |error: &Unsendable, id: &ObjectId| match error {
+            Unsendable::KindNotServed(_) => comes_later,
+            Unsendable::VersionNotServed { .. } => has_job_first && Stage::of(id) == Stage::Custom,
+            _ => false,
+        };
         let is_blocked = addon.is_all_or_nothing()
             && errors.iter().any(|(object, error)| {
-                !is_unplanned(error) && !may_be_fixed_by_the_rest(error, &object.id, addon)
+                !is_unplanned(error, &object.id)
+                    && !may_be_fixed_by_the_rest(error, &object.id, addon)
             });
         for (object, error) in errors {
-            match is_unplanned(&error) {
+            match is_unplanned(&error, &object.id) {
                 true => addon.notes.push((object.id.clone(), Note::Unplanned)),
                 false => addon
                     .errors
@@ -242,7 +247,8 @@ impl Planner<'_> {
     ) -> Option<InventoryEntry> {
         let applied = desired
             .applied(&op.object.id)
-            .filter(|entry| !self.owners.changes_hands(desired, entry));
+            .filter(|entry| !self.owners.changes_hands(desired, entry))
+            .filter(|_| !addon.is_overwritten_by_hook(&op));
         let Some(entry) = applied else {
             addon.keep_others_keys(&mut op);
             addon.applies.push(ApplyOp {

@@ -160,6 +160,11 @@ impl DesiredAddon {
         self.manifest().map_or(&[], |it| &it.objects)
     }
 
+    /// The ordinary object of this name.
+    pub fn object(&self, id: &ObjectId) -> Option<&DesiredObject> {
+        self.objects().iter().find(|it| it.object.id == *id)
+    }
+
     pub fn hooks(&self) -> &[DesiredObject] {
         self.manifest().map_or(&[], |it| &it.hooks)
     }

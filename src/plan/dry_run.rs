@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::error::Problem;
 use super::ops::{ApplyOp, Change, OpIndex};
-use super::whole::Plan;
+use super::whole::{AddonPlan, Plan};
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::object::{ObjectId, items_at};
 use crate::plan::order::{ADMISSION, Stage, admission_names};
@@ -154,6 +154,42 @@ impl PlannedWrites {
         };
         self.created.iter().any(|id| id != own && is_named(id))
     }
+}
+
+/// Whether a hook that runs first may cure a refusal.
+pub enum Cure {
+    Possible,
+    /// If the fault is with the object that exists, which the hook may delete or change.
+    IfItCouldBeCreated,
+    Impossible,
+}
+
+impl Cure {
+    pub fn of(addon: &AddonPlan, op: &ApplyOp, error: &ApiError) -> Self {
+        let is_own_webhook = || {
+            let configurations = addon.webhooks.iter().map(|op| op.object.value());
+            let mut names = configurations.flat_map(|it| admission_names(&it));
+            names.any(|name| error.names(&name))
+        };
+        // Charts that cannot have Helm upgrade their CRDs have a Job do it.
+        let may_get_new_crd = Stage::of(&op.object.id) == Stage::Custom
+            && !addon.state.declares(&op.resource.crd_id());
+        match error.rejection() {
+            Rejection::Transient | Rejection::Conflict => Self::Impossible,
+            Rejection::Allocated | Rejection::NotFound => Self::Possible,
+            Rejection::Forbidden if names_something_missing(error) => Self::Possible,
+            Rejection::Denied if is_own_webhook() => Self::Possible,
+            Rejection::Invalid if may_get_new_crd => Self::Possible,
+            _ if op.live.is_some() => Self::IfItCouldBeCreated,
+            _ => Self::Impossible,
+        }
+    }
+}
+
+/// As of a Pod's ServiceAccount or PriorityClass.
+fn names_something_missing(error: &ApiError) -> bool {
+    let message = error.to_string();
+    message.contains("\" not found") || message.ends_with(" was found")
 }
 
 /// Whether the refusal is one that dropping old fields cannot cure.

@@ -154,6 +154,8 @@ pub enum Step {
     ReadSecrets(u64),
     #[error("cannot look for its objects")]
     FindObjects,
+    #[error("cannot tell whether Helm has installed it")]
+    FindRelease,
     #[error("cannot list the nodes to mark for rolling")]
     ListNodes,
     #[error("cannot write its state ConfigMap")]

@@ -10,6 +10,7 @@ use semver::Version;
 use super::error::{Error, Problem};
 use super::object::Manifest;
 use super::policy::Policy;
+use crate::addon::arrival::Arrival;
 use crate::addon::channel::Entry;
 use crate::addon::history::History;
 use crate::addon::installed::{Installation, Installed};
@@ -60,6 +61,8 @@ pub struct AddonFacts {
     pub waits_for: Vec<String>,
     /// Read only when it is needed.
     pub history: Option<Result<History, ApiError>>,
+    /// Whether Helm has a release of its objects. It is read only if `may_follow_helm`.
+    pub has_helm_release: bool,
     pub verdict: Verdict,
     pub restarts: Restarts,
     /// Its objects, if it is to be removed and they are known.
@@ -183,6 +186,7 @@ impl Offer {
         Versioned {
             revision: self.revision(),
             version: self.entry.version.clone(),
+            arrival: self.manifest.as_ref().and_then(|it| it.arrival),
         }
     }
 
@@ -268,6 +272,64 @@ impl AddonFacts {
                 running.revision != revision || installed.is_stale
             }
             _ => true,
+        }
+    }
+
+    /// How the offered revision comes to the cluster, or has come.
+    pub fn arrival(&self) -> Arrival {
+        match self.known_arrival() {
+            Some(arrival) => arrival,
+            None if self.has_helm_release => Arrival::Upgrade,
+            None => Arrival::Install,
+        }
+    }
+
+    /// `None` if we have applied nothing that says so, and only Helm may have.
+    fn known_arrival(&self) -> Option<Arrival> {
+        let (installed, revision) = (&self.installed, self.offer.as_ref()?.revision());
+        let attempt = match &installed.lifecycle {
+            Lifecycle::Applying(attempt) => Some(attempt),
+            _ => None,
+        };
+        let Some(running) = installed.lifecycle.running() else {
+            // A first attempt that has failed is tried again as what it was, whatever the revision.
+            let of_hooks = installed.lifecycle.hooks().map(|it| match it.is_install {
+                true => Arrival::Install,
+                false => Arrival::Upgrade,
+            });
+            let begun = attempt.and_then(|it| it.to.arrival).or(of_hooks);
+            return begun.or(installed.record_is_corrupt.then_some(Arrival::Upgrade));
+        };
+        let resumed = attempt.filter(|it| it.to.revision == revision);
+        // Applying the same objects again is no upgrade, just as it runs no hook.
+        let kept = running
+            .arrival
+            .filter(|_| running.revision.has_the_objects_of(&revision));
+        // The history still knows it once the state has been lost.
+        let saved = || {
+            let last = self.history()?.entries.last()?;
+            let is_lost = installed.state().is_none() && last.revision == revision;
+            let is_recorded = installed.record.as_ref()?.satisfies(&revision);
+            last.arrival.filter(|_| is_lost && is_recorded)
+        };
+        let stored = resumed.and_then(|it| it.to.arrival).or(kept);
+        Some(stored.or_else(saved).unwrap_or(Arrival::Upgrade))
+    }
+
+    /// Whether a Helm release of its objects would change what is applied.
+    pub fn may_follow_helm(&self) -> bool {
+        let manifest = self.usable_offer().and_then(|it| it.manifest.as_ref());
+        manifest.is_some_and(|it| it.arrival.is_some() || !it.hooks.is_empty())
+            && self.known_arrival().is_none()
+    }
+
+    /// Leaves the offer's manifest with the objects of its arrival.
+    pub fn select_objects(&mut self) {
+        let arrival = self.arrival();
+        if let Some(offer) = &mut self.offer
+            && let Some(manifest) = &mut offer.manifest
+        {
+            manifest.select(&offer.entry, arrival);
         }
     }
 

@@ -57,6 +57,7 @@ impl Ledger<'_> {
         {
             let previous = Versioned {
                 version: entry.version.clone(),
+                arrival: manifest.arrival,
                 ..running.clone()
             };
             self.save(
@@ -162,7 +163,9 @@ impl Ledger<'_> {
         let (addon, saves) = (self.addon, self.pass.policy.history > 0);
         match (self.history.entries.last(), addon.manifest()) {
             (Some(last), manifest)
-                if last.revision == target.revision && !(saves && last.is(Mark::RolledBack)) =>
+                if last.revision == target.revision
+                    && last.arrival == target.arrival
+                    && !(saves && last.is(Mark::RolledBack)) =>
             {
                 marks.extend(manifest.map(|it| it.secrets(&addon.key.namespace).mark()));
                 self.mark(Some(last.number), marks)
@@ -218,6 +221,7 @@ impl Ledger<'_> {
             time: format!("{:.0}", self.pass.now),
             version: what.version.clone(),
             revision: what.revision.clone(),
+            arrival: what.arrival,
             channel: channel.to_owned(),
             kubernetes_version: entry.range_text.clone(),
             ..HistoryEntry::default()

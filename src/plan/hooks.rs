@@ -11,7 +11,8 @@ use super::planner::Planner;
 use super::prune::{self, Guard};
 use super::whole::{AddonPlan, Note};
 use crate::addon::hooks::{
-    self, BEFORE_CREATION, HOOK_ANNOTATION, Hook, HookPhase, RUN_ANNOTATION,
+    self, BEFORE_CREATION, HOOK_ANNOTATION, Hook, HookPhase, HookProgress, ON_SUCCESS,
+    RUN_ANNOTATION,
 };
 use crate::addon::state::{InventoryEntry, Role};
 use crate::k8s::metadata::Metadata;
@@ -24,10 +25,32 @@ fn is_hook(live: &Metadata) -> bool {
     live.annotations.contains_key(HOOK_ANNOTATION)
 }
 
+/// Whether the delete policies of a hook hold, although an ordinary object has its name. Helm would
+/// delete that object and make it anew, which cuts off the pods that use a ServiceAccount and loses
+/// what others have written. So one that has been there is updated in place, unless it has to run.
+fn may_replace(
+    addon: &AddonPlan,
+    ordinary: &DesiredObject,
+    live: Option<&Metadata>,
+    progress: &HookProgress,
+    phase: HookPhase,
+) -> bool {
+    let id = &ordinary.object.id;
+    let is_new = progress.is_install
+        && live.is_none_or(is_hook)
+        && addon
+            .state
+            .entry(id)
+            .is_none_or(|it| it.uid.is_none() && !it.found)
+        && prune::keep_mark(&Metadata::of(&ordinary.object.value())).is_none();
+    phase == HookPhase::Pre && (is_new || Hook::runs(id))
+}
+
 impl Planner<'_> {
     /// An object that has become a hook has not left the manifest, so it must not become a leftover.
     pub fn take_hooks_from_inventory(&self, desired: &DesiredAddon, addon: &mut AddonPlan) {
-        let ids: Vec<&ObjectId> = desired.hooks().iter().map(|it| &it.object.id).collect();
+        let ids = desired.hooks().iter().map(|it| &it.object.id);
+        let ids: Vec<&ObjectId> = ids.filter(|id| desired.object(id).is_none()).collect();
         if addon.action == Action::Maintain && ids.iter().all(|id| addon.state.entry(id).is_none())
         {
             return;
@@ -51,11 +74,6 @@ impl Planner<'_> {
         let Some(mut progress) = addon.lifecycle().hooks().cloned() else {
             return;
         };
-        let stored = desired.installed.lifecycle.hooks();
-        // What Helm has installed is not installed a second time.
-        if stored.is_none_or(|it| it.run != progress.run) && !addon.helm.is_empty() {
-            progress.is_install = false;
-        }
         let hooks = desired.hooks().iter().filter_map(|it| Hook::of(&it.object));
         let hooks: Vec<Hook> = hooks.collect();
         let of_phase = |phase| hooks::for_event(hooks.iter(), &progress.event(phase));
@@ -65,18 +83,25 @@ impl Planner<'_> {
         };
         for phase in [first, first.next()] {
             for (position, hook) in of_phase(phase).into_iter().enumerate() {
-                let is_it = |it: &&DesiredObject| it.object.id == hook.object.id;
+                let is_it = |it: &&DesiredObject| it.object == hook.object;
                 let Some(object) = desired.hooks().iter().find(is_it) else {
                     continue;
                 };
                 let live = self.live.get(&hook.object.id);
+                let namesake = desired.object(&hook.object.id);
+                let kept = match namesake {
+                    Some(ordinary) if !may_replace(addon, ordinary, live, &progress, phase) => {
+                        Some(Guard::Declared(addon.key.clone()))
+                    }
+                    _ => self.hook_guard(addon, object, live),
+                };
                 let mut op = HookOp {
                     hook: hook.clone(),
                     phase,
                     event: progress.event(phase),
                     resource: object.resource().cloned(),
                     step: HookStep::Succeeded,
-                    kept: self.hook_guard(object, live),
+                    kept,
                 };
                 let token = live.and_then(|live| live.annotations.get(RUN_ANNOTATION));
                 if phase == progress.phase && position < progress.done {
@@ -85,8 +110,16 @@ impl Planner<'_> {
                 }
                 if token == Some(&progress.token(phase, position)) {
                     op.step = HookStep::Started;
+                } else if namesake.is_some() && phase == HookPhase::Post {
+                    op.step = HookStep::LeftAlone;
+                    let why = format!(
+                        "its {} hook is not run, as that would take the place of the ordinary object of this name",
+                        op.event
+                    );
+                    let note = Note::LeftAlone(why.into());
+                    addon.notes.push((hook.object.id.clone(), note));
                 } else {
-                    match self.hook_step(addon, object, &op) {
+                    match self.hook_step(addon, object, &op, namesake.is_some()) {
                         Ok(step) => op.step = step,
                         Err(problem) => {
                             let problem = Problem::Hook(op.event.clone(), Box::new(problem));
@@ -104,18 +137,23 @@ impl Planner<'_> {
     }
 
     /// What keeps a hook's object from being deleted, as far as its metadata tells.
-    fn hook_guard(&self, desired: &DesiredObject, live: Option<&Metadata>) -> Option<Guard> {
+    fn hook_guard(
+        &self,
+        addon: &AddonPlan,
+        desired: &DesiredObject,
+        live: Option<&Metadata>,
+    ) -> Option<Guard> {
         let id = &desired.object.id;
         if !desired.ignored.is_empty() {
             return Some(Guard::Ignored);
-        } else if let Some(addon) = self.owners.applier(id) {
-            return Some(Guard::Declared(addon.clone()));
+        } else if let Some(other) = self.owners.applier(id).filter(|it| **it != addon.key) {
+            return Some(Guard::Declared(other.clone()));
         } else if !prune::may_recreate(id) {
             return Some(Guard::HoldsData);
         } else if existing::is_marked(live?) {
             return Some(Guard::Found);
         }
-        prune::keeps(id, live?)
+        prune::keeps_hook(id, live?)
     }
 
     fn hook_step(
@@ -123,13 +161,14 @@ impl Planner<'_> {
         addon: &mut AddonPlan,
         desired: &DesiredObject,
         op: &HookOp,
+        has_namesake: bool,
     ) -> Result<HookStep, Problem> {
         let (id, runs) = (&desired.object.id, Hook::runs(&desired.object.id));
         let apply = match self.apply_op(addon, desired, Role::Owned) {
             Err(Unsendable::KindNotServed(_)) => return Ok(HookStep::Unplanned),
             apply => apply?,
         };
-        let is_anothers = matches!(op.kept, Some(Guard::Declared(_)));
+        let is_anothers = self.owners.applier(id).is_some_and(|it| *it != addon.key);
         let Some(mut apply) = apply.filter(|it| !(is_anothers && !runs && it.live.is_some()))
         else {
             let why = if is_anothers {
@@ -144,6 +183,13 @@ impl Planner<'_> {
             let state = addon.installed.state();
             let is_known = state.is_some_and(|it| it.entry(id).is_some() || it.hooks.contains(id));
             let was_ours = is_known && (live.may_be_ours() || existing::is_marked(live));
+            // The ordinary object of its name will mark what was there, and must find it as it was.
+            if has_namesake && !runs && !is_hook(live) && apply.entry.found {
+                let why = "its hook is not sent, as the object was there before the addon";
+                addon.notes.push((id.clone(), Note::LeftAlone(why.into())));
+                return Ok(HookStep::LeftAlone);
+            }
+            let was_ours = was_ours || (has_namesake && !apply.entry.found);
             if !(is_hook(live) || was_ours || self.takes_ownership(addon)) {
                 return Err(Problem::NotAHook);
             }
@@ -190,6 +236,31 @@ impl ApplyOp {
 }
 
 impl AddonPlan {
+    /// Whether a hook has written the ordinary object of its name, or is about to.
+    pub(super) fn is_overwritten_by_hook(&self, op: &ApplyOp) -> bool {
+        let id = &op.object.id;
+        let is_written = |live: &Metadata| live.annotations.contains_key(RUN_ANNOTATION);
+        op.live.as_ref().is_some_and(is_written)
+            || self.hooks_to_run().any(|it| it.hook.object.id == *id)
+    }
+
+    /// The Job or Pod that is yet to end before the other objects are applied. It can do anything.
+    pub fn job_before_objects(&self) -> Option<&HookOp> {
+        let mut first = self.hooks_to_run().filter(|it| it.phase == HookPhase::Pre);
+        first.find(|it| Hook::runs(&it.hook.object.id))
+    }
+
+    /// The hook that may change what the server says to this apply, as it comes first.
+    pub fn hook_before(&self, op: &ApplyOp) -> Option<&HookOp> {
+        let is_it = |it: &HookOp| matches!(it.step, HookStep::Send(index) if std::ptr::eq(&self.applies[index], op));
+        let mut earlier = self.hooks_to_run().take_while(|it| !is_it(it));
+        earlier.find(|it| {
+            let id = &it.hook.object.id;
+            let goes = *id == op.object.id && it.is_deleted(ON_SUCCESS);
+            it.phase == HookPhase::Pre && (Hook::runs(id) || goes)
+        })
+    }
+
     /// Has a hook's object updated and not replaced, since a guard keeps it.
     pub(super) fn keep_hook(&mut self, index: usize, guard: Guard) -> Result<(), Problem> {
         let op = &mut self.applies[index];

@@ -1,5 +1,6 @@
 //! The objects of a revision, from its manifest or from the history.
 
+use crate::addon::arrival::Arrival;
 use crate::addon::channel::Entry;
 use crate::addon::history::Saved;
 use crate::addon::hooks::Hook;
@@ -19,19 +20,49 @@ pub struct Manifest {
     /// These are not among the objects, and so in no inventory.
     pub hooks: Vec<DesiredObject>,
     pub skipped: Vec<SkippedHook>,
+    /// The one whose objects these are, if an install and an upgrade have different ones.
+    pub arrival: Option<Arrival>,
+    /// The objects of both, in that case.
+    of_both: Vec<Object>,
 }
 
 impl Manifest {
+    /// It has the objects of an upgrade, until `select` says otherwise.
     pub fn new(file: String, entry: &Entry, objects: Vec<Object>) -> Self {
-        let (hooks, objects) = (objects.into_iter())
+        let mut manifest = Self {
+            file,
+            ..Self::default()
+        };
+        if objects.iter().any(|it| Arrival::of(it).is_some()) {
+            manifest.of_both = objects;
+            manifest.select(entry, Arrival::Upgrade);
+        } else {
+            manifest.fill(entry, objects);
+        }
+        manifest
+    }
+
+    /// If that changes the objects, they have to be resolved again.
+    pub fn select(&mut self, entry: &Entry, arrival: Arrival) {
+        if !self.of_both.is_empty() && self.arrival != Some(arrival) {
+            self.arrival = Some(arrival);
+            self.fill(entry, arrival.select(&self.of_both));
+        }
+    }
+
+    fn fill(&mut self, entry: &Entry, objects: Vec<Object>) {
+        (self.hooks, self.objects) = (objects.into_iter())
             .map(|object| DesiredObject::unresolved(object).ignoring(entry))
             .partition(|it| entry.hooks && Hook::of(&it.object).is_some());
-        let skipped = Vec::new();
+    }
+
+    /// Every object that it may put into an inventory. It serves only to look them up.
+    pub fn of_either_arrival(&self) -> Self {
+        let selected = self.objects.iter().map(|it| &it.object);
+        let all = selected.chain(self.of_both.iter().filter(|it| Arrival::of(it).is_some()));
         Self {
-            file,
-            objects,
-            hooks,
-            skipped,
+            objects: all.cloned().map(DesiredObject::unresolved).collect(),
+            ..Self::default()
         }
     }
 
@@ -50,7 +81,7 @@ impl Manifest {
             file: format!("revision {number}"),
             objects: saved.objects().iter().map(desired).collect(),
             hooks: saved.hooks().iter().map(desired).collect(),
-            skipped: Vec::new(),
+            ..Self::default()
         }
     }
 

@@ -14,7 +14,8 @@ pub fn resolve(desired: &mut DesiredState) {
     // The kinds that CRDs define: those applied now, those applied now or later, and all.
     let mut defined: [Discovery; 3] = Default::default();
     for addon in &desired.addons {
-        let crds = addon.objects().iter().filter(|it| it.object.id.is_crd());
+        let objects = addon.objects().iter().chain(addon.hooks());
+        let crds = objects.filter(|it| it.object.id.is_crd());
         let defined_by = |crd: &DesiredObject| {
             let mut resources = ApiResource::defined_by(&crd.object.value());
             // A CRD that is only ever created adds no version to a kind that is served.

@@ -13,7 +13,7 @@ use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::object::{Object, ObjectId};
 use crate::plan::decide::Action;
 use crate::plan::diff::MaskedDiff;
-use crate::plan::dry_run::{DryRun, PlannedWrites, Warning};
+use crate::plan::dry_run::{Cure, DryRun, PlannedWrites, Warning};
 use crate::plan::object_diff::{DiffDetail, ObjectDiff};
 use crate::plan::{AddonPlan, ApplyOp, Change, OpIndex, Plan, Policy, PruneOp, Purpose, existing};
 
@@ -193,7 +193,34 @@ async fn judge(
         }
         _ => Err(error.clone().into()),
     };
-    result.unwrap_or_else(|problem| DryRun::Rejected(addon.explain(op, problem)))
+    match (result, addon.hook_before(op)) {
+        (Ok(verdict), _) => verdict,
+        (Err(_), Some(hook)) if may_be_cured(cluster, addon, op, error).await => {
+            DryRun::Inconclusive(format!(
+                "the {} hook {} runs first, and a dry run fails for now: {error}",
+                hook.event, hook.hook.object.id
+            ))
+        }
+        (Err(problem), _) => DryRun::Rejected(addon.explain(op, problem)),
+    }
+}
+
+/// The plan that follows the hooks tries the object again.
+async fn may_be_cured(
+    cluster: &Cluster,
+    addon: &AddonPlan,
+    op: &ApplyOp,
+    error: &ApiError,
+) -> bool {
+    match Cure::of(addon, op, error) {
+        Cure::Possible => true,
+        Cure::IfItCouldBeCreated => match check_creation(cluster, op).await {
+            Ok(()) => true,
+            // A Service holds its own ports and address until it has gone.
+            Err(error) => error.rejection() == Rejection::Allocated,
+        },
+        Cure::Impossible => false,
+    }
 }
 
 async fn diff(

@@ -101,6 +101,7 @@ impl Reader<'_> {
         let mut facts = offers.facts;
         self.compare_offers(&mut facts).await?;
         self.read_histories(&mut facts, offers.histories).await;
+        self.settle_arrivals(&mut facts).await?;
         self.compare_rejected_secrets(&mut facts).await;
         self.judge(&mut facts).await;
         facts.pass.now = jiff::Timestamp::now();

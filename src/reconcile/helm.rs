@@ -36,7 +36,10 @@ pub async fn read(cluster: &Cluster, plan: &Plan) -> Vec<Vec<Option<StoredReleas
 }
 
 /// `None` if Helm has no such release, or has uninstalled it.
-async fn read_one(cluster: &Cluster, release: &Release) -> Result<Option<StoredRelease>, ApiError> {
+pub async fn read_one(
+    cluster: &Cluster,
+    release: &Release,
+) -> Result<Option<StoredRelease>, ApiError> {
     let mut records: Vec<(u64, String, ObjectId)> = Vec::new();
     for resource in ["Secret", "ConfigMap"].map(ApiResource::core) {
         let query = Query {

@@ -21,7 +21,7 @@ use crate::k8s::pod::Controller;
 use crate::k8s::selector::LabelSelector;
 use crate::plan::error::{Error, Problem, Step, Unsendable};
 use crate::plan::outcome::{AwaitedHook, Event, Wait};
-use crate::plan::prune::{Guard, PendingDeletes, PruneDecision, keeps};
+use crate::plan::prune::{Guard, PendingDeletes, PruneDecision, PruneReason, keeps_hook};
 use crate::plan::{AddonPlan, ApplyOp, Change, HookOp, HookStep, Plan, PruneOp};
 
 enum Status {
@@ -136,7 +136,7 @@ impl HookRun<'_> {
             },
             diff: None,
         };
-        let guard = prune::delete(self.writer, &delete).await;
+        let guard = prune::delete(self.writer, &delete, PruneReason::Hook).await;
         let guard = guard.map_err(|error| Problem::Request(Step::Delete, error))?;
         if guard.is_none() {
             self.progress.events.push(Event::Replaced(id.clone()));
@@ -180,7 +180,7 @@ impl HookRun<'_> {
             {
                 Some(guard @ Guard::Deferred(_)) => return Err(Problem::NotDeleted(guard)),
                 Some(guard) => Some(guard),
-                None => match keeps(id, &live) {
+                None => match keeps_hook(id, &live) {
                     None => self.delete(op, resource, &live).await?,
                     guard => guard,
                 },
@@ -320,11 +320,15 @@ impl HookRun<'_> {
         }))
     }
 
-    /// `None` once the phase has ended.
-    async fn run(&mut self) -> Result<Option<AwaitedHook>, Error> {
-        let (addon, phase) = (self.addon, self.hooks.phase);
+    /// Returns what the phase waits for, or `None` once it has ended.
+    async fn run(&mut self) -> Result<Option<Wait>, Error> {
+        let (addon, phase, first) = (self.addon, self.hooks.phase, self.hooks.done);
         let ops: Vec<&HookOp> = addon.hooks.iter().filter(|op| op.phase == phase).collect();
         while let Some(op) = ops.get(self.hooks.done) {
+            // A hook that has ended since the plan was made may have brought the CRD of its kind.
+            if op.step == HookStep::Unplanned && self.hooks.done > first {
+                return Ok(Some(Wait::NewPlan));
+            }
             let failed = |it| {
                 addon.error_at(
                     &op.hook.object,
@@ -332,7 +336,7 @@ impl HookRun<'_> {
                 )
             };
             if let Some(awaited) = self.step(op).await.map_err(failed)? {
-                return Ok(Some(awaited));
+                return Ok(Some(Wait::Hook(awaited)));
             }
         }
         if ops.iter().any(|op| op.is_deleted(ON_SUCCESS)) {
@@ -383,7 +387,7 @@ impl Execution<'_> {
             match result {
                 Ok(None) if phase == HookPhase::Pre => progress.wait = Some(Wait::NewPlan),
                 Ok(None) => {}
-                Ok(Some(hook)) => {
+                Ok(Some(Wait::Hook(hook))) => {
                     if let Some(time) = hook.retry_at {
                         progress.errors.push(Error::of_addon(
                             &addon.key,
@@ -392,6 +396,10 @@ impl Execution<'_> {
                     }
                     progress.is_suspended |= hook.retry_at.is_none();
                     progress.wait = Some(Wait::Hook(hook));
+                }
+                Ok(Some(wait)) => {
+                    progress.is_suspended = true;
+                    progress.wait = Some(wait);
                 }
                 Err(error) => progress.errors.push(error),
             }

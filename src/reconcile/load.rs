@@ -231,6 +231,9 @@ impl Loader {
             return Err(LoadError::Overrides(missing));
         }
         let parsed = self.manifest(at, policy, &entry.values).await?.parsed;
+        if !entry.hooks && !parsed.problems_without_hooks.is_empty() {
+            return Err(LoadError::Invalid(parsed.problems_without_hooks.clone()));
+        }
         let (objects, effect) = match entry.is_customised() {
             true => overrides::apply(entry, &parsed, crate::plan::diff::digest)
                 .map_err(LoadError::Overrides)?,

@@ -103,6 +103,7 @@ impl Reader<'_> {
             let (manifest, effect) = self.load(&addon.key, offer.source, &offer.entry).await?;
             offer.manifest = Some(manifest);
             offer.effect = effect;
+            addon.select_objects();
         }
         Ok(())
     }
@@ -153,7 +154,9 @@ impl Reader<'_> {
         let load = async |addon: &mut AddonFacts| {
             let offer = addon.offer.as_mut()?;
             let (entry, manifest) = offer.previous.as_mut()?;
-            *manifest = Some(self.load(&addon.key, offer.source, entry).await.ok()?.0);
+            let (loaded, _) = self.load(&addon.key, offer.source, entry).await.ok()?;
+            let loaded = manifest.insert(loaded);
+            loaded.select(entry, addon.installed.lifecycle.running()?.arrival?);
             Some(())
         };
         self.cluster.each(addons, load).await;

@@ -100,7 +100,7 @@ impl Execution<'_> {
                 deletes.to_vec(),
                 |at| &plan.addons[at.0].key.name,
                 async |at| match plan.prune(at) {
-                    op if op.deletes() => delete(cluster, op).await,
+                    op if op.deletes() => delete(cluster, op, PruneReason::Selector).await,
                     op => disown(cluster, op).await,
                 },
             )
@@ -165,7 +165,11 @@ impl Execution<'_> {
 
 /// Deletes the object as the guards saw it. If it has changed since, they look again, and the
 /// result is the one that keeps it.
-pub async fn delete(cluster: &Cluster, op: &PruneOp) -> Result<Option<Guard>, ApiError> {
+pub async fn delete(
+    cluster: &Cluster,
+    op: &PruneOp,
+    reason: PruneReason<'_>,
+) -> Result<Option<Guard>, ApiError> {
     let (PruneOp { id, resource, .. }, PruneDecision::Delete { uid }) = (op, &op.decision) else {
         return Ok(None);
     };
@@ -181,7 +185,7 @@ pub async fn delete(cluster: &Cluster, op: &PruneOp) -> Result<Option<Guard>, Ap
         match prune::decide(&PruneCandidate {
             id,
             live: &live,
-            reason: PruneReason::Selector,
+            reason,
         }) {
             _ if live.uid != *uid => return Ok(Some(Guard::NotOurs)),
             PruneDecision::Keep(guard) => return Ok(Some(guard)),

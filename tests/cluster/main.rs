@@ -2,6 +2,7 @@
 
 mod admission;
 mod apply;
+mod arrival;
 mod bundled;
 mod connection;
 mod crds;

@@ -4,6 +4,7 @@
 
 mod compressed;
 mod hooks;
+mod occasions;
 mod secret;
 #[cfg(test)]
 mod tests;
@@ -14,7 +15,10 @@ use serde_json::Value;
 
 use self::compressed::CompressibleObject;
 pub use self::hooks::SkippedHook;
+pub use self::occasions::{Occasions, Overlap};
 pub use self::secret::normalise as normalise_secret;
+use super::arrival::Arrival;
+pub use super::arrival::ONLY_ON_ANNOTATION;
 use super::overrides::values::{Substitution, Values};
 use crate::addon::channel::Diagnostic;
 use crate::k8s::names;
@@ -37,11 +41,14 @@ const SET_BY_THE_SERVER: [&str; 6] = [
 
 #[derive(Debug)]
 pub struct ParsedManifest {
-    /// In the order of the file, with Lists flattened.
+    /// In the order of the file, with Lists flattened. Those of an install and of an upgrade are
+    /// both here, with their annotation.
     pub objects: Vec<Object>,
     pub skipped: Vec<SkippedHook>,
     /// The objects in which a value was put.
     pub substituted: Vec<ObjectId>,
+    /// What is wrong with it for an entry that does not have `hooks: true`.
+    pub problems_without_hooks: Vec<Diagnostic>,
 }
 
 pub fn parse(bytes: &[u8]) -> Result<ParsedManifest, Vec<Diagnostic>> {
@@ -73,6 +80,7 @@ pub fn parse_with(
             objects: objects.map_err(|error| vec![Diagnostic::new(error.to_string())])?,
             skipped: reader.skipped,
             substituted: reader.substituted,
+            problems_without_hooks: reader.problems_without_hooks,
         })
     } else {
         Err(reader.problems)
@@ -85,7 +93,8 @@ struct Reader {
     objects: Vec<CompressibleObject>,
     skipped: Vec<SkippedHook>,
     substituted: Vec<ObjectId>,
-    positions: HashMap<ObjectId, usize>,
+    positions: HashMap<ObjectId, Vec<(usize, Occasions)>>,
+    problems_without_hooks: Vec<Diagnostic>,
     /// Repeats count too.
     declared: usize,
     problems: Vec<Diagnostic>,
@@ -144,26 +153,33 @@ impl Reader {
     }
 
     fn insert(&mut self, object: Object) -> Result<(), Diagnostic> {
-        let id = object.id.clone();
+        let (id, occasions) = (object.id.clone(), Occasions::of(&object));
         let object = CompressibleObject::new(object, self.file_bytes);
-        match self
-            .positions
-            .get(&id)
-            .map(|&position| &self.objects[position])
-        {
-            Some(first) if first.has_same_content(&object) => {}
-            Some(first) => {
+        let namesakes = self.positions.entry(id.clone()).or_default();
+        let mut without_hooks = None;
+        for (position, others) in namesakes.iter() {
+            let first = &self.objects[*position];
+            if first.has_same_content(&object) {
+                return Ok(());
+            }
+            let twice = |way_out: &str| {
                 let message = format!(
-                    "{id} is declared twice with different content, first on line {}; remove one",
+                    "{id} is declared twice with different content, first on line {}; {way_out}",
                     first.line()
                 );
-                return Err(Diagnostic::at(object.line(), message));
-            }
-            None => {
-                self.positions.insert(id, self.objects.len());
-                self.objects.push(object);
+                Diagnostic::at(object.line(), message)
+            };
+            match occasions.overlap(others) {
+                Overlap::None => {}
+                Overlap::WithoutHooks => {
+                    without_hooks = Some(twice("remove one, or give the entry `hooks: true`"))
+                }
+                Overlap::Always => return Err(twice("remove one")),
             }
         }
+        self.problems_without_hooks.extend(without_hooks);
+        namesakes.push((self.objects.len(), occasions));
+        self.objects.push(object);
         Ok(())
     }
 }
@@ -240,6 +256,11 @@ fn read_object(mut value: Value, node: &Node, list: Option<&Node>) -> Result<Obj
     }
     check_identity(&value)
         .map_err(|(path, message)| Diagnostic::at(line_of(node, path), message))?;
+    if let Err(error) = Arrival::read(&value) {
+        let line = line_of(node, &["metadata", "annotations", ONLY_ON_ANNOTATION]);
+        let id = ObjectId::of(&value);
+        return Err(Diagnostic::at(line, format!("{id}: {error}")));
+    }
     if let Some(metadata) = value["metadata"].as_object_mut() {
         metadata.retain(|key, value| match key.as_str() {
             "namespace" => value.as_str().is_some_and(|name| !name.is_empty()),

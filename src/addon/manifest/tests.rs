@@ -79,6 +79,11 @@ fn a_problem_has_its_line_and_cause_and_no_value() {
             5,
             "namespace",
         ),
+        (
+            format!("{CONFIG_MAP}  annotations:\n    {ONLY_ON_ANNOTATION}: '90210'\n"),
+            6,
+            "`install` or `upgrade`",
+        ),
         (format!("{CONFIG_MAP}{SECRET}"), 5, "no `---`"),
         (
             format!("{CONFIG_MAP}---\n{CONFIG_MAP}data: {{a: '90210'}}\n"),
@@ -127,4 +132,46 @@ fn every_bad_object_is_reported_up_to_a_limit() {
         parse("{}".repeat(1000).as_bytes()).unwrap_err().len(),
         MAX_PROBLEMS + 1
     );
+}
+
+#[test]
+fn two_objects_may_have_one_name_if_they_are_never_sent_together() {
+    let map = |value: u8, words: &str| {
+        let (only_on, events) = words.split_once('/').unwrap();
+        let mut object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"a": value}});
+        for (key, text) in [(ONLY_ON_ANNOTATION, only_on), ("helm.sh/hook", events)] {
+            if !text.is_empty() {
+                object["metadata"]["annotations"][key] = text.into();
+            }
+        }
+        object
+    };
+    // The result is whether it needs `hooks: true`.
+    for (first, second, expected) in [
+        ("install/", "upgrade/", Some(false)),
+        (
+            "install/pre-install,pre-upgrade",
+            "upgrade/pre-install,pre-upgrade",
+            Some(false),
+        ),
+        ("install/", "install/", None),
+        ("install/", "/", None),
+        ("/", "upgrade/", None),
+        ("/", "/pre-install", Some(true)),
+        ("upgrade/", "/pre-install", Some(true)),
+        ("/pre-install", "/post-upgrade", Some(true)),
+        ("/pre-install", "/pre-upgrade,pre-install", None),
+        (
+            "upgrade/pre-install,pre-upgrade",
+            "/pre-install",
+            Some(true),
+        ),
+    ] {
+        let text = format!("{}\n{}", map(1, first), map(2, second));
+        let found = parse(text.as_bytes()).ok().map(|parsed| {
+            assert_eq!(parsed.objects.len(), 2);
+            !parsed.problems_without_hooks.is_empty()
+        });
+        assert_eq!(found, expected, "{first} and {second}");
+    }
 }

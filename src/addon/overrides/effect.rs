@@ -1,6 +1,6 @@
 //! Applies an entry's overrides to the objects of its manifest.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
@@ -106,14 +106,10 @@ pub fn apply(
             ));
         }
     }
-    let published: HashMap<_, _> = parsed
-        .objects
-        .iter()
-        .map(|it| (&it.id, it.json()))
-        .collect();
+    let published: HashSet<_> = parsed.objects.iter().map(|it| &it.json()[..]).collect();
     let changed = objects
         .iter()
-        .filter(|it| published.get(&it.id) != Some(&it.json()));
+        .filter(|it| !published.contains(&it.json()[..]));
     effect.changed.extend(changed.map(|it| it.id.clone()));
     let short = |text: String| sha256_hex(text.as_bytes())[..16].to_owned();
     if !effect.changed.is_empty() || objects.len() != parsed.objects.len() {

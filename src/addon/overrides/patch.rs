@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::addon::arrival;
 use crate::addon::manifest::normalise_secret;
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::names::{is_built_in, is_cluster_scoped};
@@ -178,6 +179,7 @@ impl Patch {
                     .to_owned(),
             );
         }
+        arrival::keep_annotation(object, &mut value)?;
         if object.id.is_secret() {
             normalise_secret(&mut value, |_| self.line).map_err(|problem| problem.message)?;
         }

@@ -134,6 +134,7 @@ fn versioned(revision: &Revision, version: &str) -> Versioned {
     Versioned {
         revision: revision.clone(),
         version: version.to_owned(),
+        arrival: None,
     }
 }
 

@@ -4,6 +4,7 @@ use self::verify::{Finding, verify};
 use super::error::{Problem, RollbackError, Step};
 use super::facts::{AddonFacts, Offer, PassFacts, SkipReason, Verdict};
 use super::policy::Goal;
+use crate::addon::arrival::Arrival;
 use crate::addon::history::{History, HistoryEntry, Mark};
 use crate::addon::hooks::HookProgress;
 use crate::addon::lifecycle::{Attempt, Hold, Lifecycle, Protection, Versioned};
@@ -299,7 +300,14 @@ impl Decision<'_> {
                 Intent::new(Action::Adopt, Lifecycle::Current { running, restored })
             }
             // The entry's version can change while its revision does not.
-            Lifecycle::Current { restored, .. } => {
+            Lifecycle::Current {
+                running: stored,
+                restored,
+            } => {
+                let running = Versioned {
+                    arrival: stored.arrival,
+                    ..running
+                };
                 Intent::new(Action::Maintain, Lifecycle::Current { running, restored })
             }
             Lifecycle::Finishing { .. } => self.keep(Action::Finish),
@@ -358,7 +366,7 @@ impl Decision<'_> {
         } else if attempt.hooks.is_none() && (is_install || is_change) {
             attempt.hooks = Some(HookProgress {
                 run: format!("{:x}", self.pass.now.as_microsecond()),
-                is_install,
+                is_install: is_install && self.addon.arrival() == Arrival::Install,
                 ..HookProgress::default()
             });
         }

@@ -31,6 +31,7 @@ fn v(n: u64) -> Versioned {
             ..Revision::default()
         },
         version: n.to_string(),
+        arrival: None,
     }
 }
 
@@ -121,7 +122,9 @@ fn lifecycle(name: &str) -> Lifecycle {
 fn history(last: u64) -> History {
     let mut history = History::default();
     for number in 1..=last {
-        let Versioned { revision, version } = v(number);
+        let Versioned {
+            revision, version, ..
+        } = v(number);
         let mut entry = HistoryEntry {
             number,
             revision,

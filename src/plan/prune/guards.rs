@@ -2,9 +2,10 @@
 
 use super::decision::{Guard, KEEP_ANNOTATION, PruneDecision};
 use crate::addon::history::HISTORY_LABEL;
+use crate::addon::hooks::Hook;
 use crate::addon::state::InventoryEntry;
 use crate::addon::state::storage::STATE_LABEL;
-use crate::k8s::metadata::{KEEP_MARKS, Metadata};
+use crate::k8s::metadata::{HELM_RESOURCE_POLICY, KEEP_MARKS, Metadata};
 use crate::k8s::object::ObjectId;
 use crate::plan::existing;
 
@@ -13,6 +14,8 @@ use crate::plan::existing;
 pub enum PruneReason<'a> {
     /// It matches a selector that the entry gives for its kind.
     Selector,
+    /// A hook's delete policy says so, or the hook is to run again.
+    Hook,
     /// It has left the manifest. `restored` says that a backup has given its addon's objects new UIDs.
     Inventory {
         entry: &'a InventoryEntry,
@@ -51,7 +54,15 @@ pub fn decide(candidate: &PruneCandidate) -> PruneDecision {
 
 /// What keeps an object from being deleted, whatever an inventory says of it.
 pub fn keeps(id: &ObjectId, live: &Metadata) -> Option<Guard> {
-    let reason = PruneReason::Selector;
+    guard(id, live, PruneReason::Selector)
+}
+
+/// The same for the object of a hook.
+pub fn keeps_hook(id: &ObjectId, live: &Metadata) -> Option<Guard> {
+    guard(id, live, PruneReason::Hook)
+}
+
+fn guard(id: &ObjectId, live: &Metadata, reason: PruneReason) -> Option<Guard> {
     match decide(&PruneCandidate { id, live, reason }) {
         PruneDecision::Keep(guard) => Some(guard),
         _ => None,
@@ -122,6 +133,12 @@ fn holds_state(candidate: &PruneCandidate) -> Option<Guard> {
 }
 
 fn marked(candidate: &PruneCandidate) -> Option<Guard> {
+    // To Helm its own mark means nothing on a hook, and a Job can only run again as a new one.
+    if matches!(candidate.reason, PruneReason::Hook) && Hook::runs(candidate.id) {
+        let mut live = candidate.live.clone();
+        live.annotations.remove(HELM_RESOURCE_POLICY);
+        return keep_mark(&live).map(Guard::KeepMark);
+    }
     keep_mark(candidate.live).map(Guard::KeepMark)
 }
 

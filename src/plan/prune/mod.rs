@@ -6,6 +6,6 @@ mod guards;
 
 pub use self::decision::{Guard, KEEP_ANNOTATION, PendingDeletes, PruneDecision};
 pub use self::guards::{
-    PruneCandidate, PruneReason, decide, is_replaceable, is_storage, is_system_namespace, keeps,
-    may_recreate,
+    PruneCandidate, PruneReason, decide, is_replaceable, is_storage, is_system_namespace,
+    keep_mark, keeps, keeps_hook, may_recreate,
 };

@@ -36,6 +36,8 @@ pub enum Kind {
     /// Its post-upgrade Job fails.
     FailingHook,
     NeverReady,
+    /// It has an object that an install lacks, one that an upgrade lacks, and one that differs.
+    Chart,
 }
 
 pub fn steady() -> Addon {
@@ -46,6 +48,14 @@ pub fn steady() -> Addon {
 fn selected(name: &str, value: &str) -> Value {
     let labels = json!({"metadata": {"labels": {"addon": "subject"}}});
     merged(config_map("default", name, value), labels)
+}
+
+/// What a `Kind::Chart` has on an install or on an upgrade alone.
+fn only_on(arrival: &str) -> [Value; 2] {
+    [
+        config_map("default", &format!("on-{arrival}"), "0"),
+        config_map("default", "arrival", arrival),
+    ]
 }
 
 fn deployment(image: &str) -> Value {
@@ -136,6 +146,14 @@ impl Revision {
     /// What is in the cluster while this revision runs.
     pub fn final_objects(self) -> Vec<Value> {
         let mut objects = self.objects();
+        if self.is(Kind::Chart) {
+            // The tests install no revision but the first, and never upgrade to that one.
+            objects.extend(only_on(if self.number() == 1 {
+                "install"
+            } else {
+                "upgrade"
+            }));
+        }
         for object in &mut objects {
             if self.is(Kind::Overridden) && object["metadata"]["name"] == "changed" {
                 object["data"]["extra"] = json!("overridden");
@@ -153,6 +171,14 @@ impl Revision {
             let (before, after) = (format!("{SOUND}:1"), self.image(Kind::FailingHook));
             objects.push(hook("pre-upgrade", "hook-succeeded", &before));
             objects.push(hook("post-upgrade", "before-hook-creation", &after));
+        }
+        for arrival in ["install", "upgrade"]
+            .iter()
+            .filter(|_| self.is(Kind::Chart))
+        {
+            let mark =
+                json!({"metadata": {"annotations": {"channels.addons.k8s.io/only-on": arrival}}});
+            objects.extend(only_on(arrival).map(|object| merged(object, mark.clone())));
         }
         let kinds = json!([{"kind": "ConfigMap", "labelSelector": "addon=subject"}]);
         let addon = Addon::of("subject", &objects)

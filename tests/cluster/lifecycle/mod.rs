@@ -3,6 +3,7 @@
 mod holds;
 mod hook_guards;
 mod hook_runs;
+mod hooks_like_helm;
 pub mod interrupt;
 mod kills;
 mod overrides;

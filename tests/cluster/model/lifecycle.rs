@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
+use serde_json::Value;
 use testkit::Run;
 
 use super::seeds::{DEFAULT_SEEDS, seeds};
@@ -118,6 +119,8 @@ impl Model<'_> {
     fn take(&mut self, step: Step) {
         let (scenario, number, chance) = (self.scenario, self.offered.number(), self.rng.bool());
         match step {
+            Step::Upgrade if chance => self.offer(Kind::Chart, false),
+            Step::ProtectedUpgrade if chance => self.offer(Kind::Chart, true),
             Step::Upgrade => self.offer(Kind::Plain, false),
             Step::ProtectedUpgrade => self.offer(Kind::Plain, true),
             Step::UpgradeWithHooks => self.offer(Kind::Hooks, chance),
@@ -241,6 +244,11 @@ impl Model<'_> {
         let own = Vec::from_iter(names.filter(|name| name.starts_with("only-")));
         let only = format!("only-{}", self.running.number());
         assert_eq!(own, [only], "{context}");
+        let declared = self.running.final_objects();
+        for name in ["on-install", "on-upgrade"] {
+            let is_in = |all: &[Value]| all.iter().any(|it| it["metadata"]["name"] == name);
+            assert_eq!(is_in(&live), is_in(&declared), "{name}: {context}");
+        }
         assert_eq!(
             status.rejected(),
             self.rejected.map(Revision::number),
@@ -254,8 +262,15 @@ impl Model<'_> {
 #[test]
 fn random_lifecycles_keep_every_invariant() {
     let (scenario, mut coverage) = (Resettable::new(), Coverage::default());
-    let first = Revision::App(1, Kind::Plain);
     for seed in seeds() {
+        let first = Revision::App(
+            1,
+            if seed % 2 == 0 {
+                Kind::Chart
+            } else {
+                Kind::Plain
+            },
+        );
         println!("seed {seed}");
         scenario.reset_to(first);
         let mut model = Model {

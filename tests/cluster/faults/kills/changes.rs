@@ -66,6 +66,28 @@ fn an_override_leaves_no_trace_of_a_fault() {
 }
 
 #[test]
+fn a_chart_that_is_cut_short_goes_on_as_the_install_or_upgrade_that_it_was() {
+    let scenario = &Resettable::new();
+    let [first, second] = [1, 2].map(|number| Revision::App(number, Kind::Chart));
+    for (from, to, absent) in [
+        (Revision::Without, first, "on-upgrade"),
+        (first, second, "on-install"),
+    ] {
+        let begin = || {
+            scenario.reset_to(from);
+            scenario.apply(to)
+        };
+        begin().run().succeeds();
+        let after = checked(scenario);
+        assert_eq!(scenario.uid(absent), None);
+        sweep(scenario, &[Fault::Kill], 9, begin, |_| {
+            scenario.apply(to).run().succeeds();
+            checked(scenario).assert_same(&after, &[], "");
+        });
+    }
+}
+
+#[test]
 fn each_hook_of_an_upgrade_runs_once() {
     let (scenario, hooked) = (&Resettable::new(), Revision::App(2, Kind::Hooks));
     let upgrade = || waiting(scenario.apply(hooked));
