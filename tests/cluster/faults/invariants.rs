@@ -8,7 +8,7 @@ use testkit::{Run, wait_for};
 
 use super::resettable::{Resettable, text};
 use super::status::Status;
-use super::subject::{Kind, Revision, STEADY};
+use super::subject::{Revision, STEADY};
 
 /// Asks for protection with the shortest deadline that there is.
 pub const SOON: &str = "--rollback-on-failure=1s";
@@ -59,7 +59,7 @@ fn status_names_what_runs(scenario: &Resettable, status: &Status, live: &[Value]
         // A held addon lists the overrides of the channel, which need not be those that run.
         let is_overridden = status.row["overrides"].is_array();
         status.running() == (&revision.version(), &addon.hash())
-            && (status.is_held() || is_overridden == revision.is(Kind::Overridden))
+            && (status.is_held() || is_overridden == revision.is_overridden())
     };
     let published = scenario.published.borrow();
     let known = published.iter().copied().chain([Revision::Without]);

@@ -38,6 +38,10 @@ pub enum Kind {
     NeverReady,
     /// It has an object that an install lacks, one that an upgrade lacks, and one that differs.
     Chart,
+    /// The same manifest, where it comes as an install.
+    InstalledChart,
+    /// The same manifest, with the file of overrides.
+    OverriddenChart,
 }
 
 pub fn steady() -> Addon {
@@ -97,6 +101,14 @@ impl Revision {
         self == Self::App(self.number(), kind)
     }
 
+    pub fn is_overridden(self) -> bool {
+        self.is(Kind::Overridden) || self.is(Kind::OverriddenChart)
+    }
+
+    pub fn is_chart(self) -> bool {
+        self.is(Kind::Chart) || self.is(Kind::InstalledChart) || self.is(Kind::OverriddenChart)
+    }
+
     pub fn is_bad(self) -> bool {
         self.is(Kind::FailingHook) || self.is(Kind::NeverReady)
     }
@@ -146,16 +158,15 @@ impl Revision {
     /// What is in the cluster while this revision runs.
     pub fn final_objects(self) -> Vec<Value> {
         let mut objects = self.objects();
-        if self.is(Kind::Chart) {
-            // The tests install no revision but the first, and never upgrade to that one.
-            objects.extend(only_on(if self.number() == 1 {
+        if self.is_chart() {
+            objects.extend(only_on(if self.is(Kind::InstalledChart) {
                 "install"
             } else {
                 "upgrade"
             }));
         }
         for object in &mut objects {
-            if self.is(Kind::Overridden) && object["metadata"]["name"] == "changed" {
+            if self.is_overridden() && object["metadata"]["name"] == "changed" {
                 object["data"]["extra"] = json!("overridden");
             }
         }
@@ -172,10 +183,7 @@ impl Revision {
             objects.push(hook("pre-upgrade", "hook-succeeded", &before));
             objects.push(hook("post-upgrade", "before-hook-creation", &after));
         }
-        for arrival in ["install", "upgrade"]
-            .iter()
-            .filter(|_| self.is(Kind::Chart))
-        {
+        for arrival in ["install", "upgrade"].iter().filter(|_| self.is_chart()) {
             let mark =
                 json!({"metadata": {"annotations": {"channels.addons.k8s.io/only-on": arrival}}});
             objects.extend(only_on(arrival).map(|object| merged(object, mark.clone())));
@@ -193,7 +201,7 @@ impl Revision {
     pub fn overrides(self) -> Option<Value> {
         let patch = json!({"target": {"kind": "ConfigMap", "name": "changed"}, "patch": {"data": {"extra": "overridden"}}});
         let spec = json!({"overrides": [{"addon": "subject", "patches": [patch]}]});
-        self.is(Kind::Overridden)
+        self.is_overridden()
             .then(|| json!({"kind": "Addons", "spec": spec}))
     }
 }

@@ -90,8 +90,12 @@ impl Model<'_> {
     fn allows(&self, step: Step) -> bool {
         let is_current = self.offered == self.running && !self.is_paused;
         match step {
-            Step::AddOverride => is_current && self.offered.is(Kind::Plain),
-            Step::DropOverride => is_current && self.offered.is(Kind::Overridden),
+            Step::AddOverride => {
+                is_current
+                    && !self.offered.is_overridden()
+                    && (self.offered.is(Kind::Plain) || self.offered.is_chart())
+            }
+            Step::DropOverride => is_current && self.offered.is_overridden(),
             Step::UpgradeThatCutsOffTheSource | Step::Pause => !self.is_paused,
             Step::RollBack => self.rollback_target().is_some(),
             Step::Retry => self.rejected == Some(self.offered) && !self.is_paused,
@@ -119,7 +123,7 @@ impl Model<'_> {
     fn take(&mut self, step: Step) {
         let (scenario, number, chance) = (self.scenario, self.offered.number(), self.rng.bool());
         match step {
-            Step::Upgrade if chance => self.offer(Kind::Chart, false),
+            Step::Upgrade if !chance => self.offer(Kind::Chart, false),
             Step::ProtectedUpgrade if chance => self.offer(Kind::Chart, true),
             Step::Upgrade => self.offer(Kind::Plain, false),
             Step::ProtectedUpgrade => self.offer(Kind::Plain, true),
@@ -129,6 +133,12 @@ impl Model<'_> {
             Step::UpgradeThatCutsOffTheSource => {
                 self.offer(Kind::NeverReady, true);
                 self.roll_back_with_no_source();
+            }
+            Step::AddOverride if self.offered.is_chart() => {
+                self.offered = Revision::App(number, Kind::OverriddenChart)
+            }
+            Step::DropOverride if self.offered.is_chart() => {
+                self.offered = Revision::App(number, Kind::Chart)
             }
             Step::AddOverride => self.offered = Revision::App(number, Kind::Overridden),
             Step::DropOverride => self.offered = Revision::App(number, Kind::Plain),
@@ -263,14 +273,8 @@ impl Model<'_> {
 fn random_lifecycles_keep_every_invariant() {
     let (scenario, mut coverage) = (Resettable::new(), Coverage::default());
     for seed in seeds() {
-        let first = Revision::App(
-            1,
-            if seed % 2 == 0 {
-                Kind::Chart
-            } else {
-                Kind::Plain
-            },
-        );
+        let kind = [Kind::InstalledChart, Kind::Plain][seed as usize % 2];
+        let first = Revision::App(1, kind);
         println!("seed {seed}");
         scenario.reset_to(first);
         let mut model = Model {

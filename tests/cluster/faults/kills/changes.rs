@@ -68,7 +68,8 @@ fn an_override_leaves_no_trace_of_a_fault() {
 #[test]
 fn a_chart_that_is_cut_short_goes_on_as_the_install_or_upgrade_that_it_was() {
     let scenario = &Resettable::new();
-    let [first, second] = [1, 2].map(|number| Revision::App(number, Kind::Chart));
+    let first = Revision::App(1, Kind::InstalledChart);
+    let second = Revision::App(2, Kind::Chart);
     for (from, to, absent) in [
         (Revision::Without, first, "on-upgrade"),
         (first, second, "on-install"),
