@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::k8s::metadata::Metadata;
 use crate::k8s::object::{Object, ObjectId, text_at};
 
 pub const HOOK_ANNOTATION: &str = "helm.sh/hook";
@@ -72,6 +73,18 @@ impl Hook {
     pub fn policies(&self) -> String {
         self.policies.join(", ")
     }
+}
+
+/// Whether a hook was the last of ours to write the object.
+pub fn has_written(live: &Metadata) -> bool {
+    live.annotations.contains_key(RUN_ANNOTATION)
+}
+
+/// The run whose `post-` hook was.
+pub fn post_run(live: &Metadata) -> Option<&str> {
+    let mut token = live.annotations.get(RUN_ANNOTATION)?.split('.');
+    let run = token.next()?;
+    (token.next()? == HookPhase::Post.name()).then_some(run)
 }
 
 /// The hooks for an event such as `pre-install`, in Helm's order: by weight, then by name. Of those

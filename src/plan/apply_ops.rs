@@ -182,6 +182,11 @@ impl Planner<'_> {
                         ..new_entry(object, role)
                     }
                 }
+                Ok(Some(op)) if addon.has_given_way_to_hook(desired, &op) => InventoryEntry {
+                    uid: op.live.map(|live| live.uid),
+                    found: op.entry.found,
+                    ..new_entry(object, role)
+                },
                 Ok(Some(op)) => {
                     let found = op.entry.found;
                     self.apply_unless_unchanged(desired, object, op, addon)

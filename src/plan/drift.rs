@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::controllers::{is_claim, is_placeholder};
+use crate::addon::hooks;
 use crate::addon::state::InventoryEntry;
 use crate::k8s::fields::{Field, members, unite};
 use crate::k8s::fingerprint::Fingerprint;
@@ -119,6 +120,10 @@ pub fn detect(entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> 
     let Some(live) = live else {
         return (!entry.expires).then_some(Drift::Deleted);
     };
+    // It is the addon's own hook of that name that has changed it.
+    if hooks::has_written(live) {
+        return None;
+    }
     if entry.uid.is_some() && !entry.is(live, true) {
         return Some(Drift::Replaced {
             managers: live
@@ -164,7 +169,8 @@ pub fn detect(entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> 
 /// Whether it is a Secret whose edit `detect` would miss. A key under `stringData` and the same key
 /// under `data` are two fields to the server, so whoever writes one takes nothing from the other.
 pub fn may_hide_an_edit(entry: &InventoryEntry, live: &Metadata) -> bool {
-    let is_proven = (entry.last_apply.as_ref()).is_some_and(|last| last.still_holds(live));
+    let is_proven = (entry.last_apply.as_ref()).is_some_and(|last| last.still_holds(live))
+        || hooks::has_written(live);
     entry.object.is_secret()
         && entry.role.is_owned()
         && !entry.unconfirmed

@@ -14,6 +14,7 @@ use crate::addon::hooks::{
     self, BEFORE_CREATION, HOOK_ANNOTATION, Hook, HookPhase, HookProgress, ON_SUCCESS,
     RUN_ANNOTATION,
 };
+use crate::addon::lifecycle::Lifecycle;
 use crate::addon::state::{InventoryEntry, Role};
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::ObjectId;
@@ -44,6 +45,10 @@ fn may_replace(
             .is_none_or(|it| it.uid.is_none() && !it.found)
         && prune::keep_mark(&Metadata::of(&ordinary.object.value())).is_none();
     phase == HookPhase::Pre && (is_new || Hook::runs(id))
+}
+
+fn needs_a_delete(hook: &Hook) -> bool {
+    Hook::runs(&hook.object.id) || hook.is_deleted(ON_SUCCESS)
 }
 
 impl Planner<'_> {
@@ -110,10 +115,10 @@ impl Planner<'_> {
                 }
                 if token == Some(&progress.token(phase, position)) {
                     op.step = HookStep::Started;
-                } else if namesake.is_some() && phase == HookPhase::Post {
+                } else if namesake.is_some() && phase == HookPhase::Post && needs_a_delete(hook) {
                     op.step = HookStep::LeftAlone;
                     let why = format!(
-                        "its {} hook is not run, as that would take the place of the ordinary object of this name",
+                        "its {} hook is not run, as that would delete the ordinary object of this name",
                         op.event
                     );
                     let note = Note::LeftAlone(why.into());
@@ -238,10 +243,34 @@ impl ApplyOp {
 impl AddonPlan {
     /// Whether a hook has written the ordinary object of its name, or is about to.
     pub(super) fn is_overwritten_by_hook(&self, op: &ApplyOp) -> bool {
-        let id = &op.object.id;
-        let is_written = |live: &Metadata| live.annotations.contains_key(RUN_ANNOTATION);
-        op.live.as_ref().is_some_and(is_written)
-            || self.hooks_to_run().any(|it| it.hook.object.id == *id)
+        let is_first =
+            |it: &HookOp| it.phase == HookPhase::Pre && it.hook.object.id == op.object.id;
+        op.live.as_ref().is_some_and(hooks::has_written) || self.hooks_to_run().any(is_first)
+    }
+
+    /// Whether a `post-` hook of this revision has taken the place of the ordinary object of its name.
+    pub(super) fn has_given_way_to_hook(&self, desired: &DesiredAddon, op: &ApplyOp) -> bool {
+        let Some(run) = op.live.as_ref().and_then(hooks::post_run) else {
+            return false;
+        };
+        let is_this_revisions = match self.lifecycle() {
+            Lifecycle::Finishing { .. } => true,
+            Lifecycle::Applying(attempt) => match (&attempt.hooks, &attempt.from) {
+                (Some(progress), _) => progress.run == run,
+                // The same objects are applied again, which runs no hook.
+                (None, Some(from)) => {
+                    from.revision.has_the_objects_of(&attempt.to.revision)
+                        && !desired.installed.lifecycle.is_unfinished()
+                }
+                (None, None) => false,
+            },
+            _ => false,
+        };
+        is_this_revisions
+            && desired
+                .hooks()
+                .iter()
+                .any(|it| it.object.id == op.object.id)
     }
 
     /// The Job or Pod that is yet to end before the other objects are applied. It can do anything.

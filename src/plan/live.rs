@@ -11,6 +11,7 @@ use super::object::{DesiredObject, Sending};
 use super::order::FAILS_OPEN;
 use super::owners::Owners;
 use crate::addon::channel::DriftMode;
+use crate::addon::hooks;
 use crate::addon::pki::pki_ids;
 use crate::addon::record::AddonKey;
 use crate::addon::state::{InventoryEntry, Role};
@@ -104,7 +105,10 @@ impl LiveState {
                 .last_apply
                 .as_ref()
                 .is_some_and(|last| last.still_holds(live));
-            entry.role.is_owned() && !is_proven && drift::detect(entry, Some(live)).is_none()
+            entry.role.is_owned()
+                && !is_proven
+                && !hooks::has_written(live)
+                && drift::detect(entry, Some(live)).is_none()
         })
     }
 }

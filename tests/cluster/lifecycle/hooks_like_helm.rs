@@ -84,7 +84,7 @@ fn an_object_may_be_both_a_hook_and_an_ordinary_one() {
                     secret(&scenario, "token", "LATE"),
                     "post-upgrade",
                     0,
-                    policy,
+                    "hook-succeeded",
                 ),
                 secret(&scenario, "token", "MAIN"),
             ];
@@ -215,4 +215,124 @@ fn a_refusal_that_no_job_can_cure_stops_the_upgrade_before_it_begins() {
     let second = with_new_selector(&scenario, json!({"ports": [{"containerPort": 70000}]}));
     scenario.apply(&second).exits(1).logs("70000");
     assert!(!scenario.has("Job", "clean-up"));
+}
+
+#[test]
+fn an_upgrade_that_its_job_has_not_cured_is_rolled_back_if_that_is_asked_for() {
+    let scenario = Scenario::new();
+    let revision = |number, role: &str| {
+        let role = json!({"roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": role}});
+        let objects = [
+            scenario.object("rbac.authorization.k8s.io/v1", "RoleBinding", "app", role),
+            hook(job(&scenario, "clean-up"), "pre-upgrade", 0, ""),
+        ];
+        with_hooks(&scenario, number, &objects)
+    };
+    scenario.apply(&[revision(1, "old")]).succeeds();
+    let run = applying(&scenario, &revision(2, "new"))
+        .args(PATIENTLY)
+        .spawn();
+    testkit::wait_for("the Job", || scenario.has("Job", "clean-up"));
+    scenario.api().end_job(&scenario.ns, "clean-up", true);
+    run.wait().exits(1).logs("roleRef");
+    assert_held_at(&scenario, 1);
+}
+
+#[test]
+fn a_job_may_upgrade_a_crd_or_free_a_port_that_the_addon_needs() {
+    let scenario = Scenario::new();
+    let node_port = json!({"type": "NodePort", "ports": [{"port": 80}]});
+    let others = [
+        scenario.crd(&["v1"]),
+        scenario.widget("theirs", json!({})),
+        scenario.service("old", node_port),
+    ];
+    scenario.apply(&[scenario.addon("b", &others)]).succeeds();
+    scenario.apply(&[with_hooks(&scenario, 1, &[])]).succeeds();
+    let port = scenario.at("Service", "old", "/spec/ports/0/nodePort");
+    let version = json!({"apiVersion": format!("{}/v2", scenario.group())});
+    let objects = [
+        scenario.service(
+            "new",
+            json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": port}]}),
+        ),
+        merged(scenario.widget("main", json!({})), version),
+        hook(job(&scenario, "prepare"), "pre-upgrade", 0, ""),
+    ];
+    let second = [with_hooks(&scenario, 2, &objects)];
+    scenario
+        .apply(&second)
+        .succeeds()
+        .prints("waits for its pre-upgrade hook");
+
+    scenario.api().delete("Service", &scenario.ns, "old");
+    scenario.api().apply(&scenario.crd(&["v1", "v2"]));
+    scenario.api().end_job(&scenario.ns, "prepare", true);
+    testkit::wait_for("the new version to be served", || {
+        scenario.apply(&second).code == Some(0)
+    });
+    assert!(scenario.is_recorded("a", &second[0]));
+}
+
+#[test]
+fn a_namespace_may_be_both_a_hook_and_an_ordinary_object() {
+    let scenario = Scenario::new();
+    let name = scenario.name("own");
+    let namespace = testkit::namespace(&name);
+    let objects = [
+        hook(namespace.clone(), BEFORE, 0, "hook-succeeded"),
+        hook(testkit::config_map(&name, "setup", "1"), BEFORE, 1, ""),
+        namespace,
+    ];
+    for number in [1, 2] {
+        scenario
+            .apply(&[with_hooks(&scenario, number, &objects)])
+            .succeeds();
+        let live = scenario.api().get("Namespace", "", &name).unwrap();
+        assert_eq!(live["metadata"]["annotations"], Value::Null);
+        assert_eq!(live["status"]["phase"], "Active");
+    }
+}
+
+#[test]
+fn a_post_hook_takes_the_place_of_its_ordinary_namesake_and_that_is_no_drift() {
+    const AFTER: &str = "post-install,post-upgrade";
+    let scenario = Scenario::new();
+    let revision = |number| {
+        let objects = [
+            secret(&scenario, "token", "MAIN"),
+            hook(secret(&scenario, "token", "LATE"), AFTER, 0, ""),
+            hook(job(&scenario, "check"), AFTER, 1, ""),
+        ];
+        with_hooks(&scenario, number, &objects).with("drift", "correct")
+    };
+    let value = || scenario.at("Secret", "token", "/data/key");
+    for number in [1, 2] {
+        apply_with_job(&scenario, &revision(number), "check");
+        let mark = scenario.cluster.mark();
+        scenario.command().run().succeeds();
+        assert_eq!(scenario.diff(&[revision(number)]).succeeds().stdout, "");
+        assert_eq!(scenario.object_writes(mark), [""; 0]);
+        assert_eq!(value(), "LATE");
+    }
+    let ordinary = [secret(&scenario, "token", "MAIN")];
+    scenario
+        .apply(&[with_hooks(&scenario, 3, &ordinary)])
+        .succeeds();
+    assert_eq!(value(), "MAIN");
+
+    // With no Job to wait for, one plan sends both. The prune that follows leaves the hook's.
+    let both = [
+        ordinary[0].clone(),
+        hook(secret(&scenario, "token", "LATE"), AFTER, 0, ""),
+    ];
+    for number in [4, 5] {
+        let addon = with_hooks(&scenario, number, &both).with("drift", "correct");
+        for _ in 0..2 {
+            applying(&scenario, &addon).args(PATIENTLY).run().succeeds();
+            assert_eq!(value(), "LATE");
+        }
+    }
+    scenario.apply(&[with_hooks(&scenario, 6, &[])]).succeeds();
+    assert!(!scenario.has("Secret", "token"));
 }
