@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use semver::Version;
 
-use crate::addon::channel::Entry;
+use crate::addon::channel::{Entry, choose};
 
 const LOWEST_VERSION: Version = Version::new(1, 0, 0);
 
@@ -40,6 +40,13 @@ pub fn is_for_no_version(entry: &Entry) -> bool {
     !stretches([entry])
         .iter()
         .any(|version| entry.range.matches(version))
+}
+
+/// Whether a cluster of some version gets `entry`, which is one of `entries`.
+pub fn is_ever_chosen(entries: &[Entry], entry: &Entry) -> bool {
+    let versions = stretches(entries).into_iter();
+    let mut chosen = versions.flat_map(|version| choose(entries, &version));
+    chosen.any(|it| std::ptr::eq(it, entry))
 }
 
 /// The oldest Kubernetes version that a range starts at, or else the newest that it ends with.

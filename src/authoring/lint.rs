@@ -7,11 +7,12 @@ use semver::Version;
 
 use super::cross_entry::{self, LintedChannel, LintedManifest};
 use super::findings::{Findings, Severity};
-use super::removed_apis;
+use super::{coverage, removed_apis};
 use crate::addon::arrival::{Arrival, ONLY_ON_ANNOTATION};
 use crate::addon::channel::{Diagnostic, Entry, choose};
+use crate::addon::expiry::Expiry;
 use crate::addon::hash::is_hash;
-use crate::addon::overrides::Origin;
+use crate::addon::overrides::{Origin, ignore};
 use crate::reconcile::load::{HashPolicy, LoadError, LoadedAddon, Loader, manifest_location};
 use crate::source::Location;
 
@@ -71,7 +72,10 @@ pub async fn lint(loader: &Loader, locations: &[Location], only: Option<&Version
         findings.add(Severity::Warning, &file, loaded.warnings);
         let mut channel = LintedChannel::new(&file, loaded.entries.clone());
         let mut manifests = stream::iter(&loaded.entries)
-            .map(async |entry| (entry, lint_entry(loader, at, entry, only).await))
+            .map(async |entry| {
+                let is_chosen = coverage::is_ever_chosen(&loaded.entries, entry);
+                (entry, lint_entry(loader, at, entry, only, is_chosen).await)
+            })
             .buffered(FETCHES_AT_ONCE);
         while let Some((entry, (manifest, found))) = manifests.next().await {
             channel
@@ -90,6 +94,7 @@ async fn lint_entry(
     channel: &Location,
     entry: &Entry,
     only: Option<&Version>,
+    is_chosen: bool,
 ) -> (Option<LintedManifest>, Findings) {
     let mut findings = Findings::default();
     let channel_file = channel.shown();
@@ -128,7 +133,10 @@ async fn lint_entry(
     }
     match loaded {
         Ok(LoadedAddon {
-            parsed, objects, ..
+            parsed,
+            objects,
+            repeats,
+            ..
         }) => {
             if let Some(id) = parsed.substituted.first() {
                 report(
@@ -153,6 +161,15 @@ async fn lint_entry(
             });
             let at = |(line, message)| Diagnostic::at(line, message).of_addon(&entry.name);
             findings.add(Severity::Warning, &file, hooks.map(at));
+            let repeats = repeats.into_iter().map(|it| it.of_addon(&entry.name));
+            findings.add(Severity::Warning, &file, repeats);
+            let now = jiff::Timestamp::now();
+            // An entry that is kept only as history is never rendered again.
+            let expiring = objects.iter().filter(|_| is_chosen).filter_map(|object| {
+                let expiry = Expiry::of(object, &ignore::paths(entry, object))?;
+                Some((object.line, expiry.warning(now)?))
+            });
+            findings.add(Severity::Warning, &file, expiring.map(at));
             let removed = objects.iter().filter_map(|object| {
                 Some((object.line, removed_apis::check(object, entry, only)?))
             });

@@ -188,7 +188,10 @@ pub struct Planning {
     /// Choose by this server's version even where a newer server chose another entry
     #[arg(long)]
     allow_downgrade: bool,
-    /// Refuse an addon that uses a deprecated API, or whose CRD would drop a field that objects have
+    /// Apply a CRD although its objects would lose values that the new schema has no field for
+    #[arg(long)]
+    allow_field_loss: bool,
+    /// Refuse an addon that uses a deprecated API, or whose CRD would drop a field of its objects' status
     #[arg(long)]
     strict: bool,
     /// Apply addons without the overrides that they had from files which are not given now
@@ -220,6 +223,7 @@ impl Planning {
             drift: self.drift,
             remove_orphans: self.remove_orphans,
             allow_downgrade: self.allow_downgrade,
+            allow_field_loss: self.allow_field_loss,
             strict: self.strict,
             skip_hash_check: self.skip_hash_check,
             forget_overrides: self.forget_overrides,

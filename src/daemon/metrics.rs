@@ -44,6 +44,7 @@ pub struct Metrics {
     pending: Family<Labels, Gauge>,
     unknown: Family<Labels, Gauge>,
     info: Family<Labels, Gauge>,
+    certificate_expiry: Family<Labels, Gauge>,
 }
 
 fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -131,6 +132,11 @@ impl Metrics {
                 "addon_health_unknown",
                 "1 if some of the addon's objects cannot be read",
             ),
+            certificate_expiry: add(
+                all,
+                "addon_certificate_expiry_timestamp_seconds",
+                "When the first of the certificates in the addon's objects expires",
+            ),
             paused: add(all, "addon_paused", "1 if the addon is paused"),
             duration,
             registry,
@@ -175,6 +181,7 @@ impl Metrics {
         self.pending.clear();
         self.unknown.clear();
         self.info.clear();
+        self.certificate_expiry.clear();
         for view in &snapshot.addons {
             let (addon, verdict) = (labels(&view.key), view.health().name());
             for health in ["Ready", "Progressing", "Unhealthy"] {
@@ -192,6 +199,11 @@ impl Metrics {
             self.held
                 .get_or_create(&addon)
                 .set(view.hold.is_some().into());
+            if let Some(certificate) = &view.certificate {
+                self.certificate_expiry
+                    .get_or_create(&addon)
+                    .set(certificate.not_after.as_second());
+            }
             let is_automatic = view.hold.as_ref().is_some_and(|it| it.cause.is_some());
             self.rolled_back
                 .get_or_create(&addon)

@@ -200,6 +200,11 @@ impl ApiError {
         matches!(self.rejection(), Rejection::WebhookDown | Rejection::Denied)
     }
 
+    pub fn is_about_unknown_field(&self) -> bool {
+        let status = self.status();
+        status.is_some_and(|it| it.message.contains("field not declared in schema"))
+    }
+
     /// Whether it names this webhook, policy or binding.
     pub fn names(&self, name: &str) -> bool {
         let phrases = [

@@ -39,6 +39,7 @@ pub struct Metadata {
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
+    pub creation_timestamp: Option<jiff::Timestamp>,
     pub deletion_timestamp: Option<String>,
     #[serde(deserialize_with = "or_default")]
     pub labels: BTreeMap<String, String>,

@@ -3,6 +3,7 @@
 pub mod api_error;
 pub mod certificates;
 pub mod discovery;
+pub mod dropped_fields;
 pub mod duration;
 pub mod field_path;
 pub mod fields;

@@ -1,7 +1,5 @@
 //! What a CRD's schema says of an object.
 
-use std::collections::BTreeSet;
-
 use serde_json::Value;
 
 use super::fields::field_names;
@@ -19,40 +17,6 @@ pub fn storage_version(crd: &Value) -> &str {
         .iter()
         .find(|it| it["storage"] == true);
     found.map_or("", |it| text_at(it, "/name"))
-}
-
-/// The paths of the object's fields that the server would drop, as `schema` does not have them.
-pub fn unknown_fields(object: &Value, schema: &Value) -> BTreeSet<String> {
-    let mut found = BTreeSet::new();
-    add_unknown(object, schema, "", false, &mut found);
-    found
-}
-
-fn add_unknown(
-    value: &Value,
-    schema: &Value,
-    path: &str,
-    keeps: bool,
-    found: &mut BTreeSet<String>,
-) {
-    let keeps = keeps || schema["x-kubernetes-preserve-unknown-fields"] == true;
-    let is_resource = path.is_empty() || schema["x-kubernetes-embedded-resource"] == true;
-    for item in value.as_array().into_iter().flatten() {
-        add_unknown(item, &schema["items"], &format!("{path}[]"), keeps, found);
-    }
-    for (name, inner) in value.as_object().into_iter().flatten() {
-        match (&schema["properties"][name], &schema["additionalProperties"]) {
-            _ if is_resource && ["apiVersion", "kind", "metadata"].contains(&name.as_str()) => {}
-            (known @ Value::Object(_), _) => {
-                add_unknown(inner, known, &format!("{path}.{name}"), false, found)
-            }
-            (_, any @ Value::Object(_)) => {
-                add_unknown(inner, any, &format!("{path}.*"), false, found)
-            }
-            (_, Value::Null) if !keeps => drop(found.insert(format!("{path}.{name}"))),
-            _ => {}
-        }
-    }
 }
 
 /// Whether a rule that compares with the old value reports its failures at `field`.
@@ -107,20 +71,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn unknown_fields_are_found_at_every_depth_unless_the_schema_keeps_them() {
-        let known = json!({"properties": {"a": {}}});
-        let free =
-            json!({"x-kubernetes-preserve-unknown-fields": true, "properties": {"typed": known}});
-        let schema = json!({"properties": {"list": {"items": known}, "map": {"additionalProperties": known}, "free": free}});
-        let both = json!({"a": 1, "b": 1});
-        let object = json!({"metadata": {"name": "n"}, "gone": both, "list": [both], "map": {"key": both}, "free": {"any": both, "typed": both}});
-        assert_eq!(
-            Vec::from_iter(unknown_fields(&object, &schema)),
-            [".free.typed.b", ".gone", ".list[].b", ".map.*.b"]
-        );
-    }
 
     #[test]
     fn only_a_rule_with_the_old_value_is_a_transition_rule() {

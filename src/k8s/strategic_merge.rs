@@ -161,9 +161,9 @@ fn merge_list(
         }
         let index = patched
             .iter()
-            .position(|(_, other)| identity(other) == id)
+            .rposition(|(_, other)| identity(other) == id)
             .unwrap_or_else(|| {
-                // Items can share a key, as a repeated variable does. The first is patched.
+                // Items can share a key, as a repeated variable does. The last counts, so it is patched.
                 let before = patched.len();
                 patched.extend(
                     untouched
@@ -173,7 +173,7 @@ fn merge_list(
                 if patched.len() == before {
                     patched.push((None, Value::Null));
                 }
-                before
+                patched.len() - 1
             });
         merge_value(&mut patched[index].1, item, kind, names)?;
     }

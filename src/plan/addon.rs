@@ -9,6 +9,7 @@ use super::facts::{SkipReason, Verdict};
 use super::planner::Planner;
 use super::whole::{AddonPlan, Note, Plan};
 use crate::addon::channel::RollingUpdate;
+use crate::addon::expiry::Expiry;
 use crate::addon::lifecycle::Lifecycle;
 use crate::addon::pki::pki_ids;
 use crate::addon::state::{InventoryEntry, ObjectSet, Role, Settings, State};
@@ -107,6 +108,7 @@ impl Planner<'_> {
             Action::Remove => self.plan_removal(inventory, &mut addon, plan),
             Action::Store | Action::Skip(_) | Action::Refuse => {}
         }
+        self.plan_crds_folder(desired, &mut addon, plan);
         addon
     }
 
@@ -141,6 +143,11 @@ impl Planner<'_> {
         let server = &self.pass.server;
         let chosen_by_newer = Version::parse(&state.server_version).is_ok_and(|it| it > *server);
         let chooses = desired.applies_revision() || intent.action == Action::Adopt;
+        if chooses {
+            let objects = desired.objects().iter().chain(desired.hooks());
+            let expiries = objects.filter_map(|it| Expiry::of(&it.object, &it.ignored));
+            state.certificate = expiries.min();
+        }
         if chooses && (!chosen_by_newer || self.pass.policy.allow_downgrade) {
             state.server_version = server.to_string();
         }

@@ -9,6 +9,7 @@ use super::desired::DesiredState;
 use super::dry_run::{DryRun, Warning};
 use super::error::{Error, Problem, RecreateError, about};
 use super::facts::SkipReason;
+use super::field_loss::FieldLoss;
 use super::live::LiveState;
 use super::object_diff::ObjectDiff;
 use super::ops::{Change, OpIndex, PruneOp, Purpose, StoredRelease};
@@ -75,28 +76,41 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Takes in, for each addon, the errors that refuse it.
+    pub fn refuse(&mut self, errors: Vec<Vec<Error>>) {
+        for (addon, errors) in self.plan.addons.iter_mut().zip(errors) {
+            if !errors.is_empty() {
+                addon.errors.extend(errors);
+                addon.give_up(Action::Refuse);
+            }
+        }
+    }
+
     pub fn add_dry_runs(
         &mut self,
         results: Vec<(OpIndex, DryRun, Option<ObjectDiff>)>,
         warnings: Vec<(OpIndex, Warning)>,
+        losses: Vec<(OpIndex, Result<Vec<FieldLoss>, Problem>)>,
+        is_outline: bool,
     ) {
         let mut refused = HashSet::new();
+        for ((a, index), losses) in losses {
+            let (addon, warnings) = (&mut self.plan.addons[a], &mut self.plan.warnings);
+            if addon.add_field_losses(index, losses, (self.policy, is_outline), warnings) {
+                refused.insert(a);
+            }
+        }
         for ((a, index), warning) in warnings {
             let addon = &mut self.plan.addons[a];
             let object = &addon.applies[index].object;
-            if let Warning::DataLoss(text) = &warning {
-                addon
-                    .notes
-                    .push((object.id.clone(), Note::DataLoss(text.clone())));
-            }
             match warning {
-                Warning::DataLoss(text) | Warning::Deprecation(text) if self.policy.strict => {
+                Warning::Deprecation(text) if self.policy.strict => {
                     addon
                         .errors
                         .push(addon.error_at(object, Problem::Strict(text)));
                     refused.insert(a);
                 }
-                Warning::DataLoss(text) | Warning::Deprecation(text) | Warning::Other(text) => {
+                Warning::Deprecation(text) | Warning::Other(text) => {
                     let text = format!("{}: {text}", object.id);
                     self.plan.warnings.push(about(&addon.key, text));
                 }

@@ -23,7 +23,6 @@ pub enum DryRun {
 
 /// Something to know about an apply, which only `--strict` lets stop it.
 pub enum Warning {
-    DataLoss(String),
     Deprecation(String),
     Other(String),
 }

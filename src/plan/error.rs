@@ -84,6 +84,21 @@ pub enum Problem {
     DryRun(Box<Problem>),
     #[error("nothing of the addon is applied, because of --strict: {0}")]
     Strict(String),
+    /// This and the next take where the setting can be given.
+    #[error(
+        "nothing of the addon is applied: {0}. Move those values first, or accept their loss with --allow-field-loss, {1}"
+    )]
+    FieldLoss(String, String),
+    #[error(
+        "nothing of the addon is applied: its new schema may lack a field that objects have, and {0}. To apply it unchecked, use --allow-field-loss, {1}"
+    )]
+    FieldLossUnknown(Box<Problem>, String),
+    #[error("it serves no version at which they can be read")]
+    ServesNoVersion,
+    #[error("nothing of the addon is applied: {0}")]
+    Takeover(#[from] TakeoverError),
+    #[error("nothing of the addon is applied, as its values cannot be compared with Helm's: {0}")]
+    NotCompared(Box<Problem>),
     #[error("applied, but unhealthy: {}: {}", .0.reason, .0.message)]
     Unhealthy(Cause),
     /// Takes what the object is for.
@@ -148,6 +163,8 @@ pub enum Step {
     ReadForPrune,
     #[error("nothing is pruned: cannot list objects of kind {0}")]
     ListForPrune(String),
+    #[error("they cannot be listed")]
+    ListObjects,
     #[error("cannot list its pods, so one that is stuck may outlast the rollback")]
     ListPods,
     #[error("cannot read the Secrets of revision {0}")]
@@ -227,6 +244,26 @@ pub enum RecreateError {
     Untracked,
 }
 
+/// Why the Secrets of a Helm release are not taken over.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum TakeoverError {
+    #[error(
+        "Helm made it with other values for {keys}, which would be lost. Give the chart the existing values or an existing Secret; or keep them with `overrides: [{{addon: {addon}, ignore: [{{target: {{kind: Secret, name: {name}}}}}]}}]` in an overrides file; or accept the new ones with `kubectl delete secret -n {namespace} {name}`",
+        name = .secret.name,
+        namespace = .secret.namespace
+    )]
+    Replaces {
+        keys: String,
+        addon: String,
+        secret: Box<ObjectId>,
+    },
+    /// Takes the key and its Secret.
+    #[error(
+        "it goes with the manifest's {0} of {1}, and that Secret keeps the value which Helm gave it. Give the chart the existing values; or `ignore` this object's field too, such as `.webhooks[*].clientConfig.caBundle`; or replace the Secret too"
+    )]
+    Mismatch(String, Box<ObjectId>),
+}
+
 /// Those that name a command take the addon's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RollbackError {
@@ -294,6 +331,8 @@ impl Problem {
             Self::NotBegun(inner)
             | Self::DryRun(inner)
             | Self::Hook(_, inner)
+            | Self::FieldLossUnknown(inner, _)
+            | Self::NotCompared(inner)
             | Self::CannotProtect(inner) => inner.refusal(),
             _ => None,
         }
@@ -306,7 +345,10 @@ impl Problem {
     /// Whether the object cannot be changed to this, and is not made again either.
     pub fn is_unchangeable(&self) -> bool {
         let is_kept = matches!(self, Self::NotRecreated(..)) && !self.is_transient();
-        is_kept || self.is(Rejection::Immutable)
+        // A rollback leaves a CRD as it is, which may have dropped a field of the older object.
+        let has_dropped_field = self.is(Rejection::Invalid)
+            && self.refusal().is_some_and(ApiError::is_about_unknown_field);
+        is_kept || has_dropped_field || self.is(Rejection::Immutable)
     }
 
     /// Whether another runner has taken over, and knows better how the addon stands.
@@ -331,6 +373,8 @@ impl Problem {
             Self::NotBegun(inner) | Self::DryRun(inner) | Self::Hook(_, inner) => inner.is_final(),
             Self::Refused(..)
             | Self::NotRecreated(..)
+            | Self::FieldLoss(..)
+            | Self::Takeover(_)
             | Self::HookFailed(..)
             | Self::NotAHook
             | Self::HookKept(_) => true,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::crds_folder;
 use super::desired::DesiredAddon;
 use super::ops::{HelmTakeover, StoredRelease};
 use super::planner::Planner;
@@ -22,7 +23,10 @@ impl Planner<'_> {
             .inventory()
             .iter()
             .filter(|entry| entry.is_declared() && desired.manifest().is_none());
-        let ids = desired.ids().chain(inventory.map(|entry| &entry.object));
+        // Another tool's CRD may name the release that it belongs to.
+        let declared = desired.objects().iter();
+        let declared = declared.filter(|it| it.sending != crds_folder::LEFT_ALONE);
+        let ids = (declared.map(|it| &it.object.id)).chain(inventory.map(|entry| &entry.object));
         let releases: BTreeSet<Release> = ids
             .filter_map(|id| Release::of(self.live.get(id)?))
             .collect();

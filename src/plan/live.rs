@@ -10,6 +10,7 @@ use super::facts::Verdict;
 use super::object::{DesiredObject, Sending};
 use super::order::FAILS_OPEN;
 use super::owners::Owners;
+use super::policy::Policy;
 use crate::addon::channel::DriftMode;
 use crate::addon::hooks;
 use crate::addon::pki::pki_ids;
@@ -113,6 +114,10 @@ impl LiveState {
     }
 }
 
+pub fn takes_ownership(addon: &DesiredAddon, policy: &Policy) -> bool {
+    policy.take_ownership || addon.entry.take_ownership
+}
+
 /// The first read: the metadata of these objects.
 pub fn lookups(desired: &DesiredState, owners: &Owners, watched: Option<&WatchCache>) -> Lookups {
     let (policy, mut lookups) = (&desired.pass.policy, Lookups::new());
@@ -121,7 +126,7 @@ pub fn lookups(desired: &DesiredState, owners: &Owners, watched: Option<&WatchCa
     }
     for addon in desired.addons.iter().filter(|it| it.has_objects_planned()) {
         let is_needed = |entry: &&InventoryEntry| match (entry.role, watched) {
-            _ if entry.found && (policy.take_ownership || addon.entry.take_ownership) => true,
+            _ if (entry.found || entry.is_anothers_crd()) && takes_ownership(addon, policy) => true,
             _ if addon.intent.action != Action::Maintain => true,
             _ if entry.prune_is_due || owners.changes_hands(addon, entry) => true,
             (Role::Shared, _) => false,
@@ -165,6 +170,7 @@ pub fn manifests_to_load(
         let has_drifted = |entry: &InventoryEntry| matches!(live.objects.get(&entry.object), Some(Ok(found)) if drift::detect(entry, found.live()).is_some());
         addon.installed.inventory().iter().any(|entry| match mode {
             _ if owners.changes_hands(addon, entry) || live.fails_open(&entry.object) => true,
+            _ if entry.is_anothers_crd() && takes_ownership(addon, &desired.pass.policy) => true,
             // It may have become a hook.
             _ if entry.prune_is_due && addon.entry.hooks => true,
             DriftMode::Ignore => false,

@@ -7,6 +7,7 @@
 mod addon;
 mod apply_ops;
 pub mod controllers;
+pub mod crds_folder;
 pub mod decide;
 mod dependencies;
 pub mod desired;
@@ -19,6 +20,7 @@ pub mod error;
 pub mod existing;
 pub mod explain;
 pub mod facts;
+pub mod field_loss;
 mod field_owners;
 mod helm;
 pub mod history;

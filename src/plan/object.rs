@@ -2,6 +2,7 @@
 
 use crate::addon::arrival::Arrival;
 use crate::addon::channel::Entry;
+use crate::addon::helm::take_crds_folder_mark;
 use crate::addon::history::Saved;
 use crate::addon::hooks::Hook;
 use crate::addon::manifest::SkippedHook;
@@ -138,6 +139,7 @@ pub struct DesiredObject {
     pub sending: Sending,
     /// The paths that keep their live value.
     pub ignored: Vec<String>,
+    pub is_from_crds_folder: bool,
 }
 
 /// When an object may be sent.
@@ -162,8 +164,9 @@ pub enum Mapping {
 }
 
 impl DesiredObject {
-    pub fn unresolved(object: Object) -> Self {
+    pub fn unresolved(mut object: Object) -> Self {
         Self {
+            is_from_crds_folder: take_crds_folder_mark(&mut object),
             object,
             mapping: Mapping::NotServed(None),
             sending: Sending::Always,

@@ -37,6 +37,8 @@ struct Ownership<'a> {
     wanted_by: Vec<&'a AddonKey>,
     /// The last in the channels' order, so that every pass and runner picks the same one.
     owner: Option<&'a DesiredAddon>,
+    /// The later addons that leave it to the owner, as they have it only in a chart's `crds/` folder.
+    deferring: Vec<&'a AddonKey>,
     /// An addon from another channel that has applied it.
     owner_elsewhere: Option<&'a AddonKey>,
     /// The addons of these channels whose inventories say that they applied it.
@@ -69,6 +71,7 @@ impl<'a> Owners<'a> {
                     ownership.declared_by = Some(key);
                 }
                 match entry.role {
+                    _ if entry.is_anothers_crd() => {}
                     Role::Owned if is_elsewhere => ownership.owner_elsewhere = Some(key),
                     Role::Owned => ownership.applied_by.push((key, entry)),
                     Role::Shared | Role::Leftover => {}
@@ -157,7 +160,14 @@ impl<'a> Owners<'a> {
             }
         }
         for id in holds {
-            if let Some(earlier) = self.ownership(id).owner.replace(addon)
+            let ownership = self.ownership(id);
+            let keeps_it = |earlier: &DesiredAddon| {
+                !has_in_crds_folder(earlier, id)
+                    || (has_applied(earlier, id) && !has_applied(addon, id))
+            };
+            if ownership.owner.is_some_and(keeps_it) && has_in_crds_folder(addon, id) {
+                ownership.deferring.push(key);
+            } else if let Some(earlier) = self.ownership(id).owner.replace(addon)
                 && (addon.applies_revision() || earlier.applies_revision())
             {
                 self.warnings.push(format!(
@@ -221,6 +231,12 @@ impl<'a> Owners<'a> {
             .or(ownership.owner_elsewhere)
     }
 
+    /// The addon that applies an object which `addon` shares.
+    pub fn other_applier(&self, id: &ObjectId, addon: &AddonKey) -> Option<&'a AddonKey> {
+        let in_the_pass = self.applier(id).filter(|it| *it != addon);
+        in_the_pass.or(self.objects.get(id)?.owner_elsewhere)
+    }
+
     /// The first object that `is_wanted` and that an addon declares.
     pub fn first_declared(
         &self,
@@ -243,7 +259,14 @@ impl<'a> Owners<'a> {
             it.owner_elsewhere.is_some() || (addon.offer.is_none() && it.owner.is_some())
         };
         let stays_shared = was_shared(addon, id) && self.objects.get(id).is_some_and(is_given_away);
+        let defers = |it: &Ownership| {
+            it.deferring.contains(&&addon.key)
+                || (it.owner_elsewhere.is_some()
+                    && has_in_crds_folder(addon, id)
+                    && !has_applied(addon, id))
+        };
         match self.owner(id) {
+            _ if self.objects.get(id).is_some_and(defers) => Role::Shared,
             Some(owner) if owner.position > addon.position => Role::Shared,
             _ if stays_shared => Role::Shared,
             _ => Role::Owned,
@@ -269,4 +292,24 @@ impl<'a> Owners<'a> {
 fn was_shared(addon: &DesiredAddon, id: &ObjectId) -> bool {
     let before = addon.installed.state().and_then(|state| state.entry(id));
     before.is_some_and(|entry| entry.role == Role::Shared)
+}
+
+fn has_applied(addon: &DesiredAddon, id: &ObjectId) -> bool {
+    let before = addon.installed.state().and_then(|state| state.entry(id));
+    before.is_some_and(|entry| entry.role.is_owned() && !entry.is_anothers_crd())
+}
+
+fn has_in_crds_folder(addon: &DesiredAddon, id: &ObjectId) -> bool {
+    if !id.is_crd() {
+        return false;
+    }
+    let mut offered = addon
+        .objects()
+        .iter()
+        .filter(|_| !addon.takes_from_history());
+    let stored = addon.installed.state().and_then(|state| state.entry(id));
+    match offered.find(|it| it.object.id == *id) {
+        Some(crd) => crd.is_from_crds_folder,
+        None => stored.is_some_and(|entry| entry.crds_folder.is_some()),
+    }
 }

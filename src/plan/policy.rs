@@ -37,6 +37,7 @@ pub struct Policy {
     pub remove_orphans: bool,
     pub allow_downgrade: bool,
     pub take_ownership: bool,
+    pub allow_field_loss: bool,
     pub strict: bool,
     /// How long an upgrade has to become Ready, where its entry does not say.
     pub rollback_after: Option<Duration>,

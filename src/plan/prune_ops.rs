@@ -62,6 +62,7 @@ impl Planner<'_> {
             let id = &entry.object;
             match prune.inventory {
                 _ if is_held && (id.is_crd() || id.is_secret()) => Err(Guard::Rollback),
+                _ if entry.crds_folder.is_some() => Err(Guard::CrdsFolder),
                 _ if is_unproven => Err(Guard::UntilReady),
                 // What served such a webhook goes with the revision, and it would refuse for ever.
                 _ if is_held && entry.prune_is_due && id.group == ADMISSION => Ok(()),

@@ -1,109 +1,78 @@
 //! Finds the data that upgrading a CRD would lose.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde_json::Value;
 
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
-use crate::k8s::api_error::ApiError;
-use crate::k8s::discovery::{ApiResource, Discovery};
-use crate::k8s::metadata::Metadata;
-use crate::k8s::object::{Object, ObjectId, text_at};
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::dropped_fields::{self, DroppedField};
+use crate::k8s::metadata::{ManagedFieldsEntry, Metadata};
+use crate::k8s::object::{Object, ObjectId, items_at, text_at};
 use crate::k8s::schema;
-use crate::plan::dry_run::Warning;
-use crate::plan::{OpIndex, Plan};
+use crate::plan::error::{Problem, Step};
+use crate::plan::field_loss::{FieldLoss, Lost};
+use crate::plan::{ApplyOp, OpIndex, Plan, ownership};
 
 const SHOWN: usize = 5;
 
-/// By the path of a field: how many objects have it, and the first few.
-type Losses = BTreeMap<String, (usize, BTreeSet<ObjectId>)>;
+/// By what is lost and its path: how many objects have it, and the first few.
+type Losses = BTreeMap<(Lost, String), (usize, BTreeSet<ObjectId>)>;
 
+/// For each CRD that the plan changes, what would be lost, or why we cannot tell.
 pub async fn dropped_fields(
     cluster: &Cluster,
     plan: &Plan,
-    discovery: &Discovery,
-) -> Vec<(OpIndex, Warning)> {
+) -> Vec<(OpIndex, Result<Vec<FieldLoss>, Problem>)> {
     let crds = plan.find_applies(|_, op| op.object.id.is_crd() && op.live.is_some());
-    let warnings = cluster.each(crds, async |at| {
-        let warnings = match losses(cluster, plan, discovery, &plan.apply(at).object).await {
-            Ok(losses) => losses.into_iter().map(describe).collect(),
-            Err(error) => vec![Warning::Other(format!(
-                "cannot tell whether it drops a field that objects have: {error}"
-            ))],
-        };
-        warnings.into_iter().map(move |warning| (at, warning))
+    let check = async |at| {
+        let losses = losses(cluster, plan, &plan.apply(at).object).await;
+        (at, losses.map(describe))
+    };
+    cluster.each(crds, check).await
+}
+
+fn describe(losses: Losses) -> Vec<FieldLoss> {
+    let described = losses.into_iter().map(|((lost, path), (count, ids))| {
+        let mut names: Vec<String> = ids.iter().map(ObjectId::to_string).collect();
+        if count > ids.len() {
+            names.push(format!("{} more", count - ids.len()));
+        }
+        let holders = names.join(", ");
+        FieldLoss {
+            lost,
+            path,
+            holders,
+        }
     });
-    warnings.await.into_iter().flatten().collect()
+    described.collect()
 }
 
-fn describe((path, (count, ids)): (String, (usize, BTreeSet<ObjectId>))) -> Warning {
-    let mut names: Vec<String> = ids.iter().map(ObjectId::to_string).collect();
-    if count > ids.len() {
-        names.push(format!("{} more", count - ids.len()));
-    }
-    Warning::DataLoss(format!(
-        "its new schema lacks {path}, which would be lost from {}",
-        names.join(", ")
-    ))
-}
-
-async fn losses(
-    cluster: &Cluster,
-    plan: &Plan,
-    discovery: &Discovery,
-    crd: &Object,
-) -> Result<Losses, ApiError> {
+async fn losses(cluster: &Cluster, plan: &Plan, crd: &Object) -> Result<Losses, Problem> {
     let _memory = cluster.reserve(crd).await;
-    let (crd, mut losses) = (crd.value(), Losses::new());
-    let kind = (
-        text_at(&crd, "/spec/group"),
-        text_at(&crd, "/spec/names/kind"),
-    );
-    let addons = || plan.addons.iter();
-    let pruned = addons()
-        .flat_map(|addon| &addon.prunes)
-        .filter(|op| op.deletes())
-        .map(|op| &op.id);
-    let applied = addons()
-        .flat_map(|addon| &addon.applies)
-        .map(|op| &op.object.id);
-    let of_kind = |id: &&ObjectId| id.group_kind() == kind;
-    let (pruned, applied): (HashSet<_>, HashSet<_>) = (
-        pruned.filter(of_kind).collect(),
-        applied.filter(of_kind).collect(),
-    );
-    let storage = schema::storage_version(&crd);
-    let defined = ApiResource::defined_by(&crd);
-    let versions: BTreeSet<&str> = defined
-        .iter()
-        .map(|it| it.version.as_str())
-        .chain([storage])
-        .collect();
-    for version in versions {
-        // With no webhook to convert them, objects reach a new storage version as they are.
-        let is_copied =
-            version == storage && text_at(&crd, "/spec/conversion/strategy") != "Webhook";
-        let Some(served) = discovery
-            .find(kind.0, kind.1, version)?
-            .filter(|it| it.version == version || is_copied)
-        else {
+    let unreadable = |error| Problem::Request(Step::Read, error);
+    let live = cluster.get::<Value>(&ApiResource::crds(), &crd.id).await;
+    let mut losses = Losses::new();
+    let Some(live) = live.map_err(unreadable)?.filter(may_have_objects) else {
+        return Ok(losses);
+    };
+    let crd = crd.value();
+    let own = OwnObjects::of(plan, &crd);
+    let served = ApiResource::defined_by(&live);
+    for (from, to) in version_pairs(&live, &crd) {
+        let old = schema::of_version(&live, from);
+        let new = schema::of_version(&crd, to);
+        if !dropped_fields::may_drop(old, new) && live["spec"]["preserveUnknownFields"] != true {
             continue;
-        };
+        }
+        let resource = served.iter().find(|it| it.version == from);
+        let resource = resource
+            .or(served.first())
+            .ok_or(Problem::ServesNoVersion)?;
         let mut found = Losses::new();
-        let lost = |object: Value| {
-            let id = ObjectId::of(&object);
-            // What a manifest of this pass drops along with the schema is meant to go.
-            let is_rewritten =
-                applied.contains(&id) && Metadata::of(&object).other_entries().next().is_none();
-            let paths =
-                schema::unknown_fields(&object, schema::of_version(&crd, version)).into_iter();
-            let paths: Vec<_> = paths
-                .filter(|path| !is_rewritten || path.starts_with(".status"))
-                .collect();
-            (!pruned.contains(&id)).then_some((id, paths))
-        };
-        let note = |(id, paths): (ObjectId, Vec<String>)| {
+        let lost = |object: Value| Some((ObjectId::of(&object), own.losses(&object, old, new)));
+        let note = |(id, paths): (ObjectId, BTreeSet<(Lost, String)>)| {
             for path in paths {
                 let (count, ids) = found.entry(path).or_default();
                 *count += 1;
@@ -112,9 +81,91 @@ async fn losses(
                 }
             }
         };
-        let query = Query::whole(served, "");
-        cluster.list_reduced(&query, lost, note).await?;
+        let query = Query::whole(resource, "");
+        let listed = cluster.list_reduced(&query, lost, note).await;
+        listed.map_err(|error| Problem::Request(Step::ListObjects, error))?;
         losses.extend(found);
     }
     Ok(losses)
+}
+
+/// A CRD that has never been established has none.
+fn may_have_objects(crd: &Value) -> bool {
+    let mut conditions = items_at(crd, "/status/conditions").iter();
+    !conditions.any(|it| it["type"] == "Established" && it["status"] == "False")
+}
+
+/// Each version that objects have now, with one whose new schema they have to fit.
+fn version_pairs<'a>(live: &'a Value, crd: &'a Value) -> BTreeSet<(&'a str, &'a str)> {
+    let in_use = |crd: &'a Value| -> BTreeSet<&'a str> {
+        let versions = items_at(crd, "/spec/versions").iter();
+        let versions = versions.filter(|it| it["served"] == true || it["storage"] == true);
+        versions.map(|it| text_at(it, "/name")).collect()
+    };
+    let mut pairs: BTreeSet<_> = (in_use(live).intersection(&in_use(crd)))
+        .map(|version| (*version, *version))
+        .collect();
+    // With no webhook to convert them, objects reach a new storage version as they are.
+    if text_at(crd, "/spec/conversion/strategy") != "Webhook" {
+        pairs.insert((schema::storage_version(live), schema::storage_version(crd)));
+    }
+    pairs
+}
+
+/// What the plan does with objects of a CRD's kind.
+struct OwnObjects<'a> {
+    pruned: HashSet<&'a ObjectId>,
+    applied: HashMap<&'a ObjectId, &'a ApplyOp>,
+}
+
+impl<'a> OwnObjects<'a> {
+    fn of(plan: &'a Plan, crd: &Value) -> Self {
+        let group = text_at(crd, "/spec/group");
+        let is_its = |id: &ObjectId| id.group_kind() == (group, text_at(crd, "/spec/names/kind"));
+        let prunes = plan.addons.iter().flat_map(|addon| &addon.prunes);
+        let applies = plan.addons.iter().flat_map(|addon| &addon.applies);
+        Self {
+            pruned: (prunes.filter(|op| op.deletes() && is_its(&op.id)))
+                .map(|op| &op.id)
+                .collect(),
+            applied: (applies.filter(|op| is_its(&op.object.id)))
+                .map(|op| (&op.object.id, op))
+                .collect(),
+        }
+    }
+
+    fn losses(&self, object: &Value, old: &Value, new: &Value) -> BTreeSet<(Lost, String)> {
+        let id = ObjectId::of(object);
+        let dropped = dropped_fields::dropped(object, old, new);
+        if dropped.is_empty() || self.pruned.contains(&id) {
+            return BTreeSet::new();
+        }
+        let live = Metadata::of(object);
+        let is_held = |field: &DroppedField, counts: fn(&ManagedFieldsEntry) -> bool| {
+            let mut others = live.other_entries();
+            others.any(|entry| counts(entry) && field.is_in(&entry.fields()))
+        };
+        // What a manifest of this pass drops along with the schema is meant to go.
+        let is_rewritten = self
+            .applied
+            .get(&id)
+            .is_some_and(|it| it.ignored.is_empty());
+        let is_no_manifest =
+            |entry: &ManagedFieldsEntry| entry.is_edit() || !ownership::is_known_installer(entry);
+        // An apply owns only what it names, and an update the defaults too.
+        let is_apply = |entry: &ManagedFieldsEntry| entry.operation == "Apply";
+        let lost = |field: &DroppedField| {
+            let lost = if field.is_status() {
+                Lost::Status
+            } else if is_rewritten && !is_held(field, is_no_manifest) {
+                return None;
+            } else if field.is_default && !is_held(field, is_apply) {
+                Lost::Default
+            } else {
+                Lost::Value
+            };
+            Some((lost, field.path()))
+        };
+        dropped.iter().filter_map(lost).collect()
+    }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::execution::Execution;
 use super::progress::Phase;
-use crate::addon::helm::{self, RETIRED_OWNER, Release};
+use crate::addon::helm::{RETIRED_OWNER, Release, StoredRevision};
 use crate::cluster::Cluster;
 use crate::cluster::lists::Query;
 use crate::k8s::api_error::ApiError;
@@ -74,24 +74,31 @@ pub async fn read_one(
         .iter()
         .filter(|(version, status, _)| version == newest || status == "deployed")
     {
-        let record: Value = cluster
-            .get(&ApiResource::core(&id.kind), id)
-            .await?
-            .unwrap_or_default();
-        let text = text_at(&record, "/data/release");
-        let encoded = if id.is_secret() {
-            BASE64_STANDARD.decode(text).unwrap_or_default()
-        } else {
-            text.into()
-        };
-        let ids =
-            helm::objects(&encoded).ok_or_else(|| format!("{id} is not in a form that we know"));
+        let revision = read_revision(cluster, id).await?;
+        let ids = (revision.map(|it| it.objects))
+            .ok_or_else(|| format!("{id} is not in a form that we know"));
         objects = objects.and_then(|all| Ok([all, ids?].concat()));
     }
     Ok(Some(StoredRelease {
         records: records.into_iter().map(|(.., id)| id).collect(),
         objects,
     }))
+}
+
+/// `None` if the record has gone, or is not in a form that we know.
+pub async fn read_revision(
+    cluster: &Cluster,
+    id: &ObjectId,
+) -> Result<Option<StoredRevision>, ApiError> {
+    let record = cluster.get(&ApiResource::core(&id.kind), id).await?;
+    let record: Value = record.unwrap_or_default();
+    let text = text_at(&record, "/data/release");
+    let encoded = if id.is_secret() {
+        BASE64_STANDARD.decode(text).unwrap_or_default()
+    } else {
+        text.into()
+    };
+    Ok(StoredRevision::decode(&encoded))
 }
 
 impl Execution<'_> {

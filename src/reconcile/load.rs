@@ -13,6 +13,7 @@ use crate::addon::hash::{self, HashCheck};
 use crate::addon::manifest::{self, ParsedManifest};
 use crate::addon::overrides::values::Values;
 use crate::addon::overrides::{self, Effect};
+use crate::addon::repeats;
 use crate::k8s::object::Object;
 use crate::plan::select::LoadedChannel;
 use crate::runtime::blocking;
@@ -44,6 +45,8 @@ pub struct LoadedManifest {
 pub struct LoadedAddon {
     pub objects: Vec<Object>,
     pub effect: Effect,
+    /// A warning for each list item that repeated a key.
+    pub repeats: Vec<Diagnostic>,
     /// Before any patch.
     pub parsed: Rc<ParsedManifest>,
 }
@@ -234,12 +237,15 @@ impl Loader {
         if !entry.hooks && !parsed.problems_without_hooks.is_empty() {
             return Err(LoadError::Invalid(parsed.problems_without_hooks.clone()));
         }
-        let (objects, effect) = match entry.is_customised() {
+        let (mut objects, effect) = match entry.is_customised() {
             true => overrides::apply(entry, &parsed, crate::plan::diff::digest)
                 .map_err(LoadError::Overrides)?,
             false => (parsed.objects.clone(), Effect::default()),
         };
+        // A patch may add a repeat or remove one, and counts the items as the manifest has them.
+        let repeats = repeats::resolve(&mut objects).map_err(LoadError::Invalid)?;
         Ok(LoadedAddon {
+            repeats,
             objects,
             effect,
             parsed,

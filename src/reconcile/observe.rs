@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde_json::Value;
 
+use super::crds_folder;
 use super::reader::Reader;
 use super::reconciler::Depth;
 use crate::addon::channel::PruneKind;
@@ -58,6 +59,7 @@ impl Reader<'_> {
             self.load_decided(desired, |addon| needed.contains(&addon.key))
                 .await?;
         }
+        crds_folder::leave_others(self.cluster, desired, &live).await;
         let unproven = live::objects_to_compare(desired, &live, &Owners::of(desired));
         let (comparisons, claim_sizes, autoscaled) = futures::join!(
             self.compare_all(unproven),

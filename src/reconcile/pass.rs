@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::reader::Reader;
 use super::reconciler::{Depth, Mode, Reconciler};
 use super::writer::Writer;
-use super::{cascade, crds, dry_run, execute, helm, pods};
+use super::{cascade, crds, dry_run, execute, helm, helm_secrets, pods};
 use crate::addon::record::AddonKey;
 use crate::cluster::events::Event as KubernetesEvent;
 use crate::plan::desired::{DesiredAddon, DesiredState};
@@ -163,13 +163,14 @@ impl<'a> Pass<'a> {
             .await?;
         let live = self.reader.observe(desired).await?;
         let mut draft = Draft::new(desired, &live);
+        let secrets = helm_secrets::find(desired, &live);
         drop(live);
-        let ((results, mut warnings), losses) = futures::join!(
+        draft.refuse(helm_secrets::check(cluster, &draft, desired, &secrets).await);
+        let ((results, warnings), losses) = futures::join!(
             dry_run::applies(cluster, &draft, depth, policy),
-            crds::dropped_fields(cluster, &draft, &desired.pass.discovery)
+            crds::dropped_fields(cluster, &draft)
         );
-        warnings.extend(losses);
-        draft.add_dry_runs(results, warnings);
+        draft.add_dry_runs(results, warnings, losses, depth == Depth::Outline);
         if depth == Depth::Diff {
             draft.add_drift_previews(dry_run::drift(cluster, &draft, policy.diff_detail).await);
         }

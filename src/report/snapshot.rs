@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use crate::addon::channel::DriftMode;
 use crate::addon::due::{DueReason, DueRevision};
+use crate::addon::expiry::Expiry;
 use crate::addon::installed::Installed;
 use crate::addon::lifecycle::{Hold, Lifecycle, Protection};
 use crate::addon::overrides::InForce;
@@ -52,6 +53,8 @@ pub struct AddonView {
     pub leftovers: Vec<ObjectId>,
     /// Those of the leftovers that are pruned once no pod uses them.
     pub in_use: Vec<ObjectId>,
+    /// The first of its certificates to expire.
+    pub certificate: Option<Expiry>,
     /// Of the pods that are read, which during a protected upgrade are its new ones.
     pub restarts: Restarts,
 }
@@ -229,6 +232,9 @@ impl AddonView {
             objects,
             leftovers,
             in_use,
+            certificate: installed
+                .trusted_state()
+                .and_then(|it| it.certificate.clone()),
             restarts: Restarts(restarts),
         }
     }
@@ -332,6 +338,10 @@ impl AddonView {
             .is_some_and(|it| it.reason == DueReason::Failed);
         let was_rolled_back = self.hold.as_ref().is_some_and(|it| it.cause.is_some());
         self.health().is_ready() && (self.paused || !(was_refused || was_rolled_back))
+    }
+
+    pub fn certificate_warning(&self) -> Option<String> {
+        self.certificate.as_ref()?.warning(jiff::Timestamp::now())
     }
 
     pub fn drifted(&self) -> impl Iterator<Item = (&ObjectId, &Drift)> {

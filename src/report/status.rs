@@ -11,6 +11,7 @@ use super::snapshot::StatusSnapshot;
 use super::style::{Colour, Style, lines};
 use super::table::Table;
 use crate::addon::due::{DueReason, DueRevision};
+use crate::addon::expiry::Expiry;
 use crate::addon::overrides::InForce;
 use crate::health::Health;
 use crate::k8s::object::ObjectId;
@@ -50,6 +51,16 @@ struct AddonRow {
     pending: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     overrides: BTreeSet<InForce>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    certificate: Option<CertificateRow>,
+}
+
+#[derive(Serialize)]
+struct CertificateRow {
+    #[serde(flatten)]
+    expiry: Expiry,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -95,6 +106,10 @@ impl StatusReport {
                     .as_ref()
                     .map(|due| serde_json::json!({"version": due.version, "hash": due.revision.manifest_hash, "reason": due.reason, "message": due.message})),
                 overrides: addon.overrides.clone(),
+                certificate: addon.certificate.clone().map(|expiry| CertificateRow {
+                    expiry,
+                    warning: addon.certificate_warning(),
+                }),
             }
         };
         Self {
@@ -149,6 +164,7 @@ fn render_addons(addons: &[AddonView], style: Style) -> String {
             (!addon.overrides.is_empty(), "overrides"),
             (addon.drifted().next().is_some(), "drift"),
             (!addon.leftovers.is_empty(), "leftovers"),
+            (addon.certificate_warning().is_some(), "certificate"),
         ];
         let notes: Vec<&str> = notes
             .into_iter()
@@ -196,6 +212,7 @@ fn details(addon: &AddonView, style: Style) -> String {
             .map(DueRevision::to_string),
     );
     details.extend(addon.causes());
+    details.extend(addon.certificate_warning());
     details.extend(
         addon
             .drifted()

@@ -60,7 +60,7 @@ pub use real_node::{BUSYBOX, Image, REAL_NODE, RealNode};
 pub use relay::Relay;
 pub use runner::{Outcome, Run, Running, binary, channels};
 pub use scenario::{Scenario, by_inventory, labelled, merged, widgets_crd, words};
-pub use self_signed::self_signed;
+pub use self_signed::{certificate_until, self_signed};
 pub use server::{Action, Reply, Request, Server};
 pub use stores::{Azurite, GcsEmulator, Minio, TemporaryKey};
 pub use terminal::on_terminal;

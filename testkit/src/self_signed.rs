@@ -20,3 +20,11 @@ pub fn self_signed(name: &str, until: i32) -> KeyAndCertificate {
         key: key.serialize_pem(),
     }
 }
+
+/// One in PEM that expires at this time.
+pub fn certificate_until(end: jiff::Timestamp) -> String {
+    let mut params = CertificateParams::default();
+    params.not_after =
+        date_time_ymd(1970, 1, 1) + std::time::Duration::from_secs(end.as_second().unsigned_abs());
+    params.self_signed(&new_key()).expect("a certificate").pem()
+}

@@ -166,53 +166,6 @@ fn recreate_knows_a_crds_own_rule_whatever_its_message() {
 }
 
 #[test]
-fn a_field_that_a_crd_drops_and_objects_have_is_a_warning_or_with_strict_a_refusal() {
-    let scenario = Scenario::new();
-    let with = |names: &[&str]| addon(&scenario, &[crd(&scenario, &[("v1", texts(names))])]);
-    scenario.apply(&with(&["a", "used", "unused"])).succeeds();
-    scenario.api().apply(&widget(
-        &scenario,
-        "v1",
-        "theirs",
-        json!({"a": "1", "used": "1"}),
-    ));
-    scenario
-        .run("apply", &with(&["a", "used"]), &["--yes", "--strict"])
-        .succeeds()
-        .never_says("lost");
-    let lost = format!(
-        ".spec.used, which would be lost from Widget {}/theirs",
-        scenario.ns
-    );
-    let (mark, dropped) = (scenario.cluster.mark(), with(&["a"]));
-    scenario.diff(&dropped).exits(1).logs(&lost);
-    scenario.run("apply", &dropped, &[]).succeeds().logs(&lost);
-    scenario
-        .run("apply", &dropped, &["--yes", "--strict"])
-        .exits(1)
-        .logs(&lost);
-    let moved = addon(
-        &scenario,
-        &[crd(
-            &scenario,
-            &[("v2", texts(&["a"])), ("v1", texts(&["a", "used"]))],
-        )],
-    );
-    scenario
-        .run("diff", &moved, &["--strict"])
-        .exits(2)
-        .logs(&lost);
-    assert!(
-        scenario
-            .cluster
-            .writes(mark)
-            .iter()
-            .all(|write| write.is_lease_or_state() || write.name.contains(".v"))
-    );
-    scenario.apply(&dropped).succeeds().logs(&lost);
-}
-
-#[test]
 fn a_deprecation_is_shown_once_or_with_strict_refused_before_any_write() {
     let scenario = Scenario::new();
     let mut crd = scenario.crd(&["v1"]);

@@ -1,6 +1,21 @@
 //! Taking over a release that the real Helm installed.
 
-use testkit::{Run, Scenario, helm_directory};
+use testkit::{Outcome, Run, Scenario, helm_directory};
+
+/// Runs a command among the scenario's files, with Helm on its path.
+pub fn with_helm(scenario: &Scenario, run: Run) -> Outcome {
+    run.env("KUBECONFIG", scenario.cluster.kubeconfig())
+        .env("PATH", helm_directory())
+        .env("HOME", scenario.files.path())
+        .in_directory(scenario.files.path())
+        .run()
+}
+
+/// Runs Helm in the scenario's namespace.
+pub fn helm(scenario: &Scenario, arguments: &[&str]) -> Outcome {
+    let helm = Run::of(helm_directory().join("helm"), arguments);
+    with_helm(scenario, helm.args(["-n", &scenario.ns]))
+}
 
 #[test]
 fn a_release_is_retired_only_when_asked_for_and_covered_and_that_can_be_undone() {
@@ -24,20 +39,8 @@ fn a_release_is_retired_only_when_asked_for_and_covered_and_that_can_be_undone()
         "chart/templates/hook.yaml",
         "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: first, annotations: {helm.sh/hook: pre-install, helm.sh/hook-delete-policy: hook-succeeded}}\n",
     );
-    let run = |run: Run| {
-        run.env("KUBECONFIG", scenario.cluster.kubeconfig())
-            .env("PATH", helm_directory())
-            .env("HOME", files.path())
-            .in_directory(files.path())
-            .run()
-    };
-    let helm = |verb: &str, rest: &[&str]| {
-        run(Run::of(
-            helm_directory().join("helm"),
-            &[verb, &name, "-n", &scenario.ns],
-        )
-        .args(rest))
-    };
+    let run = |run| with_helm(&scenario, run);
+    let helm = |verb: &str, rest: &[&str]| helm(&scenario, &[&[verb, &name], rest].concat());
     let add = |extra| {
         run(testkit::channels(&[
             "add",

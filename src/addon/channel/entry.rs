@@ -58,6 +58,8 @@ pub struct Entry {
     pub recreate: bool,
     /// Makes objects that were there before the addon's own, so that pruning and removal delete them.
     pub take_ownership: bool,
+    /// Applies a CRD although its objects would lose values that the new schema has no field for.
+    pub allow_field_loss: bool,
     /// Addons that must be Ready before this one is applied.
     pub depends_on: Vec<String>,
     /// Rolls an upgrade back if it fails, or is not Ready in time. Overrides `--rollback-on-failure`.
@@ -166,6 +168,7 @@ pub(super) fn read(node: &Node, channel_name: &str, warnings: &mut Vec<Diagnosti
             .get("source")
             .and_then(|node| super::source::read(node, fields.diagnostics)),
         take_ownership: fields.flag("takeOwnership"),
+        allow_field_loss: fields.flag("allowFieldLoss"),
         depends_on: fields.texts("dependsOn"),
         rollback: rollback(&mut fields),
         range_text: node

@@ -107,6 +107,7 @@ fn read_override(node: &Node, diagnostics: &mut Diagnostics) -> Override {
         health: each(&mut fields, "health", strict_rule),
         rollback: rollback(&mut fields),
         take_ownership: optional_flag(&mut fields, "takeOwnership"),
+        allow_field_loss: optional_flag(&mut fields, "allowFieldLoss"),
         prune: PruneOverride {
             inventory: fields.get("prune").and_then(|node| {
                 let mut prune = Fields::new(node, "`prune`", fields.diagnostics);

@@ -36,6 +36,10 @@ impl Override {
                 set(&mut entry.take_ownership, self.take_ownership.as_ref()),
             ),
             (
+                "allowFieldLoss",
+                set(&mut entry.allow_field_loss, self.allow_field_loss.as_ref()),
+            ),
+            (
                 "prune.inventory",
                 set(&mut entry.prune.inventory, self.prune.inventory.as_ref()),
             ),

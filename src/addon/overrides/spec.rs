@@ -53,6 +53,8 @@ pub struct Override {
     pub rollback: Option<AutomaticRollback>,
     /// Replaces the entry's `takeOwnership`.
     pub take_ownership: Option<bool>,
+    /// Replaces the entry's `allowFieldLoss`.
+    pub allow_field_loss: Option<bool>,
     /// Replaces the entry's `prune.inventory`.
     pub prune: PruneOverride,
     #[schemars(skip)]

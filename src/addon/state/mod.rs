@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::last_apply::LastApply;
 pub use self::object_set::ObjectSet;
+use super::expiry::Expiry;
 use super::lifecycle::Lifecycle;
 use super::overrides::ignore::Ignore;
 use super::overrides::{Effect, InForce};
@@ -45,6 +46,9 @@ pub struct State {
     /// The UIDs of the nodes that the unfinished change has yet to mark for rolling.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes_to_mark: Vec<String>,
+    /// The first to expire of the certificates in the revision's objects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub certificate: Option<Expiry>,
     /// Sorted by object.
     pub inventory: Vec<InventoryEntry>,
 }
@@ -153,6 +157,18 @@ pub struct InventoryEntry {
     /// The object deletes itself when it is done, as a Job with a TTL does.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub expires: bool,
+    /// Set for a CRD of a chart's `crds/` folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crds_folder: Option<MadeBy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum MadeBy {
+    /// Or by the Helm release that the addon has taken over.
+    Us,
+    /// So it is neither written nor deleted.
+    Another,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -175,6 +191,10 @@ impl Role {
 impl InventoryEntry {
     pub fn is_declared(&self) -> bool {
         self.role != Role::Leftover
+    }
+
+    pub fn is_anothers_crd(&self) -> bool {
+        self.crds_folder == Some(MadeBy::Another)
     }
 
     /// Whether `live` is the object that we made, or that object as a backup restored it. A restore

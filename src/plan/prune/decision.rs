@@ -65,6 +65,8 @@ pub enum Guard {
     InUse(String),
     /// It is a pod that a rollback has no need to delete.
     NotStuck,
+    /// It has left a chart's `crds/` folder.
+    CrdsFolder,
     /// A rollback deletes no CRD and no Secret.
     Rollback,
     /// The addon's record or state was corrupt.
@@ -117,6 +119,9 @@ impl fmt::Display for Guard {
             Self::InUse(why) => write!(f, "{why}; it is pruned once no pod does"),
             Self::NotStuck => f.write_str(
                 "it has become Ready, has been replaced, or is of the restored revision",
+            ),
+            Self::CrdsFolder => f.write_str(
+                "it was in the chart's crds/ folder, and stays as it would with Helm; delete it by hand if nothing needs it",
             ),
             Self::Rollback => f.write_str("a rollback deletes no CRD and no Secret"),
             Self::CorruptState => {

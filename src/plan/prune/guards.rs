@@ -121,7 +121,7 @@ pub fn is_storage(id: &ObjectId) -> bool {
 }
 
 fn not_ours(candidate: &PruneCandidate) -> Option<Guard> {
-    matches!(candidate.reason, PruneReason::Inventory { entry, restored, .. } if !entry.is(candidate.live, restored))
+    matches!(candidate.reason, PruneReason::Inventory { entry, restored, .. } if entry.is_anothers_crd() || !entry.is(candidate.live, restored))
         .then_some(Guard::NotOurs)
 }
 
