@@ -27,6 +27,9 @@ pub struct HelmRecipe {
     pub release: String,
     /// The Kubernetes version that the chart is rendered for.
     pub kube_version: String,
+    /// APIs that the cluster has from elsewhere, each as `GROUP/VERSION` or `GROUP/VERSION/KIND`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub api_versions: Vec<String>,
     /// Values files. Later ones win.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub values: Vec<String>,
@@ -41,15 +44,5 @@ pub struct HelmRecipe {
 impl HelmRecipe {
     pub fn is_local(&self) -> bool {
         self.chart.starts_with(['.', '/'])
-    }
-}
-
-impl Recipe {
-    /// The folder or archive that it reads, which has no versions to choose among.
-    pub fn local_source(&self) -> Option<&str> {
-        match self {
-            Self::Helm(helm) => helm.is_local().then_some(&helm.chart),
-            Self::Kustomize(folder) => Some(folder),
-        }
     }
 }

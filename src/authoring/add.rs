@@ -128,6 +128,7 @@ impl NewEntry {
                     "manifest",
                     "manifestHash",
                     "source",
+                    "sourceHash",
                 ],
             )
         }) {

@@ -1,6 +1,7 @@
 //! Checking and editing channel files, with no cluster.
 
 mod add;
+pub mod capabilities;
 mod coverage;
 mod cross_entry;
 mod edit;
@@ -9,13 +10,12 @@ mod findings;
 mod lint;
 mod pin;
 mod removed_apis;
-pub mod rendered;
+pub mod render;
 #[cfg(test)]
 mod tests;
-pub mod tools;
 
 pub use add::{NewEntry, add, new_channel, relative_url};
-pub use coverage::version_to_render_for;
+pub use coverage::{is_ever_chosen, version_to_render_for};
 pub use entries::entries;
 pub use lint::{FETCHES_AT_ONCE, lint};
-pub use pin::pin;
+pub use pin::{pin, pin_sources};

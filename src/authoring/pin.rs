@@ -1,4 +1,4 @@
-//! Sets each entry's `manifestHash`.
+//! Sets each entry's `manifestHash` or `sourceHash`.
 
 use super::edit::{Edit, Source, scalar};
 use super::entries;
@@ -7,8 +7,22 @@ use crate::yaml::{self, Node};
 
 /// The channel with `hashes`, one for each entry in order.
 pub fn pin(channel: &[u8], hashes: &[String]) -> Result<Vec<u8>, Vec<Diagnostic>> {
+    set_hashes(channel, "manifestHash", |it| &it.manifest_hash, hashes)
+}
+
+/// The same for `sourceHash`. That only saves a render, so one that cannot be set is left.
+pub fn pin_sources(channel: &[u8], hashes: &[String]) -> Vec<u8> {
+    set_hashes(channel, "sourceHash", |it| &it.source_hash, hashes).unwrap_or(channel.to_vec())
+}
+
+fn set_hashes(
+    channel: &[u8],
+    key: &str,
+    declared: fn(&Entry) -> &String,
+    hashes: &[String],
+) -> Result<Vec<u8>, Vec<Diagnostic>> {
     let before = entries(channel)?;
-    let is_pinned = |(entry, hash): (&Entry, &String)| entry.manifest_hash == *hash;
+    let is_pinned = |(entry, hash): (&Entry, &String)| declared(entry) == hash;
     if before.iter().zip(hashes).all(is_pinned) {
         return Ok(channel.to_vec());
     }
@@ -23,7 +37,7 @@ pub fn pin(channel: &[u8], hashes: &[String]) -> Result<Vec<u8>, Vec<Diagnostic>
         .unwrap_or_default();
     let edits = (nodes.iter().zip(before.iter().zip(hashes)))
         .filter(|(_, wanted)| !is_pinned(*wanted))
-        .filter_map(|(node, (_, hash))| set_hash(&source, node, hash));
+        .filter_map(|(node, (_, hash))| set_hash(&source, node, key, hash));
     let pinned = source.edited(channel, edits.collect());
 
     // Anchors can tie entries together in ways that no edit in place respects.
@@ -35,7 +49,7 @@ pub fn pin(channel: &[u8], hashes: &[String]) -> Result<Vec<u8>, Vec<Diagnostic>
             .is_some_and(|new| is_pinned((new, hash)) && new.has_the_settings_of(entry))
         {
             let message = format!(
-                "cannot edit this entry as it is written; set its `manifestHash` to {hash} by hand"
+                "cannot edit this entry as it is written; set its `{key}` to {hash} by hand"
             );
             problems.push(Diagnostic::at(entry.line, message).of_addon(&entry.name));
         }
@@ -47,11 +61,11 @@ pub fn pin(channel: &[u8], hashes: &[String]) -> Result<Vec<u8>, Vec<Diagnostic>
     }
 }
 
-fn set_hash(source: &Source, entry: &Node, hash: &str) -> Option<Edit> {
+fn set_hash(source: &Source, entry: &Node, key: &str, hash: &str) -> Option<Edit> {
     let manifest = entry.field("manifest")?;
     // A hash that is inherited belongs to another manifest, unless that is inherited too.
     let declared = entry
-        .field("manifestHash")
+        .field(key)
         .filter(|hash| manifest.merged || !hash.merged);
     if let Some(declared) = declared {
         let text = match source.0[declared.value.span().start..].chars().next() {
@@ -61,10 +75,12 @@ fn set_hash(source: &Source, entry: &Node, hash: &str) -> Option<Edit> {
         };
         return Some(source.set_value(declared, &text));
     }
+    let pinned = entry.field("manifestHash").filter(|it| !it.merged);
+    let manifest = pinned.unwrap_or(manifest);
     let end = source.end_of(&manifest.value);
     let indent = source.indent_of(&manifest.key);
     if !manifest.in_braces {
-        let line = format!("\n{indent}manifestHash: {}", scalar(hash));
+        let line = format!("\n{indent}{key}: {}", scalar(hash));
         return Some(Edit::insert(source.line_end(end), line));
     }
     let has_own_line = manifest.key.line() != entry.line();
@@ -73,8 +89,5 @@ fn set_hash(source: &Source, entry: &Node, hash: &str) -> Option<Edit> {
     } else {
         " ".to_owned()
     };
-    Some(Edit::insert(
-        end,
-        format!(",{gap}\"manifestHash\": \"{hash}\""),
-    ))
+    Some(Edit::insert(end, format!(",{gap}\"{key}\": \"{hash}\"")))
 }

@@ -1,28 +1,31 @@
 //! `add addon`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use bytes::Bytes;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::authoring::{failure, load_to_pin, local, save};
 use super::concatenate::{as_documents, concatenated};
 use super::exit::{CommandError, Finished};
 use super::helm_flags::{HelmFlags, from_channel};
-use super::render::{about, finish, replaceable};
+use super::render::confirm_charts;
+use super::rendering::{Manifest, Site, about, replaceable};
 use super::status::standard_input;
 use crate::addon::channel::{DEFAULT_NAMESPACE, Diagnostic, Entry};
 use crate::addon::overrides::values::with_stand_ins;
 use crate::addon::range::Range;
 use crate::addon::recipe::{HelmRecipe, Recipe};
 use crate::addon::{hash, manifest};
-use crate::authoring::rendered::HEADER;
-use crate::authoring::{self, NewEntry, tools};
+use crate::authoring::render::{HEADER, Renderer, Request};
+use crate::authoring::{self, NewEntry, capabilities};
 use crate::k8s::object::Object;
 use crate::k8s::text::{counted, printable};
-use crate::reconcile::load::{Loader, manifest_location};
+use crate::reconcile::load::Loader;
 use crate::source::{Location, Sources};
 
 /// The newest version that this release is tested on.
@@ -121,13 +124,8 @@ impl AddArgs {
     }
 
     /// Renders the recipe, and completes the entry with it.
-    fn render(
-        &self,
-        new: &mut NewEntry,
-        entries: &[Entry],
-        channel: &Location,
-        folder: &Path,
-    ) -> Result<String, CommandError> {
+    async fn render(&self, new: &mut NewEntry, site: &Site<'_>) -> Result<Manifest, CommandError> {
+        let (entries, folder) = (site.entries, site.folder);
         let before = new
             .predecessor(entries)
             .map(|position| entries[position].clone())
@@ -139,15 +137,14 @@ impl AddArgs {
             &new.namespace
         }
         .to_owned();
-        let renders = tools::render(&recipe, folder, &new.name, &namespace)
-            .map_err(|error| about(&new.name, error))?;
+        let renderer = Renderer::open(&recipe, folder).map_err(|error| about(&new.name, error))?;
         if let Recipe::Helm(helm) = &mut recipe {
             // A range such as `^1.2` is pinned to what it gave.
             if !helm.is_local() {
-                helm.version.clone_from(&renders.version);
+                helm.version = renderer.version().to_owned();
             }
             if !helm.is_local() || new.version.is_empty() {
-                new.version.clone_from(&renders.version);
+                new.version = renderer.version().to_owned();
             }
             if !matches!(before.source, Some(Recipe::Helm(_))) {
                 new.set("hooks", true.into());
@@ -155,14 +152,31 @@ impl AddArgs {
         }
         new.set("source", json!(recipe));
         let before = new.predecessor(entries).map(|position| &entries[position]);
-        let earlier = before
-            .and_then(|entry| std::fs::read(manifest_location(channel, entry).ok()?.path()?).ok());
+        let earlier = before.map(|entry| site.render_of(entry)).transpose()?;
+        let (earlier, earlier_file) = earlier.unwrap_or_default();
         let entry = Entry {
             name: new.name.clone(),
             namespace,
             ..before.cloned().unwrap_or_default()
         };
-        finish(&entry, &renders, &earlier.unwrap_or_default())
+        let request = Request {
+            name: &entry.name,
+            namespace: &entry.namespace,
+            kinds: &site.kinds_beside(&entry, &recipe, &BTreeMap::new()).await?,
+            earlier: &earlier,
+            earlier_file: &earlier_file,
+            source_hash: &entry.source_hash,
+            replaces: before.is_some_and(|it| new.is_same_version(it)),
+            now: Some(Timestamp::now()),
+        };
+        if earlier.is_empty() && !request.replaces && matches!(entry.source, Some(Recipe::Helm(_)))
+        {
+            let why = format!(
+                "{earlier_file} is missing, so the passwords and certificates that the chart generates would all change; restore it, or run `channels render channel` to generate them anew"
+            );
+            return Err(about(&entry.name, why));
+        }
+        Manifest::render(&renderer, &request, &entry.values)
     }
 
     pub async fn run(self, sources: &Sources) -> Result<Finished, CommandError> {
@@ -195,10 +209,15 @@ impl AddArgs {
             .map(|position| new.inherit(&content, position))
             .transpose()
             .map_err(|problem| refused(vec![problem]))?;
+        if position.is_none() {
+            new.set("prune", json!({"inventory": true}));
+        }
         if let Some(range) = &self.kubernetes_version {
             new.set("kubernetesVersion", json!(range));
         }
 
+        let site = Site::new(&location, &path, &entries, sources);
+        let mut source_hash = String::new();
         let given = self
             .manifest
             .as_deref()
@@ -233,7 +252,10 @@ impl AddArgs {
                 }
                 (None, None) => {
                     std::fs::create_dir_all(folder)?;
-                    self.render(&mut new, &entries, &location, folder)?
+                    let manifest = self.render(&mut new, &site).await?;
+                    manifest.log_notes(&new.name);
+                    source_hash = manifest.source_hash;
+                    manifest.text
                 }
             };
             let parsed = manifest::parse_with(text.as_bytes(), &with_stand_ins(&before.values))
@@ -271,10 +293,31 @@ impl AddArgs {
             )));
         }
         let added = authoring::add(&content, &new).map_err(refused)?;
+        let after = authoring::entries(&added).map_err(refused)?;
+        let source_hashes = after.iter().map(|entry| match new.is_same_version(entry) {
+            true if entry.manifest == new.manifest && !source_hash.is_empty() => {
+                source_hash.clone()
+            }
+            _ => entry.source_hash.clone(),
+        });
+        let added = authoring::pin_sources(&added, &Vec::from_iter(source_hashes));
+        // Only a chart that is pinned to the CRDs beside it has to be tried with the new ones.
+        let has_charts = entries
+            .iter()
+            .any(|it| it.name != new.name && !it.source_hash.is_empty());
+        let kinds_before = match position.filter(|_| has_charts) {
+            Some(_) => site.kinds_of(&before).await.unwrap_or_default(),
+            None => BTreeSet::new(),
+        };
         to_write
             .iter()
             .try_for_each(|(target, text)| save(target, text.as_bytes()))?;
         save(&path, &added)?;
+        if has_charts && kinds_before != capabilities::defined_by(&objects) {
+            let after = authoring::entries(&added).map_err(refused)?;
+            let hashes = confirm_charts(&Site::new(&location, &path, &after, sources)).await;
+            save(&path, &authoring::pin_sources(&added, &hashes))?;
+        }
 
         if let Some(object) = objects
             .iter()

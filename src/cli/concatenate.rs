@@ -7,7 +7,7 @@ use super::exit::CommandError;
 use crate::addon::channel::Entry;
 use crate::addon::manifest;
 use crate::addon::overrides::values::with_stand_ins;
-use crate::authoring::rendered::HEADER;
+use crate::authoring::render::HEADER;
 use crate::source::{Location, Sources};
 
 /// The manifests of a directory as one file, in the order of their names.

@@ -8,7 +8,8 @@ use semver::Version;
 
 use super::authoring::kubernetes_version;
 use crate::addon::recipe::HelmRecipe;
-use crate::authoring::{self};
+use crate::authoring;
+use crate::authoring::render::named_api;
 use crate::source::Location;
 
 #[derive(Args, Debug, Default, PartialEq)]
@@ -29,12 +30,19 @@ pub struct HelmFlags {
     /// The Kubernetes version to render for [default: from the entry's range]
     #[arg(long, value_name = "VERSION", value_parser = kubernetes_version)]
     pub kube_version: Option<Version>,
+    /// An API that the cluster has from elsewhere, as GROUP/VERSION or GROUP/VERSION/KIND; may be repeated
+    #[arg(short = 'a', long, value_name = "API", value_delimiter = ',', value_parser = api)]
+    api_versions: Vec<String>,
     /// The release's name [default: the addon's]
     #[arg(long, value_name = "NAME")]
     release: Option<String>,
     /// Reach an OCI registry over HTTP
     #[arg(long)]
     plain_http: bool,
+}
+
+fn api(text: &str) -> Result<String, String> {
+    named_api(text.trim()).map(|_| text.trim().to_owned())
 }
 
 /// A path as a recipe holds it, or `None` if nothing is there.
@@ -79,6 +87,11 @@ impl HelmFlags {
                 other.contains(',') || other.split('=').next() != pair.split('=').next()
             });
             recipe.set.push(pair.clone());
+        }
+        for api in &self.api_versions {
+            if !recipe.api_versions.contains(api) {
+                recipe.api_versions.push(api.clone());
+            }
         }
         HelmRecipe {
             repo: self.repo.clone().unwrap_or(recipe.repo),

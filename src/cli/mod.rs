@@ -17,6 +17,7 @@ mod migrate;
 mod printer;
 mod progress;
 mod render;
+mod rendering;
 mod rollback;
 mod screen;
 mod signals;

@@ -1,22 +1,26 @@
 //! `render channel`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use jiff::Timestamp;
 
 use super::authoring::{failure, local, save};
 use super::exit::{CommandError, Finished};
-use crate::addon::channel::{self, BAD_SOURCE, Diagnostic, Entry};
-use crate::addon::overrides::values::with_stand_ins;
+use super::rendering::{Manifest, Site, about, replaceable};
+use crate::addon::channel::{self, BAD_SOURCE, Entry};
+use crate::addon::hash;
 use crate::addon::recipe::Recipe;
-use crate::addon::{hash, manifest};
-use crate::authoring::rendered::{self, HEADER};
-use crate::authoring::tools::Renders;
-use crate::authoring::{self, tools};
-use crate::k8s::text::printable;
+use crate::authoring::render::{Renderer, Request};
+use crate::authoring::{self, capabilities};
+use crate::k8s::discovery::ApiResource;
 use crate::reconcile::load::manifest_location;
 use crate::report::style::lines;
 use crate::source::Sources;
+
+/// Charts that go on changing each other's CRDs after this many rounds never settle.
+const MOST_ROUNDS: usize = 5;
 
 /// Render every entry's `source` again, and pin the results
 ///
@@ -33,168 +37,228 @@ pub struct RenderArgs {
     check: bool,
 }
 
-/// Each line of an error about an addon, fit to print.
-pub fn about(name: &str, error: impl std::fmt::Display) -> CommandError {
-    let text = format!("addon {name:?}: {error}");
-    CommandError(Vec::from_iter(text.lines().map(printable)).join("\n"))
+/// An entry that is rendered.
+struct Job<'a> {
+    entry: &'a Entry,
+    recipe: Recipe,
+    renderer: Renderer,
+    path: PathBuf,
+    file: String,
+    /// What the file has now.
+    current: String,
+    /// The render that it follows, and that one's file, if it is new.
+    predecessor: Option<(String, String)>,
+    /// With the other addons' kinds that it was rendered for.
+    result: Option<(BTreeSet<ApiResource>, Manifest)>,
 }
 
-/// The file's bytes, or none if it is missing. Only a file that we wrote may be replaced.
-pub fn replaceable(path: &Path) -> Result<Vec<u8>, CommandError> {
-    let bytes = if path.try_exists()? {
-        std::fs::read(path)?
-    } else {
-        Vec::new()
-    };
-    match crate::yaml::decode(&bytes)
-        .is_ok_and(|text| text.is_empty() || text.starts_with(HEADER.trim_end()))
-    {
-        true => Ok(bytes),
-        false => Err(CommandError(format!(
-            "{path:?} was not written by channels, and is not overwritten; move it away"
-        ))),
+fn entries_to_render(content: &[u8], file: &str) -> Result<Vec<Entry>, CommandError> {
+    let channel = channel::parse_channel(content).map_err(|problems| failure(file, &problems))?;
+    let mut problems = channel.warnings;
+    problems.retain(|warning| warning.message.starts_with(BAD_SOURCE));
+    let rendered = channel.entries.iter().filter(|it| it.source.is_some());
+    problems.extend(rendered.flat_map(|entry| entry.errors.clone()));
+    match problems.is_empty() {
+        true => Ok(channel.entries),
+        false => Err(failure(file, &problems)),
     }
 }
 
-/// The text of the entry's manifest, which is known to be valid. Its notes are logged.
-pub fn finish(entry: &Entry, renders: &Renders, earlier: &[u8]) -> Result<String, CommandError> {
-    let invalid =
-        |problems: &[Diagnostic]| about(&entry.name, failure("the rendered manifest", problems).0);
-    let rendered = rendered::manifest(&renders.outputs, earlier, &entry.namespace)
-        .map_err(|problem| invalid(&[problem]))?;
-    manifest::parse_with(rendered.text.as_bytes(), &with_stand_ins(&entry.values))
-        .map_err(|problems| invalid(&problems))?;
-    rendered
-        .notes
-        .iter()
-        .for_each(|note| tracing::warn!("addon {:?}: {note}", entry.name));
-    Ok(rendered.text)
+impl<'a> Job<'a> {
+    /// `None` for an entry that is left as it is.
+    fn of(site: &Site<'a>, position: usize) -> Result<Option<Self>, CommandError> {
+        let entry = &site.entries[position];
+        let Some(mut recipe) = entry.source.clone() else {
+            return Ok(None);
+        };
+        let failed = |why: &str| about(&entry.name, why);
+        let at = manifest_location(site.location, entry)?;
+        let path = at.path().map(Path::to_owned);
+        let path =
+            path.ok_or_else(|| failed("its `manifest` must be a path, so that it can be written"))?;
+        let current = replaceable(&path)?;
+        if !current.is_empty() && !authoring::is_ever_chosen(site.entries, entry) {
+            tracing::debug!(
+                "{} stays as it is, since no cluster would choose its entry",
+                at.shown()
+            );
+            return Ok(None);
+        }
+        if let Recipe::Helm(helm) = &mut recipe
+            && helm.kube_version.is_empty()
+        {
+            let version = authoring::version_to_render_for(&entry.range);
+            helm.kube_version = version
+                .ok_or_else(|| {
+                    failed(
+                        "its `source` needs a `kubeVersion`, or Helm would choose one of its own",
+                    )
+                })?
+                .to_string();
+        }
+        // An entry that was copied by hand has no hash of its own. One whose file was deleted has.
+        let before = site.entries[..position].iter();
+        let mut before =
+            before.filter(|it| (&it.name, &it.namespace) == (&entry.name, &entry.namespace));
+        let predecessor = before.rfind(|it| {
+            current.is_empty() && ["", &it.manifest_hash].contains(&entry.manifest_hash.as_str())
+        });
+        Ok(Some(Self {
+            renderer: Renderer::open(&recipe, site.folder)
+                .map_err(|error| about(&entry.name, error))?,
+            predecessor: predecessor.map(|it| site.render_of(it)).transpose()?,
+            entry,
+            recipe,
+            path,
+            file: at.shown(),
+            current,
+            result: None,
+        }))
+    }
+
+    fn render(
+        &mut self,
+        kinds: BTreeSet<ApiResource>,
+        now: Option<Timestamp>,
+    ) -> Result<(), CommandError> {
+        let (earlier, earlier_file) = match &self.predecessor {
+            Some((text, file)) => (text, file),
+            None => (&self.current, &self.file),
+        };
+        let request = Request {
+            name: &self.entry.name,
+            namespace: &self.entry.namespace,
+            kinds: &kinds,
+            earlier,
+            earlier_file,
+            source_hash: &self.entry.source_hash,
+            replaces: self.predecessor.is_none(),
+            now,
+        };
+        let manifest = Manifest::render(&self.renderer, &request, &self.entry.values)?;
+        self.result = Some((kinds, manifest));
+        Ok(())
+    }
 }
 
-/// A folder has only its present content, which is the later entry's.
-fn is_superseded(entry: &Entry, later: &[Entry]) -> bool {
-    let identity = |it: &Entry| {
-        (
-            it.name.clone(),
-            it.namespace.clone(),
-            it.range_text.clone(),
-            it.source
-                .as_ref()
-                .and_then(Recipe::local_source)
-                .map(str::to_owned),
-        )
-    };
-    identity(entry).3.is_some() && later.iter().any(|other| identity(other) == identity(entry))
+/// A chart sees the CRDs of the others, so it is rendered again when those change.
+async fn render_all(
+    site: &Site<'_>,
+    jobs: &mut BTreeMap<usize, Job<'_>>,
+    now: Option<Timestamp>,
+) -> Result<(), CommandError> {
+    let mut defined = BTreeMap::new();
+    for (position, job) in jobs.iter() {
+        let kinds = site.kinds_of(job.entry).await;
+        defined.insert(*position, kinds.unwrap_or_default());
+    }
+    for _ in 0..MOST_ROUNDS {
+        let (mut is_settled, mut first_error) = (true, None);
+        for (position, job) in jobs.iter_mut() {
+            let kinds = site.kinds_beside(job.entry, &job.recipe, &defined).await?;
+            if job.result.as_ref().is_some_and(|it| it.0 == kinds) {
+                continue;
+            }
+            // It may need a CRD of an entry that is yet to be rendered.
+            if let Err(error) = job.render(kinds, now) {
+                first_error.get_or_insert(error);
+            } else if let Some((_, manifest)) = &job.result {
+                let kinds = capabilities::defined_by(&manifest.objects);
+                is_settled &= defined.insert(*position, kinds.clone()) == Some(kinds);
+            }
+        }
+        if is_settled {
+            return first_error.map_or(Ok(()), Err);
+        }
+    }
+    Err(CommandError(
+        "the charts go on changing each other's CRDs; set their values so that one of them has each CRD".to_owned(),
+    ))
+}
+
+/// Tries the channel's charts with the CRDs that it has now. Returns each entry's `sourceHash`.
+pub async fn confirm_charts(site: &Site<'_>) -> Vec<String> {
+    let mut hashes = Vec::new();
+    for (position, entry) in site.entries.iter().enumerate() {
+        let render = async {
+            let is_pinned = !entry.source_hash.is_empty();
+            let mut job = is_pinned.then(|| Job::of(site, position))?.ok()??;
+            let kinds = site
+                .kinds_beside(entry, &job.recipe, &BTreeMap::new())
+                .await;
+            job.render(kinds.ok()?, None).ok()?;
+            let (_, manifest) = job.result?;
+            if manifest.text != job.current {
+                tracing::warn!(
+                    "addon {:?} would now render differently; run `channels render channel`",
+                    entry.name
+                );
+                return None;
+            }
+            Some(manifest.source_hash)
+        };
+        hashes.push(render.await.unwrap_or(entry.source_hash.clone()));
+    }
+    hashes
 }
 
 impl RenderArgs {
     pub async fn run(self, sources: &Sources) -> Result<Finished, CommandError> {
         let (location, path) = local(&self.file)?;
         let (file, content) = (location.shown(), sources.fetch(&location).await?);
-        let mut channel =
-            channel::parse_channel(&content).map_err(|problems| failure(&file, &problems))?;
-        channel
-            .warnings
-            .retain(|warning| warning.message.starts_with(BAD_SOURCE));
-        channel.warnings.extend(
-            channel
-                .entries
-                .iter()
-                .filter(|entry| entry.source.is_some())
-                .flat_map(|entry| entry.errors.clone()),
-        );
-        if !channel.warnings.is_empty() {
-            return Err(failure(&file, &channel.warnings));
+        let entries = entries_to_render(&content, &file)?;
+        let site = Site::new(&location, &path, &entries, sources);
+        let mut jobs = BTreeMap::new();
+        for position in 0..entries.len() {
+            jobs.extend(Job::of(&site, position)?.map(|job| (position, job)));
         }
-        let mut hashes: Vec<String> = channel
-            .entries
-            .iter()
-            .map(|entry| entry.manifest_hash.clone())
-            .collect();
-        let (mut writes, mut said) = (Vec::<(PathBuf, String)>::new(), Vec::new());
-        for (index, entry) in channel.entries.iter().enumerate() {
-            let Some(mut recipe) = entry.source.clone() else {
+        // A check must give the same answer on any day, so it renews nothing.
+        let now = (!self.check).then(Timestamp::now);
+        render_all(&site, &mut jobs, now).await?;
+
+        let mut hashes = Vec::from_iter(entries.iter().map(|it| it.manifest_hash.clone()));
+        let mut source_hashes = Vec::from_iter(entries.iter().map(|it| it.source_hash.clone()));
+        let (mut writes, mut said) = (BTreeMap::new(), Vec::new());
+        for (position, job) in &jobs {
+            let Some((_, manifest)) = &job.result else {
                 continue;
             };
-            let at = manifest_location(&location, entry)?;
-            let target = at.path().ok_or_else(|| {
-                about(
-                    &entry.name,
-                    "its `manifest` must be a path, so that it can be written",
-                )
-            })?;
-            let earlier = replaceable(target)?;
-            if !earlier.is_empty() && is_superseded(entry, &channel.entries[index + 1..]) {
-                tracing::info!(
-                    "{} stays as it is, since a later entry is rendered from the same folder",
-                    at.shown()
+            let (Job { entry, file, .. }, text) = (job, &manifest.text);
+            if writes.insert(&job.path, text).is_some_and(|it| it != text) {
+                let why = format!(
+                    "another entry is rendered to {file} too; give each its own `manifest`"
                 );
-                continue;
+                return Err(about(&entry.name, why));
             }
-            if let Recipe::Helm(helm) = &mut recipe
-                && helm.kube_version.is_empty()
-            {
-                let version = authoring::version_to_render_for(&entry.range).ok_or_else(|| {
-                    about(
-                        &entry.name,
-                        "its `source` needs a `kubeVersion`, or Helm would choose one of its own",
-                    )
-                })?;
-                helm.kube_version = version.to_string();
+            hashes[*position] = hash::digest(text.as_bytes());
+            source_hashes[*position].clone_from(&manifest.source_hash);
+            if *text != job.current || hashes[*position] != entry.manifest_hash {
+                let verb = if self.check {
+                    "Would change"
+                } else {
+                    "Rendered"
+                };
+                said.push(format!("{verb} {file} for {:?}", entry.name));
+                manifest.log_notes(&entry.name);
             }
-            let renders = tools::render(
-                &recipe,
-                path.parent().unwrap_or(&path),
-                &entry.name,
-                &entry.namespace,
-            )
-            .map_err(|error| about(&entry.name, error))?;
-            let text = finish(entry, &renders, &earlier)?;
-            hashes[index] = hash::digest(text.as_bytes());
-            if writes
-                .iter()
-                .any(|(other, written)| other == target && *written != text)
-            {
-                return Err(about(
-                    &entry.name,
-                    format!(
-                        "another entry is rendered to {} too; give each its own `manifest`",
-                        at.shown()
-                    ),
-                ));
-            }
-            let is_same = hash::check_hash(&hashes[index], &earlier) == hash::HashCheck::Matches;
-            if !is_same || hashes[index] != entry.manifest_hash {
-                said.push(format!(
-                    "{} {} for {:?}",
-                    if self.check {
-                        "Would change"
-                    } else {
-                        "Rendered"
-                    },
-                    at.shown(),
-                    entry.name
-                ));
-            }
-            writes.push((target.to_owned(), text));
         }
         let pinned =
             authoring::pin(&content, &hashes).map_err(|problems| failure(&file, &problems))?;
         let is_stale = !said.is_empty();
-        if is_stale && !self.check {
-            writes
-                .iter()
-                .try_for_each(|(target, text)| save(target, text.as_bytes()))?;
-            save(&path, &pinned)?;
-        }
-        said.extend((!is_stale).then(|| {
-            if writes.is_empty() {
-                "No entry has a `source`"
-            } else {
-                "Every manifest is up to date"
+        let pinned = authoring::pin_sources(&pinned, &source_hashes);
+        if !self.check {
+            for (target, text) in writes.into_iter().filter(|_| is_stale) {
+                save(target, text.as_bytes())?;
             }
-            .to_owned()
-        }));
+            if pinned != content {
+                save(&path, &pinned)?;
+            }
+        }
+        if entries.iter().all(|it| it.source.is_none()) {
+            said.push("No entry has a `source`".to_owned());
+        } else if !is_stale {
+            said.push("Every manifest is up to date".to_owned());
+        }
         Ok(Finished {
             stdout: lines(said),
             code: u8::from(is_stale && self.check),

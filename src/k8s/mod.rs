@@ -1,6 +1,7 @@
 //! Kubernetes objects, their metadata and the API server's answers, as data.
 
 pub mod api_error;
+pub mod built_in;
 pub mod certificates;
 pub mod discovery;
 pub mod dropped_fields;

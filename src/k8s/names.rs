@@ -43,7 +43,12 @@ fn is_word(text: &str, punctuation: &str) -> bool {
 /// As far as that can be told with no cluster. A custom kind counts if its name says so.
 pub fn is_cluster_scoped(group: &str, kind: &str) -> bool {
     match group {
-        "" => matches!(kind, "Namespace" | "Node" | "PersistentVolume"),
+        "" => matches!(
+            kind,
+            "ComponentStatus" | "Namespace" | "Node" | "PersistentVolume"
+        ),
+        "authentication.k8s.io" | "authorization.k8s.io" => !kind.starts_with("Local"),
+        "extensions" | "policy" => kind == "PodSecurityPolicy",
         "admissionregistration.k8s.io"
         | "apiextensions.k8s.io"
         | "apiregistration.k8s.io"

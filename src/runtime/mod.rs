@@ -7,5 +7,6 @@ pub mod liveness;
 pub mod memory;
 pub mod proxy;
 pub mod retry;
+pub mod server;
 pub mod task;
 pub mod tls;

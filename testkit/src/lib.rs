@@ -22,6 +22,8 @@
 mod api;
 mod audit;
 mod backend;
+mod beside_helm;
+mod chain;
 mod channel_dir;
 mod control_plane;
 mod credentials;
@@ -47,6 +49,8 @@ mod wait;
 pub use api::Api;
 pub use audit::{Audited, Mark};
 pub use backend::Options;
+pub use beside_helm::{BesideHelm, Objects, differences};
+pub use chain::assert_chains;
 pub use channel_dir::{Addon, ChannelDir, config_map, digest, namespace, unique};
 pub use control_plane::{ControlPlane, User};
 pub use credentials::{Identity, KeyAndCertificate};
@@ -65,7 +69,9 @@ pub use server::{Action, Reply, Request, Server};
 pub use stores::{Azurite, GcsEmulator, Minio, TemporaryKey};
 pub use terminal::on_terminal;
 pub use tls_front::TlsFront;
-pub use tools::{Toolbox, conda_package, helm_directory, kubernetes_tool, other_kubernetes};
+pub use tools::{
+    Toolbox, conda_package, helm_3_directory, helm_directory, kubernetes_tool, other_kubernetes,
+};
 pub use wait::{wait_for, wait_for_value};
 
 /// A client for servers on loopback, trusting only the given certificate authority, if any.

@@ -168,3 +168,8 @@ pub fn must(command: &mut Command) {
 pub fn helm_directory() -> PathBuf {
     conda_package("kubernetes-helm=4")
 }
+
+/// The same for Helm 3, which many still run.
+pub fn helm_3_directory() -> PathBuf {
+    conda_package("kubernetes-helm=3")
+}

@@ -34,3 +34,4 @@ mod switching;
 mod terminal;
 mod upgrades;
 mod with_helm;
+mod with_helm_beside;

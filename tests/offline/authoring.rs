@@ -221,6 +221,8 @@ spec:
     version: \"1.10\"
     manifest: ../out/web%20%231.yaml
     manifestHash: {}
+    prune:
+      inventory: true
 ",
         digest(manifest("web"))
     );

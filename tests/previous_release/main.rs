@@ -8,6 +8,7 @@ mod in_progress;
 #[path = "../cluster/lifecycle/interrupt.rs"]
 #[expect(dead_code, reason = "the cluster tests use the rest")]
 mod interrupt;
+mod renders;
 mod shared_maps;
 mod side_by_side;
 

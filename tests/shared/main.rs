@@ -2,9 +2,9 @@
 //!
 //! They run only when named, as `cargo test --test shared`, and fail without the data.
 
+mod charts;
 mod documents;
 mod health;
-
 mod overrides;
 mod pod;
 mod real_channels;

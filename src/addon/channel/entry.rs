@@ -75,6 +75,9 @@ pub struct Entry {
     pub hooks: bool,
     /// How `channels render channel` makes the manifest. No apply reads it.
     pub source: Option<Recipe>,
+    /// A digest of the chart, its values and the manifest that they gave, as `channels render channel`
+    /// sets it. No apply reads it.
+    pub source_hash: String,
     /// `range` as it was written.
     #[schemars(skip)]
     pub range_text: String,
@@ -109,10 +112,11 @@ impl Entry {
         }
     }
 
-    /// Whether the two say the same, apart from `manifestHash`, wherever they stand in a file.
+    /// Whether the two say the same, apart from their hashes, wherever they stand in a file.
     pub fn has_the_settings_of(&self, other: &Self) -> bool {
         let settings = |entry: &Self| Self {
             manifest_hash: String::new(),
+            source_hash: String::new(),
             line: 0,
             range_text: String::new(),
             errors: Vec::new(),
@@ -167,6 +171,7 @@ pub(super) fn read(node: &Node, channel_name: &str, warnings: &mut Vec<Diagnosti
         source: fields
             .get("source")
             .and_then(|node| super::source::read(node, fields.diagnostics)),
+        source_hash: fields.text("sourceHash"),
         take_ownership: fields.flag("takeOwnership"),
         allow_field_loss: fields.flag("allowFieldLoss"),
         depends_on: fields.texts("dependsOn"),

@@ -39,6 +39,7 @@ fn read_helm(node: &Node, diagnostics: &mut Diagnostics) -> HelmRecipe {
         version: fields.text("version"),
         release: fields.text("release"),
         kube_version: fields.text("kubeVersion"),
+        api_versions: fields.texts("apiVersions"),
         values: fields.texts("values"),
         set: fields.texts("set"),
         plain_http: fields.flag("plainHTTP"),

@@ -1,5 +1,12 @@
 //! `add addon` and `render channel`, with the real Helm and kustomize.
 
+mod capabilities;
+mod certificates;
+mod checks;
+mod generated;
+mod site;
+mod upgrades;
+
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use testkit::{
@@ -101,7 +108,7 @@ fn a_folder_is_rendered_pinned_inherited_and_rendered_again() {
 
     files.write(
         CHANNEL,
-        files.read(CHANNEL) + "    dependsOn: []\n    prune: {inventory: true}\n    id: 1.10\n",
+        files.read(CHANNEL) + "    dependsOn: []\n    id: 1.10\n",
     );
     files.write(
         "chart/Chart.yaml",
@@ -221,8 +228,7 @@ fn generated_values_are_named_never_shown_and_never_rotated() {
     );
     let said = add(&files, "--helm chart")
         .succeeds()
-        .logs("Secret s differs at each render in .stringData.password")
-        .logs("holds a secret");
+        .logs("Secret s differs at each render in .stringData.password");
     let password = files
         .read("site/web-1.0.0.yaml")
         .lines()

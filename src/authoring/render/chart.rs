@@ -1,0 +1,270 @@
+//! Renders a chart as Helm would install it and as Helm would upgrade to it, consistently.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::document::Document;
+use super::fields::{align, align_lists};
+use super::generated::{Settled, Triggers, settle};
+use super::helm::{Operation, Output};
+use super::target::{Target, defined_in};
+use super::tools::RenderError;
+use super::trust::{self, Faults, Holdings, Rules};
+use super::variants;
+use crate::addon::helm::CRDS_FOLDER_ANNOTATION;
+use crate::addon::manifest::SkippedHook;
+use crate::k8s::certificates::{certificates_in, pem_text};
+use crate::k8s::object::ObjectId;
+
+/// Two renders from the same inputs, which differ in what is generated.
+struct Pair {
+    first: Output,
+    second: Vec<Document>,
+}
+
+/// A chart as a new cluster gets it.
+pub struct Install<'a> {
+    target: &'a Target<'a>,
+    pair: Pair,
+}
+
+pub struct Outcome {
+    pub documents: Vec<Document>,
+    /// What the user should know. It names objects and keys, and never a value.
+    pub notes: Vec<String>,
+}
+
+impl Pair {
+    fn render(
+        target: &Target,
+        operation: Operation,
+        existing: &[Document],
+        first: Output,
+    ) -> Result<Self, RenderError> {
+        // A time shows as generated only if the clock has gone on.
+        let into_second = Timestamp::now().subsec_nanosecond().unsigned_abs();
+        std::thread::sleep(Duration::from_secs(1) - Duration::from_nanos(into_second.into()));
+        let mut second = target.render(operation, existing)?.documents;
+        align(&first.documents, &mut second, &[Document::is_same_object]);
+        for (document, again) in first.documents.iter().zip(&mut second) {
+            align_lists(document.value(), again.value_mut());
+        }
+        let kinds =
+            |documents: &[Document]| Vec::from_iter(documents.iter().map(|it| it.id().kind));
+        if kinds(&first.documents) != kinds(&second) {
+            let why = "two renders give different objects, so the result cannot be pinned";
+            return Err(RenderError::Refused(why.to_owned()));
+        }
+        Ok(Self { first, second })
+    }
+
+    fn settle(&self, earlier: &[Document], triggers: Triggers) -> (Settled, Rules) {
+        let renders = [self.first.documents.as_slice(), &self.second];
+        let settled = settle(renders, earlier, triggers);
+        let [first, second] = renders.map(|it| Holdings::of(it, &settled.documents));
+        (settled, first.rules(&second))
+    }
+}
+
+impl<'a> Install<'a> {
+    /// Helm makes the CRDs in `crds/` first, so they are added to the target.
+    pub fn render(target: &'a mut Target) -> Result<Self, RenderError> {
+        let others = target.kinds.clone();
+        target.kinds.extend(defined_in(&target.chart.crds()?));
+        let mut first = target.render(Operation::Install, &[])?;
+        let mut kinds = defined_in(first.documents.iter().filter(|it| it.is_from_crds_folder()));
+        kinds.extend(others);
+        if kinds != target.kinds {
+            target.kinds = kinds;
+            first = target.render(Operation::Install, &[])?;
+        }
+        let pair = Pair::render(target, Operation::Install, &[], first)?;
+        Ok(Self { target, pair })
+    }
+
+    /// Adds the upgrade from `earlier` to this revision. With `now`, certificates that are about to
+    /// expire are renewed.
+    pub fn with_upgrade(
+        &self,
+        earlier: &[Document],
+        revision: u64,
+        triggers: Triggers,
+        now: Option<Timestamp>,
+    ) -> Result<Outcome, RenderError> {
+        let (own, is_first) = (&self.pair.first.documents, earlier.is_empty());
+        let before = if is_first { own } else { earlier };
+        let triggers = if is_first { Triggers::Copied } else { triggers };
+        let mut renewed = BTreeSet::new();
+        loop {
+            let existing = self.existing(before, &renewed);
+            let operation = Operation::Upgrade(revision);
+            let first = self
+                .target
+                .render(operation, &existing)
+                .map_err(as_upgrade)?;
+            let pair = Pair::render(self.target, operation, &existing, first)?;
+            let mut kept = before.to_vec();
+            for document in kept.iter_mut().filter(|it| renewed.contains(&it.id())) {
+                trust::forget(document.value_mut());
+            }
+            let (upgrade, upgrade_rules) = pair.settle(&kept, triggers);
+            let kept = [upgrade.documents.as_slice(), &kept].concat();
+            let (install, install_rules) = self.pair.settle(&kept, Triggers::Copied);
+
+            let [installed, upgraded] =
+                [&install, &upgrade].map(|it| Holdings::of(&it.documents, &it.documents));
+            let (mut faults, now) = (Faults::default(), now.filter(|_| !is_first));
+            install_rules.check(&installed, now, &mut faults);
+            install_rules.check(&upgraded, now, &mut faults);
+            upgrade_rules.check(&upgraded, now, &mut faults);
+            if !widen(&mut renewed, faults)? {
+                let mut notes = generated_notes([&install, &upgrade], earlier);
+                let documents = self.merge(install, upgrade, &existing, &mut notes)?;
+                notes.extend(lookup_notes(&pair.first));
+                return Ok(Outcome { documents, notes });
+            }
+        }
+    }
+
+    /// What `lookup` finds. A new Secret is there already, so that a checksum of it is at once what
+    /// every later render would give.
+    fn existing(&self, before: &[Document], renewed: &BTreeSet<ObjectId>) -> Vec<Document> {
+        let renders = self.pair.first.documents.iter().zip(&self.pair.second);
+        let is_new_secret = |(it, again): &(&Document, &Document)| {
+            it.id().is_secret()
+                && it.value() != again.value()
+                && certificates_in(it.value()).is_empty()
+        };
+        let secrets = renders.filter(is_new_secret).map(|(it, _)| it);
+        let all = before.iter().chain(secrets);
+        all.filter(|it| !renewed.contains(&it.id()))
+            .cloned()
+            .collect()
+    }
+
+    fn merge(
+        &self,
+        install: Settled,
+        upgrade: Settled,
+        existing: &[Document],
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<Document>, RenderError> {
+        let (mut install, mut upgrade) = (install.documents, upgrade.documents);
+        for document in install.iter_mut().filter(|it| it.is_from_crds_folder()) {
+            if document.id().is_crd() {
+                document.annotate(CRDS_FOLDER_ANNOTATION, "true");
+            }
+            upgrade.push(document.clone());
+        }
+        let mut missing = variants::missing_from(&install, &upgrade);
+        if !missing.is_empty() {
+            // What a chart renders only while it is not there, every cluster needs.
+            let again = self.target.render(Operation::Install, existing)?.documents;
+            let first = &self.pair.first.documents;
+            let gone = variants::missing_from(first, &again);
+            missing.retain(|it| {
+                existing.iter().any(|old| old.id() == it.id())
+                    && gone.iter().any(|gone| gone.is_same_object(it))
+            });
+            upgrade.extend(missing.into_iter().cloned());
+        }
+        for document in install.iter().chain(&upgrade) {
+            let note = SkippedHook::of(document.value(), 0)
+                .map(|hook| format!("{} is left out: {hook}", hook.id));
+            notes.extend(note.filter(|it| !notes.contains(it)));
+        }
+        Ok(variants::merged(install, upgrade))
+    }
+}
+
+fn as_upgrade(error: RenderError) -> RenderError {
+    match error {
+        RenderError::Failed(..) => RenderError::Refused(format!(
+            "the chart installs, but cannot be rendered as an upgrade, which a manifest has to be too: {error}"
+        )),
+        error => error,
+    }
+}
+
+/// Adds the fewest objects whose certificates have to be new. Returns whether there were any.
+fn widen(renewed: &mut BTreeSet<ObjectId>, faults: Faults) -> Result<bool, RenderError> {
+    for objects in [&faults.outdated | &faults.unchained, faults.issuers.clone()] {
+        if !objects.is_subset(renewed) {
+            renewed.extend(objects);
+            return Ok(true);
+        }
+    }
+    let broken = &faults.unchained | &faults.issuers;
+    match broken.is_empty() {
+        true => Ok(false),
+        false => Err(RenderError::Refused(format!(
+            "the certificates in {} chain at an install and not at an upgrade; have the chart use cert-manager or an existing Secret",
+            Vec::from_iter(broken.iter().map(ObjectId::to_string)).join(", ")
+        ))),
+    }
+}
+
+/// Names what is generated for the first time, and what could not be kept.
+fn generated_notes(renders: [&Settled; 2], earlier: &[Document]) -> Vec<String> {
+    let (mut notes, mut seen) = (Vec::new(), BTreeSet::new());
+    for render in renders {
+        for fields in render.generated.chunk_by(|a, b| a.0 == b.0) {
+            let document = &render.documents[fields[0].0];
+            let id = document.id();
+            if SkippedHook::of(document.value(), 0).is_some() || !seen.insert(id.clone()) {
+                continue;
+            }
+            let before = earlier.iter().find(|it| it.id() == id);
+            let (mut new, mut replaced) = (Vec::new(), Vec::new());
+            for (_, field) in fields {
+                let old = before.map(|it| field.texts_in(it.value(), true));
+                let text = field.text_in(document.value()).map(|it| it.text);
+                let is_pem = text.as_deref().and_then(pem_text).is_some();
+                match (old.unwrap_or_default(), text) {
+                    (old, Some(text)) if !old.is_empty() => {
+                        if !old.contains(&text) && (is_pem || field.is_secret_value()) {
+                            replaced.push(field.to_string());
+                        }
+                    }
+                    _ if before.is_some_and(|it| !field.values_in(it.value(), true).is_empty()) => {
+                    }
+                    _ => new.push(field.to_string()),
+                }
+            }
+            if !new.is_empty() {
+                notes.push(format!(
+                    "{id} differs at each render in {}; later renders keep the values of this one",
+                    new.join(", ")
+                ));
+            }
+            if !replaced.is_empty() {
+                notes.push(format!(
+                    "{id} changes in {}: the earlier value no longer fits the rest, or is about to expire, so it is generated anew",
+                    replaced.join(", ")
+                ));
+            }
+        }
+    }
+    notes
+}
+
+/// Helm itself looks for each object that it is about to make.
+fn lookup_notes(output: &Output) -> Vec<String> {
+    let is_own = |id: &ObjectId| {
+        let mut own = output.documents.iter().map(Document::id);
+        own.any(|it| it.kind == id.kind && it.name == id.name)
+    };
+    let note = |id: &ObjectId| {
+        let what = match id.name.as_str() {
+            "" => format!("every {}", id.kind),
+            _ => id.to_string(),
+        };
+        format!(
+            "the chart looks up {what}, and finds nothing: a render sees only the addon's own objects"
+        )
+    };
+    let foreign = output.missed.iter().filter(|id| !is_own(id));
+    foreign.map(note).collect()
+}
