@@ -223,9 +223,11 @@ pub fn differences([a, b]: [&Objects; 2]) -> BTreeSet<String> {
                 }
             }
             (Value::Null, _) | (_, Value::Null) => {
-                drop(found.insert(format!("{path} is in only one")))
+                found.insert(format!("{path} is in only one"));
             }
-            _ => drop(found.insert(path)),
+            _ => {
+                found.insert(path);
+            }
         }
     }
     let mut found = BTreeSet::new();
