@@ -118,6 +118,10 @@ pub fn takes_ownership(addon: &DesiredAddon, policy: &Policy) -> bool {
     policy.take_ownership || addon.entry.take_ownership
 }
 
+fn takes_crd_over(addon: &DesiredAddon, policy: &Policy, entry: &InventoryEntry) -> bool {
+    entry.is_anothers_crd() && entry.role.is_owned() && takes_ownership(addon, policy)
+}
+
 /// The first read: the metadata of these objects.
 pub fn lookups(desired: &DesiredState, owners: &Owners, watched: Option<&WatchCache>) -> Lookups {
     let (policy, mut lookups) = (&desired.pass.policy, Lookups::new());
@@ -126,7 +130,8 @@ pub fn lookups(desired: &DesiredState, owners: &Owners, watched: Option<&WatchCa
     }
     for addon in desired.addons.iter().filter(|it| it.has_objects_planned()) {
         let is_needed = |entry: &&InventoryEntry| match (entry.role, watched) {
-            _ if (entry.found || entry.is_anothers_crd()) && takes_ownership(addon, policy) => true,
+            _ if entry.found && takes_ownership(addon, policy) => true,
+            _ if takes_crd_over(addon, policy, entry) => true,
             _ if addon.intent.action != Action::Maintain => true,
             _ if entry.prune_is_due || owners.changes_hands(addon, entry) => true,
             (Role::Shared, _) => false,
@@ -170,7 +175,7 @@ pub fn manifests_to_load(
         let has_drifted = |entry: &InventoryEntry| matches!(live.objects.get(&entry.object), Some(Ok(found)) if drift::detect(entry, found.live()).is_some());
         addon.installed.inventory().iter().any(|entry| match mode {
             _ if owners.changes_hands(addon, entry) || live.fails_open(&entry.object) => true,
-            _ if entry.is_anothers_crd() && takes_ownership(addon, &desired.pass.policy) => true,
+            _ if takes_crd_over(addon, &desired.pass.policy, entry) => true,
             // It may have become a hook.
             _ if entry.prune_is_due && addon.entry.hooks => true,
             DriftMode::Ignore => false,

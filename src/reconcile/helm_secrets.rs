@@ -85,8 +85,9 @@ async fn check_secret(
     let Some(live) = cluster.get(&ApiResource::core("Secret"), id).await? else {
         return Ok(Vec::new());
     };
-    let op = addon.applies.iter().find(|op| op.object.id == *id);
-    let sent = op.map_or(Value::Null, |op| as_sent(op, &live));
+    // A hook may have the name of an ordinary Secret.
+    let ops = addon.applies.iter().filter(|op| op.object.id == *id);
+    let sent: Vec<Value> = ops.map(|op| as_sent(op, &live)).collect();
     let is_takeover = !existing::is_from_a_channel(&Metadata::of(&live));
     let (declared, mut replaced, mut kept) = (secret.object.value(), Vec::new(), Vec::new());
     for (key, value) in declared["data"].as_object().into_iter().flatten() {
@@ -95,7 +96,7 @@ async fn check_secret(
         };
         if ours == helms || helms.is_empty() {
             continue;
-        } else if sent["data"][key] != *value {
+        } else if sent.iter().all(|it| it["data"][key] != *value) {
             kept.push(KeptValue::new(key, ours, helms));
         } else if is_takeover {
             replaced.push(key.as_str());

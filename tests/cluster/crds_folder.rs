@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use testkit::{Addon, Outcome, Scenario, by_inventory, merged};
 
-use crate::with_helm::helm;
+use crate::with_helm::{helm, with_helm};
 
 const KIND: &str = "CustomResourceDefinition";
 const MARK: &str = "channels.addons.k8s.io/from-crds-folder";
@@ -207,5 +207,59 @@ fn with_helm_it_is_not_ours_if_the_release_found_it_there() {
     applied
         .logs("it belongs to the Helm release")
         .never_says("its objects belong");
+    assert_eq!(live_copy(&scenario), "theirs");
+}
+
+#[test]
+fn taking_it_over_is_refused_if_objects_would_lose_values() {
+    let scenario = Scenario::new();
+    scenario
+        .api()
+        .apply_as("kubectl", &crd(&scenario, "theirs"));
+    scenario.api().wait_for_kind(&scenario.widget_kind());
+    scenario
+        .api()
+        .apply(&scenario.widget("w", json!({"spec": {"newer": 1}})));
+    let mut older = marked(crd(&scenario, "one"));
+    older["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = json!({"type": "object"});
+    let addons = [scenario.addon("a", &[older])];
+    scenario.apply(&addons).succeeds().never_says("lost");
+    let taken = scenario.run("apply", &addons, &["--yes", "--take-ownership"]);
+    taken.exits(1).logs("would be lost");
+    scenario.apply(&addons).succeeds();
+    assert_eq!(live_copy(&scenario), "theirs");
+}
+
+#[test]
+fn a_rendered_chart_leaves_another_tools_crd_alone() {
+    let scenario = Scenario::new();
+    scenario
+        .api()
+        .apply_as("kubectl", &crd(&scenario, "theirs"));
+    let files = &scenario.files;
+    files.write(
+        "chart/Chart.yaml",
+        "apiVersion: v2\nname: a\nversion: 1.0.0\n",
+    );
+    files.write("chart/crds/crd.yaml", crd(&scenario, "one").to_string());
+    files.write(
+        "chart/templates/map.yaml",
+        scenario.map("a", "1").to_string(),
+    );
+    let add = [
+        "add",
+        "addon",
+        &scenario.ns,
+        "--to=channel.yaml",
+        "--helm=chart",
+        "-n",
+        &scenario.ns,
+    ];
+    with_helm(&scenario, testkit::channels(&add)).succeeds();
+    scenario
+        .command()
+        .run()
+        .succeeds()
+        .logs("belongs to another tool (kubectl)");
     assert_eq!(live_copy(&scenario), "theirs");
 }

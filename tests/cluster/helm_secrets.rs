@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use testkit::{Outcome, Scenario};
+use testkit::{Action, Outcome, Reply, Scenario};
 
 use crate::with_helm::{helm, with_helm};
 
@@ -170,6 +170,44 @@ fn a_hooks_secret_is_refused_too_until_it_is_deleted() {
 }
 
 #[test]
+fn a_hooks_secret_stays_if_it_is_ignored_or_only_an_install_makes_it() {
+    for (events, rules) in [
+        ("pre-install,pre-upgrade", json!([the_secret()])),
+        ("pre-install", json!([])),
+    ] {
+        let release = Release::new(PASSWORD, json!({"annotations": {"helm.sh/hook": events}}));
+        let (before, file) = (release.data(), release.ignoring(rules));
+        for value in ["--set=value=2", "--set=value=3"] {
+            release.render(&[value]);
+            release
+                .run("apply", &[&file, "--yes", "--take-ownership"])
+                .succeeds();
+            assert_eq!(release.data(), before);
+        }
+    }
+}
+
+#[test]
+fn a_secret_that_cannot_be_read_is_not_replaced() {
+    let release = Release::new(PASSWORD, json!({}));
+    let (before, proxy) = (release.data(), release.0.cluster.proxy());
+    proxy.on_request(|request| {
+        let accept = request
+            .headers
+            .get("accept")
+            .and_then(|it| it.to_str().ok());
+        let is_whole = !accept.is_some_and(|it| it.contains("PartialObjectMetadata"));
+        match is_whole && !request.is_write() && request.path.ends_with("/secrets/login") {
+            true => Action::Reply(Reply::status(403, "injected")),
+            false => Action::Pass,
+        }
+    });
+    let refused = release.0.command_through(&proxy).run().exits(1);
+    refused.logs("cannot be compared with Helm's");
+    assert_eq!(release.data(), before);
+}
+
+#[test]
 fn a_secret_that_outlasted_its_release_is_refused_too() {
     let keep = json!({"helm.sh/resource-policy": "keep"});
     let release = Release::new(PASSWORD, json!({"annotations": keep}));
@@ -180,14 +218,17 @@ fn a_secret_that_outlasted_its_release_is_refused_too() {
 #[test]
 fn a_copy_of_an_ignored_password_is_not_replaced_either() {
     let template = r#"{{ $password := randAlphaNum 20 }}
-{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {password: "{{ $password }}"}}
+apiVersion: v1
+kind: Secret
+metadata: {name: login}
+stringData: {password: "{{ $password }}"}
 ---
-{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {value: "db://u:{{ $password }}@db"}}
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: settings}
+data: {value: "db://u:{{ $password }}@db"}
 "#;
-    let release = Release::new(
-        &template.replace("\n{api", "\n# An object.\n{api"),
-        json!({}),
-    );
+    let release = Release::new(template, json!({}));
     let file = release.ignoring(json!([the_secret()]));
     let refused = release.run("apply", &[&file, "--yes"]).exits(1);
     refused
