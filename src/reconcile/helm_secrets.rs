@@ -150,11 +150,15 @@ impl<'a> KeptValue<'a> {
         }
     }
 
-    /// Whether the object trusts the manifest's certificate, and not the one that stays.
-    fn is_distrusted_by(&self, object: &Value) -> bool {
-        let trusted = certificates_in(object);
-        let trusts = |it: &Certificate| trusted.iter().any(|ca| ca == it || has_signed(ca, it));
-        self.our_certificates.iter().any(trusts) && !self.helms_certificates.iter().any(trusts)
+    /// Whether the object has a certificate of the manifest's chain, and none of the chain that stays.
+    fn breaks_chain(&self, object: &Value) -> bool {
+        let held = certificates_in(object);
+        let is_linked = |it: &Certificate| {
+            let mut others = held.iter();
+            others.any(|other| other == it || has_signed(other, it) || has_signed(it, other))
+        };
+        self.our_certificates.iter().any(is_linked)
+            && !self.helms_certificates.iter().any(is_linked)
     }
 
     /// Whether the manifest's value would take the place of a copy of Helm's. With no `live` object,
@@ -195,7 +199,7 @@ async fn mismatch<'a>(
 ) -> Result<Option<&'a str>, ApiError> {
     let find = |sent: &Value, live: Option<&Value>| {
         let mut values = kept.iter();
-        let found = values.find(|it| it.is_distrusted_by(sent) || it.replaces_copy(sent, live));
+        let found = values.find(|it| it.breaks_chain(sent) || it.replaces_copy(sent, live));
         found.map(|it| it.key)
     };
     let declared = op.object.value();

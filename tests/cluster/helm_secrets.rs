@@ -265,3 +265,14 @@ fn a_webhook_is_not_given_another_ca_than_that_of_the_certificate_which_stays() 
         .succeeds();
     assert_eq!([release.data(), bundle()], before);
 }
+
+#[test]
+fn a_certificate_is_not_made_from_another_ca_than_the_one_which_stays() {
+    let authority = "---\napiVersion: v1\nkind: Secret\nmetadata: {name: ca}\ndata: {ca.crt: {{ $ca.Cert | b64enc }}}\n";
+    let secret = WEBHOOK.split("---").next().unwrap();
+    let release = Release::new(&format!("{secret}{authority}"), json!({}));
+    release.0.api().delete("Secret", &release.0.ns, "login");
+    let file = release.ignoring(json!([{"target": {"kind": "Secret", "name": "ca"}}]));
+    let refused = release.run("apply", &[&file, "--yes"]).exits(1);
+    refused.logs("/login").logs("the manifest's ca.crt of");
+}
