@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde_json::json;
 
 use super::document::Document;
-use super::fields::{align, align_lists};
+use super::fields::{Field, align, align_lists};
 use super::generated::{Settled, Triggers, settle};
 use super::helm::{Operation, Output};
 use super::target::{Target, defined_in};
@@ -62,7 +63,7 @@ impl Pair {
 
     fn settle(&self, earlier: &[Document], triggers: Triggers) -> (Settled, Rules) {
         let renders = [self.first.documents.as_slice(), &self.second];
-        let settled = settle(renders, earlier, triggers);
+        let settled = settle(renders, earlier, &self.first.given, triggers);
         let [first, second] = renders.map(|it| Holdings::of(it, &settled.documents));
         (settled, first.rules(&second))
     }
@@ -94,6 +95,7 @@ impl<'a> Install<'a> {
         now: Option<Timestamp>,
     ) -> Result<Outcome, RenderError> {
         let (own, is_first) = (&self.pair.first.documents, earlier.is_empty());
+        let earlier = &self.named_as_now(earlier);
         let before = if is_first { own } else { earlier };
         let triggers = if is_first { Triggers::Copied } else { triggers };
         let mut renewed = BTreeSet::new();
@@ -126,6 +128,26 @@ impl<'a> Install<'a> {
                 return Ok(Outcome { documents, notes });
             }
         }
+    }
+
+    /// An object is the same whether or not the chart names the release's namespace for it.
+    fn named_as_now(&self, earlier: &[Document]) -> Vec<Document> {
+        let in_release = |mut id: ObjectId| {
+            if id.namespace.is_empty() {
+                id.namespace.clone_from(&self.target.release.namespace);
+            }
+            id
+        };
+        let ids = BTreeSet::from_iter(self.pair.first.documents.iter().map(Document::id));
+        let mut earlier = earlier.to_vec();
+        for document in earlier.iter_mut().filter(|it| !ids.contains(&it.id())) {
+            let old = in_release(document.id());
+            if let Some(id) = ids.iter().find(|id| in_release((*id).clone()) == old) {
+                let named = json!({"metadata": {"namespace": id.namespace}});
+                json_patch::merge(document.value_mut(), &named);
+            }
+        }
+        earlier
     }
 
     /// What `lookup` finds. A new Secret is there already, so that a checksum of it is at once what
@@ -217,37 +239,61 @@ fn generated_notes(renders: [&Settled; 2], earlier: &[Document]) -> Vec<String> 
                 continue;
             }
             let before = earlier.iter().find(|it| it.id() == id);
-            let (mut new, mut replaced) = (Vec::new(), Vec::new());
-            for (_, field) in fields {
+            let (mut new, mut triggers, mut replaced) = (Vec::new(), Vec::new(), Vec::new());
+            for (position, field) in fields {
+                let mut all = render.triggers.iter();
+                if all.any(|(at, it)| at == position && it.pointer == field.pointer) {
+                    let is_known = |it: &Document| !field.texts_in(it.value(), true).is_empty();
+                    if !before.is_some_and(is_known) {
+                        triggers.push(field);
+                    }
+                    continue;
+                }
                 let old = before.map(|it| field.texts_in(it.value(), true));
                 let text = field.text_in(document.value()).map(|it| it.text);
                 let is_pem = text.as_deref().and_then(pem_text).is_some();
                 match (old.unwrap_or_default(), text) {
                     (old, Some(text)) if !old.is_empty() => {
                         if !old.contains(&text) && (is_pem || field.is_secret_value()) {
-                            replaced.push(field.to_string());
+                            replaced.push(field);
                         }
                     }
                     _ if before.is_some_and(|it| !field.values_in(it.value(), true).is_empty()) => {
                     }
-                    _ => new.push(field.to_string()),
+                    _ => new.push(field),
                 }
             }
             if !new.is_empty() {
                 notes.push(format!(
                     "{id} differs at each render in {}; later renders keep the values of this one",
-                    new.join(", ")
+                    listed(&new)
+                ));
+            }
+            if !triggers.is_empty() {
+                notes.push(format!(
+                    "{id} differs at each render in {}; later renders change that only along with something else",
+                    listed(&triggers)
                 ));
             }
             if !replaced.is_empty() {
                 notes.push(format!(
                     "{id} changes in {}: the earlier value no longer fits the rest, or is about to expire, so it is generated anew",
-                    replaced.join(", ")
+                    listed(&replaced)
                 ));
             }
         }
     }
     notes
+}
+
+/// A field that several items of a list have is named once.
+fn listed(fields: &[&Field]) -> String {
+    let name = |alike: &[&Field]| match alike {
+        [only] => only.to_string(),
+        _ => alike[0].in_any_item(),
+    };
+    let runs = fields.chunk_by(|a, b| a.in_any_item() == b.in_any_item());
+    Vec::from_iter(runs.map(name)).join(", ")
 }
 
 /// Helm itself looks for each object that it is about to make.

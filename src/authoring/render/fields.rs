@@ -98,6 +98,15 @@ impl Field {
                 .any(|start| self.pointer.starts_with(start))
     }
 
+    /// Its path, whichever items of lists it is in.
+    pub fn in_any_item(&self) -> String {
+        let step = |step: &Step| match step {
+            Step::Key(key) => format!(".{key}"),
+            _ => "[*]".to_owned(),
+        };
+        self.steps.iter().map(step).collect()
+    }
+
     /// The key, if the field is an annotation.
     pub fn annotation(&self) -> Option<&str> {
         match self.steps.as_slice() {

@@ -1,6 +1,6 @@
 //! Gives what a chart makes up at each render the values of an earlier render.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use serde_json::Value;
 
 use super::document::Document;
@@ -28,6 +28,8 @@ pub struct Settled {
     pub documents: Vec<Document>,
     /// Each with the position of its document.
     pub generated: Vec<(usize, Field)>,
+    /// Those of them that are there to differ.
+    pub triggers: Vec<(usize, Field)>,
 }
 
 /// A generated value as each render has it, and what it becomes.
@@ -46,10 +48,11 @@ struct Slot<'a> {
 }
 
 /// The two renders have the same kinds in the same order. Of `earlier` objects with one name, the
-/// first counts.
+/// first counts. `given` are the chart's values that may be passwords.
 pub fn settle(
     [first, second]: [&[Document]; 2],
     earlier: &[Document],
+    given: &[String],
     triggers: Triggers,
 ) -> Settled {
     let mut documents = first.to_vec();
@@ -74,8 +77,9 @@ pub fn settle(
     }
     // A password is found by its Secret's key, and from there goes into whatever contains it.
     slots.sort_by_key(|slot| (!slot.field.is_secret_value(), slot.texts[0].len()));
+    let mut trigger_fields = Vec::new();
     for slot in &mut slots {
-        slot.substitute(&tokens);
+        substitute(&mut slot.texts, &tokens);
         let (field, runs) = (slot.field.clone(), Hook::runs(&first[slot.position].id()));
         let is_trigger = |part: &Part| {
             let is_mark = field.annotation().is_some() && pem_text(&part.texts[0]).is_none();
@@ -85,18 +89,23 @@ pub fn settle(
             let is_renewed = triggers == Triggers::Renewed && is_trigger(part);
             !is_renewed && !is_checksum(&field, part) && !is_bcrypt(&part.texts[0])
         };
-        let kept = slot.keep(first, |part, old| {
-            old.filter(|_| is_kept(part)).map(Into::into)
+        let parts = Pattern::of(&slot.texts[0], &slot.texts[1]).parts;
+        if !parts.is_empty() && parts.iter().all(is_trigger) {
+            trigger_fields.push((slot.position, field.clone()));
+        }
+        let kept = slot.keep(first, |part, old| match is_kept(part) {
+            true => kept_within_base64(part, old, &tokens).or(old.map(Into::into)),
+            false => None,
         });
         tokens.extend(kept.into_iter().flat_map(Token::with_derived));
     }
     for slot in &mut slots {
-        slot.substitute(&tokens);
+        substitute(&mut slot.texts, &tokens);
         let hash = |part: &Part, old: Option<&str>| {
             let hash = Some(&*part.texts[0]).filter(|it| is_bcrypt(it))?;
-            match hashed_password(hash, first, &tokens) {
+            match hashed_password(hash, first, given, &tokens) {
                 Some(password) => rehashed(&password, [old, Some(hash)]),
-                // It is of one of the chart's values, which may have changed.
+                // What it is of is not known, and may have changed.
                 None => old.filter(|_| triggers == Triggers::Copied).map(Into::into),
             }
         };
@@ -115,6 +124,45 @@ pub fn settle(
     Settled {
         documents,
         generated,
+        triggers: trigger_fields,
+    }
+}
+
+/// For a part that is the base64 of more than a generated value, such as of `USER:PASSWORD`. To keep
+/// it whole would keep out a change to the rest.
+fn kept_within_base64(part: &Part, old: Option<&str>, tokens: &[Token]) -> Option<String> {
+    let decoded = |text: &str| {
+        let bytes = BASE64_STANDARD_NO_PAD.decode(text.trim_end_matches('='));
+        String::from_utf8(bytes.ok()?).ok()
+    };
+    let mut texts = [decoded(&part.texts[0])?, decoded(&part.texts[1])?];
+    let length = texts[0].len();
+    substitute(&mut texts, tokens);
+    let pattern = Pattern::of(&texts[0], &texts[1]);
+    if pattern.is_bare() {
+        return None;
+    }
+    let old = old.and_then(decoded).unwrap_or_default();
+    let found = pattern.find_in(&old);
+    let text = pattern.filled(|index| found[index].unwrap_or(&pattern.parts[index].texts[0]));
+    match part.texts[0].len() % 4 {
+        0 => Some(BASE64_STANDARD.encode(text)),
+        // The padding is in the fixed text that follows.
+        _ => (text.len() % 3 == length % 3).then(|| BASE64_STANDARD_NO_PAD.encode(text)),
+    }
+}
+
+/// Puts what is kept in the place of each token that both texts have.
+fn substitute(texts: &mut [String; 2], tokens: &[Token]) {
+    for token in tokens {
+        // A shorter one may be there by chance.
+        let is_there = |at: usize| match token.texts[at].len() {
+            0..4 => texts[at] == token.texts[at],
+            _ => texts[at].contains(&token.texts[at]),
+        };
+        if texts[0] != texts[1] && is_there(0) && is_there(1) {
+            *texts = [0, 1].map(|at| texts[at].replace(&token.texts[at], &token.kept));
+        }
     }
 }
 
@@ -188,11 +236,17 @@ fn has_same_data(documents: &[Document], earlier: &[Document]) -> bool {
     })
 }
 
-/// The value of a Secret that the hash is of, as that value is kept.
-fn hashed_password(hash: &str, render: &[Document], tokens: &[Token]) -> Option<String> {
+/// The value of a Secret or of the chart that the hash is of, as that value is kept.
+fn hashed_password(
+    hash: &str,
+    render: &[Document],
+    given: &[String],
+    tokens: &[Token],
+) -> Option<String> {
     let secrets = render.iter().filter(|it| it.id().is_secret());
     let password = secrets
         .flat_map(|it| Field::secret_values(it.value()))
+        .chain(given.iter().cloned())
         .filter(|text| text.len() <= LONGEST_HASHED)
         .find(|text| bcrypt::verify(text, hash).unwrap_or(false))?;
     let token = tokens.iter().find(|it| it.texts[0] == password);
@@ -224,19 +278,6 @@ impl Token {
 }
 
 impl Slot<'_> {
-    fn substitute(&mut self, tokens: &[Token]) {
-        for Token { texts, kept } in tokens {
-            // A shorter one may be there by chance.
-            let is_there = |at: usize| match texts[at].len() {
-                0..4 => self.texts[at] == texts[at],
-                _ => self.texts[at].contains(&texts[at]),
-            };
-            if self.texts[0] != self.texts[1] && is_there(0) && is_there(1) {
-                self.texts = [0, 1].map(|at| self.texts[at].replace(&texts[at], kept));
-            }
-        }
-    }
-
     /// Puts in each generated part what `choose` makes of the earlier render's.
     fn keep(
         &mut self,

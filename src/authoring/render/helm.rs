@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::write::GzEncoder;
 use semver::Version;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
@@ -24,6 +24,8 @@ use crate::yaml;
 
 /// The first with `--dry-run=server`.
 const OLDEST_HELM: Version = Version::new(3, 13, 0);
+/// It takes bcrypt a twentieth of a second to try one.
+const MOST_PASSWORDS: usize = 24;
 
 /// A chart on this machine. It is fetched once, so that every render is of the same one.
 pub struct Chart {
@@ -47,6 +49,8 @@ pub struct Output {
     pub documents: Vec<Document>,
     /// What Helm or the chart looked for in vain.
     pub missed: BTreeSet<ObjectId>,
+    /// The values that are most likely to be passwords. Helm tells them only of an upgrade.
+    pub given: Vec<String>,
 }
 
 /// A value follows its flag after `=`, and the rest follows `--`, so none can pass for a flag.
@@ -162,12 +166,17 @@ impl Chart {
                 .arg(&self.path)
                 .envs(stand_in.environment()),
         )?;
+        let mut given = Vec::new();
         if let Operation::Upgrade(_) = operation {
-            text = manifest_of(&text)?.into_bytes();
+            let release: Printed = serde_json::from_slice(&text)
+                .map_err(|_| io::Error::other("`helm upgrade` printed no release"))?;
+            text = release.manifests().into_bytes();
+            given = release.likely_passwords();
         }
         Ok(Output {
             documents: documents(&text).map_err(RenderError::Invalid)?,
             missed: stand_in.missed(),
+            given,
         })
     }
 }
@@ -191,7 +200,7 @@ fn add_files(digest: &mut Sha256, path: &Path) -> io::Result<()> {
 }
 
 /// The Secret by which Helm knows that the release is at this revision.
-fn stored(release: &Release, revision: u64) -> io::Result<serde_json::Value> {
+fn stored(release: &Release, revision: u64) -> io::Result<Value> {
     let record = json!({
         "name": release.name,
         "namespace": release.namespace,
@@ -208,22 +217,52 @@ fn stored(release: &Release, revision: u64) -> io::Result<serde_json::Value> {
     }))
 }
 
-/// A release in JSON, as `helm template` would print it.
-fn manifest_of(release: &[u8]) -> io::Result<String> {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Part {
-        path: String,
-        manifest: String,
-        hooks: Vec<Part>,
+/// A release or one of its hooks, as Helm prints it in JSON.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Printed {
+    path: String,
+    manifest: String,
+    hooks: Vec<Printed>,
+    /// The values that were given.
+    config: Value,
+    chart: Defaults,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Defaults {
+    values: Value,
+}
+
+impl Printed {
+    /// As `helm template` would print them.
+    fn manifests(&self) -> String {
+        let hooks = self.hooks.iter();
+        let hooks = hooks.map(|it| format!("---\n# Source: {}\n{}\n", it.path, it.manifest));
+        format!("{}\n{}", self.manifest.trim(), String::from_iter(hooks))
     }
-    let release: Part = serde_json::from_slice(release)
-        .map_err(|_| io::Error::other("`helm upgrade` printed no release"))?;
-    let hooks = release.hooks.iter();
-    let hooks = hooks.map(|it| format!("---\n# Source: {}\n{}\n", it.path, it.manifest));
-    Ok(format!(
-        "{}\n{}",
-        release.manifest.trim(),
-        String::from_iter(hooks)
-    ))
+
+    fn likely_passwords(&self) -> Vec<String> {
+        let (mut given, mut defaults) = (Vec::new(), Vec::new());
+        add_texts(&mut given, "", &self.config);
+        add_texts(&mut defaults, "", &self.chart.values);
+        let is_named_so = |key: &str| key.to_lowercase().contains("pass");
+        given.extend(defaults.into_iter().filter(|(key, _)| is_named_so(key)));
+        given.sort_by_key(|(key, _)| !is_named_so(key));
+        let texts = given.into_iter().map(|(_, text)| text.to_owned());
+        texts.take(MOST_PASSWORDS).collect()
+    }
+}
+
+/// Each text within `value`, with the key nearest to it.
+fn add_texts<'a>(found: &mut Vec<(&'a str, &'a str)>, key: &'a str, value: &'a Value) {
+    match value {
+        Value::Object(fields) => fields
+            .iter()
+            .for_each(|(key, it)| add_texts(found, key, it)),
+        Value::Array(items) => items.iter().for_each(|it| add_texts(found, key, it)),
+        Value::String(text) if !text.is_empty() => found.push((key, text)),
+        _ => {}
+    }
 }

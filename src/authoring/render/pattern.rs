@@ -8,6 +8,8 @@ use similar::{Algorithm, DiffOp, capture_diff_slices};
 const SHORTEST_LITERAL: usize = 4;
 /// How much of the text before a generated part is enough to find it again.
 const SHORT_ANCHOR: usize = 8;
+/// Random text that may have punctuation seldom goes on for this long without any.
+const LONG_WORD: usize = 8;
 
 /// A generated part, and the fixed text before it.
 #[derive(Debug, Default, PartialEq)]
@@ -105,7 +107,25 @@ impl Pattern {
                 }),
             }
         }
-        pattern
+        pattern.without_fixed_edges()
+    }
+
+    /// Fixed text as short as the port in `TOKEN:80` has to be told from the token, or a change to
+    /// it would be lost.
+    fn without_fixed_edges(mut self) -> Self {
+        let mut carried = String::new();
+        for part in &mut self.parts {
+            part.before.insert_str(0, &std::mem::take(&mut carried));
+            if let Some([start, end]) = part.fixed_edges() {
+                part.before += &start;
+                for text in &mut part.texts {
+                    *text = text[start.len()..text.len() - end.len()].to_owned();
+                }
+                carried = end;
+            }
+        }
+        self.end.insert_str(0, &carried);
+        self
     }
 
     /// Go gives a mapping's keys in any order. What has only moved is not generated, and to mix it
@@ -190,6 +210,28 @@ fn start_after(before: &str, text: &str, from: usize) -> Option<usize> {
 }
 
 impl Part {
+    /// What stands before and after the one long word that differs, unless it may be there by chance.
+    fn fixed_edges(&self) -> Option<[String; 2]> {
+        let [first, second] = self.texts.each_ref().map(|it| words(it));
+        let mut differing = (0..first.len()).filter(|at| first.get(*at) != second.get(*at));
+        let at = differing.next()?;
+        if first.len() != second.len() || differing.next().is_some() || first[at].len() < LONG_WORD
+        {
+            return None;
+        }
+        let edge = |words: &[&str]| {
+            let text = words.concat();
+            let may_be_base64 = text.len() < 3 && text.contains(['+', '/']);
+            let is_padded = text.starts_with(['+', '/']) && text.ends_with('=');
+            let is_fixed = text.contains(char::is_alphanumeric) && !is_padded;
+            match is_fixed && !may_be_base64 {
+                true => text,
+                false => String::new(),
+            }
+        };
+        Some([edge(&first[..at]), edge(&first[at + 1..])])
+    }
+
     /// Such as a date with a time of day, or seconds since 1970.
     pub fn is_time(&self) -> bool {
         let [first, second] = &self.texts;

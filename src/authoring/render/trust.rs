@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use rustls::crypto::ring::sign::any_supported_type;
 use rustls::pki_types::PrivateKeyDer;
@@ -190,9 +191,13 @@ pub fn forget(value: &mut Value) {
         Value::String(field) => {
             let Some(text) = pem_text(field) else { return };
             // A password may stand beside them in a file of settings.
-            *value = match text.trim_start().starts_with("-----") {
-                true => Value::Null,
-                false => text.replace("-----BEGIN ", "").into(),
+            let rest = text.replace("-----BEGIN ", "");
+            *value = if text.trim().starts_with("-----") && text.trim().ends_with("-----") {
+                Value::Null
+            } else if text == *field {
+                rest.into()
+            } else {
+                BASE64_STANDARD.encode(rest).into()
             };
         }
         _ => {}

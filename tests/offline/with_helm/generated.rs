@@ -1,6 +1,8 @@
 //! Passwords, tokens and checksums from one render to the next.
 
-use super::site::{Objects, Site, object};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::site::{Objects, Site, decoded, object};
 
 const ANNOTATIONS: &str = "/spec/template/metadata/annotations";
 
@@ -143,7 +145,11 @@ fn the_hash_of_a_given_password_follows_that_password() {
         ),
     );
     site.add("--set p=first").succeeds();
+    let hash = site.objects().secret("a", "hash");
+    site.drop_source_hashes();
     site.check().succeeds();
+    site.upgrade("2.0.0", "").never_says("anew");
+    assert_eq!(site.objects().secret("a", "hash"), hash);
     site.add("--set p=second").succeeds();
     assert!(bcrypt::verify("second", &site.objects().secret("a", "hash")).unwrap());
 }
@@ -235,4 +241,77 @@ fn what_a_chart_gives_in_any_order_is_not_taken_for_generated() {
         }
     }
     assert!(tokens.iter().all(|token| *token == tokens[0]));
+}
+
+#[test]
+fn a_password_stays_when_the_chart_starts_or_stops_naming_its_namespace() {
+    let site = Site::new();
+    let rest =
+        "{{ with .Values.named }}\n  namespace: web{{ end }}\nstringData:\n  p: {{ randAlpha 20 }}";
+    site.template("a", &object("Secret", "a", rest));
+    site.add("").succeeds();
+    let password = site.objects().secret("a", "p");
+    for (version, named) in [("2.0.0", true), ("3.0.0", false)] {
+        site.upgrade(version, &format!("--set named={named}"))
+            .never_says("differs");
+        assert_eq!(site.objects().secret("a", "p"), password);
+    }
+}
+
+#[test]
+fn a_change_beside_a_generated_value_is_not_lost_for_being_short_or_in_base64() {
+    let site = Site::new();
+    let rest = r#"stringData:
+  p: {{ $p }}
+  address: {{ randAlpha 12 }}:{{ .Values.port }}
+  settings: {{ printf "port=%v\nkey=%s\n" .Values.port (randAlpha 12) | b64enc }}
+  header: Basic {{ printf "%s:%s" .Values.user $p | b64enc }}
+  json: '{"auth": "{{ printf "%s:%s" .Values.user $p | b64enc }}", "more": 1}'"#;
+    let secret = object("Secret", "a", rest);
+    site.template("a", &format!("{{{{ $p := randAlpha 16 }}}}{secret}"));
+    site.add("--set port=80,user=admin").succeeds();
+    let before = site.objects();
+    site.upgrade("2.0.0", "--set port=81,user=operator");
+    let after = site.objects();
+    assert_eq!(
+        after.secret("a", "address"),
+        before.secret("a", "address").replace(":80", ":81")
+    );
+    assert_eq!(
+        decoded(&after.secret("a", "settings")),
+        decoded(&before.secret("a", "settings")).replace("=80", "=81")
+    );
+    let login = BASE64_STANDARD.encode(format!("operator:{}", before.secret("a", "p")));
+    assert_eq!(after.secret("a", "header"), format!("Basic {login}"));
+    assert_eq!(
+        after.secret("a", "json"),
+        format!(r#"{{"auth": "{login}", "more": 1}}"#)
+    );
+}
+
+#[test]
+fn a_password_in_one_file_with_a_certificate_outlives_the_certificate() {
+    let site = Site::new();
+    let rest = r#"data:
+  file: {{ printf "%spassword=%s\n" (genSelfSignedCert .Values.host nil nil 365).Cert (randAlpha 16) | b64enc }}"#;
+    site.template("a", &object("Secret", "a", rest));
+    site.add("--set host=one").succeeds();
+    let before = site.objects().secret("a", "file");
+    site.upgrade("2.0.0", "--set host=two");
+    let after = site.objects().secret("a", "file");
+    assert_ne!(after, before);
+    assert_eq!(after.lines().last(), before.lines().last());
+}
+
+#[test]
+fn a_time_is_not_said_to_be_kept_and_the_items_of_a_list_are_named_together() {
+    let site = Site::new();
+    let time = "stringData:\n  user: {{ .Values.user }}\n  at: '{{ now | unixEpoch }}'";
+    site.template("a", &object("Secret", "a", time));
+    let env = "env: [{name: A, value: {{ randAlpha 9 }} }, {name: B, value: {{ randAlpha 9 }} }]";
+    site.template("app", &deployment("a: b", env));
+    site.add("--set user=a")
+        .logs(".stringData.at; later renders change that only along with something else")
+        .logs(".env[*].value; later renders keep");
+    site.upgrade("2.0.0", "--set user=b").never_says("anew");
 }
