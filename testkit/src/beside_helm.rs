@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::api::items;
@@ -18,8 +19,8 @@ pub struct BesideHelm {
     pub ours: ControlPlane,
     /// Has `channel.yaml`, and is where both tools run.
     pub files: Scratch,
-    /// What a server has by itself.
-    built_in: BTreeSet<String>,
+    /// What is no longer compared, starting with what a server has by itself.
+    left_out: BTreeSet<String>,
 }
 
 impl BesideHelm {
@@ -31,7 +32,7 @@ impl BesideHelm {
             (theirs.join().expect("a control plane"), ours)
         });
         Self {
-            built_in: objects(&theirs).into_keys().collect(),
+            left_out: objects(&theirs, &BTreeSet::new()).into_keys().collect(),
             theirs,
             ours,
             files: Scratch::create(),
@@ -91,14 +92,12 @@ impl BesideHelm {
         ];
         self.helm(&[&upgrade, flags].concat()).succeeds();
         // Helm leaves it to the user to upgrade what is in `crds/`.
-        let installed = objects(&self.theirs);
+        let installed = self.theirs.kubectl(&["get", "crds", "--no-headers"]);
+        let installed = installed.run().succeeds().stdout;
         let crds = self.helm(&["show", "crds", chart]).succeeds().stdout;
         for crd in crds.split("\n---") {
-            let is_it = |key: &String| {
-                let name = key.strip_prefix("CustomResourceDefinition /");
-                name.is_some_and(|name| crd.contains(&format!("\n  name: {name}\n")))
-            };
-            if installed.keys().any(is_it) {
+            let is_it = |name: &str| crd.contains(&format!("\n  name: {name}\n"));
+            if installed.split_whitespace().any(is_it) {
                 let apply = [
                     "apply",
                     "--server-side",
@@ -119,11 +118,12 @@ impl BesideHelm {
 
     /// Helm's objects and ours, without what is each tool's or each server's own.
     pub fn objects(&self) -> [Objects; 2] {
-        [&self.theirs, &self.ours].map(|cluster| {
-            let mut all = objects(cluster);
-            all.retain(|key, _| !self.built_in.contains(key));
-            all
-        })
+        [&self.theirs, &self.ours].map(|cluster| objects(cluster, &self.left_out))
+    }
+
+    /// Leaves these out of later comparisons.
+    pub fn leave_out(&mut self, objects: &Objects) {
+        self.left_out.extend(objects.keys().cloned());
     }
 }
 
@@ -138,9 +138,10 @@ fn complete_jobs(cluster: &ControlPlane) {
 }
 
 /// Every object of every kind that is stored and not made by the server.
-fn objects(cluster: &ControlPlane) -> Objects {
-    const NOT_DECLARED: [&str; 7] = [
+fn objects(cluster: &ControlPlane, left_out: &BTreeSet<String>) -> Objects {
+    const NOT_DECLARED: [&str; 8] = [
         "componentstatuses",
+        "customresourcedefinitions.",
         "endpoints",
         "endpointslices.",
         "events",
@@ -158,6 +159,17 @@ fn objects(cluster: &ControlPlane) -> Objects {
         .filter(|it| !NOT_DECLARED.iter().any(|start| it.starts_with(start)));
     let list = cluster.kubectl(&["get", &Vec::from_iter(kinds).join(","), "-A", "-ojson"]);
     let list = list.run().succeeds().json();
+    // CRDs are large, so the server is not even asked for those that are left out.
+    let crds = left_out
+        .iter()
+        .filter_map(|it| it.strip_prefix("CustomResourceDefinition /"));
+    let others = Vec::from_iter(crds.map(|name| format!("metadata.name!={name}"))).join(",");
+    let path =
+        format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions?fieldSelector={others}");
+    let mut crds = cluster.api().send(Method::GET, &path, None).1;
+    for crd in crds["items"].as_array_mut().into_iter().flatten() {
+        crd["kind"] = "CustomResourceDefinition".into();
+    }
     let keyed = |object: &Value| {
         let text = |pointer| {
             object
@@ -168,9 +180,13 @@ fn objects(cluster: &ControlPlane) -> Objects {
         let name = text("/metadata/name");
         let key = format!("{} {}/{name}", text("/kind"), text("/metadata/namespace"));
         let is_bookkeeping = name.starts_with("sh.helm.release.") || name.starts_with("channels-");
-        (!is_bookkeeping).then(|| (key, comparable(object.clone())))
+        (!is_bookkeeping && !left_out.contains(&key)).then(|| (key, comparable(object.clone())))
     };
-    items(&list["items"]).iter().filter_map(keyed).collect()
+    items(&list["items"])
+        .iter()
+        .chain(items(&crds["items"]))
+        .filter_map(keyed)
+        .collect()
 }
 
 fn comparable(mut object: Value) -> Value {

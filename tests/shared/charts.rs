@@ -78,7 +78,7 @@ fn assert_certificates_chain(objects: &Objects) {
 }
 
 /// `features` says which of the two versions have the optional ones on.
-fn compare(pair: &BesideHelm, charts: &[(&str, [&str; 2], &str)], features: [bool; 2]) {
+fn compare(pair: &mut BesideHelm, charts: &[(&str, [&str; 2], &str)], features: [bool; 2]) {
     for (name, versions, options) in charts {
         let mut states = Vec::new();
         for (version, has_features) in versions.iter().zip(features) {
@@ -108,6 +108,7 @@ fn compare(pair: &BesideHelm, charts: &[(&str, [&str; 2], &str)], features: [boo
             !by_us.is_empty() && rotated.is_empty(),
             "{name}: {rotated:?}"
         );
+        pair.leave_out(&states[1][1]);
     }
     pair.channels(&["render", "channel", "channel.yaml", "--check"])
         .succeeds();
@@ -134,17 +135,17 @@ fn with_service_monitors() -> BesideHelm {
 
 #[test]
 fn with_their_defaults() {
-    compare(&BesideHelm::start(), &CHARTS, [false, false]);
+    compare(&mut BesideHelm::start(), &CHARTS, [false, false]);
 }
 
 #[test]
 fn with_their_optional_features() {
-    compare(&with_service_monitors(), &CHARTS, [true, true]);
+    compare(&mut with_service_monitors(), &CHARTS, [true, true]);
 }
 
 #[test]
 fn with_features_that_an_upgrade_turns_on_or_off() {
-    let pair = with_service_monitors();
-    compare(&pair, &CHARTS[..1], [false, true]);
-    compare(&pair, &CHARTS[1..2], [true, false]);
+    let mut pair = with_service_monitors();
+    compare(&mut pair, &CHARTS[..1], [false, true]);
+    compare(&mut pair, &CHARTS[1..2], [true, false]);
 }
