@@ -229,7 +229,7 @@ pub fn differences([a, b]: [&Objects; 2]) -> BTreeSet<String> {
         match (a, b) {
             _ if a == b => {}
             (Value::Object(x), Value::Object(y)) => {
-                for key in x.keys().chain(y.keys()) {
+                for key in BTreeSet::from_iter(x.keys().chain(y.keys())) {
                     walk(&a[key], &b[key], format!("{path}.{key}"), found);
                 }
             }
