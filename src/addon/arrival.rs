@@ -70,7 +70,7 @@ fn without_annotation(object: &Object) -> Object {
             metadata.remove("annotations");
         }
     }
-    Object::new(&value, object.line)
+    object.with_value(&value)
 }
 
 /// Gives a patched object the annotation that it had, which a patch of all its annotations drops.

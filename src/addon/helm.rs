@@ -68,7 +68,7 @@ pub fn take_crds_folder_mark(object: &mut Object) -> bool {
     {
         metadata.remove("annotations");
     }
-    *object = Object::new(&value, object.line);
+    *object = object.with_value(&value);
     mark.is_some_and(|it| it == "true")
 }
 

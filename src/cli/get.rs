@@ -145,7 +145,7 @@ impl ChannelArgs {
             }
             *objects = arrival.select(objects);
         }
-        let masked = |object: &Object| match object.id.is_secret() {
+        let masked = |object: &Object| match object.is_confidential() {
             true => MaskedDiff::new(&object.id, Value::Null, object.value()).map_sides(|side| side)
                 [1]
             .take(),

@@ -81,6 +81,8 @@ pub struct Object {
     pub version: String,
     /// Where it starts in its manifest.
     pub line: usize,
+    /// It holds a value that was encrypted, so it is shown as a Secret is.
+    pub is_decrypted: bool,
     json: Bytes,
 }
 
@@ -92,8 +94,22 @@ impl Object {
             id: ObjectId::of(value),
             version: version.to_owned(),
             line,
+            is_decrypted: false,
             json: Bytes::from(json.into_boxed_slice()),
         }
+    }
+
+    /// This object after an edit. It keeps its line, and stays marked as decrypted.
+    pub fn with_value(&self, value: &Value) -> Self {
+        Self {
+            is_decrypted: self.is_decrypted,
+            ..Self::new(value, self.line)
+        }
+    }
+
+    /// Whether its values must not be shown.
+    pub fn is_confidential(&self) -> bool {
+        self.is_decrypted || self.id.is_secret()
     }
 
     /// Only for holding its JSON compressed, and for undoing that.

@@ -53,7 +53,7 @@ pub fn as_sent(object: &Object, live: Option<&Metadata>, values: LiveValues) -> 
             clear_service_account(&mut value, live);
         }
     }
-    Object::new(&value, object.line)
+    object.with_value(&value)
 }
 
 pub fn is_claim(id: &ObjectId) -> bool {

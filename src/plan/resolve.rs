@@ -116,5 +116,5 @@ fn place(object: &mut Object, namespaced: bool, default: &str) {
     } else {
         metadata.remove("namespace");
     }
-    *object = Object::new(&value, object.line);
+    *object = object.with_value(&value);
 }

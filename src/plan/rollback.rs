@@ -10,7 +10,7 @@ use super::whole::{AddonPlan, Note};
 use crate::addon::history::Mark;
 use crate::addon::state::InventoryEntry;
 use crate::k8s::metadata::ManagedFieldsEntry;
-use crate::k8s::object::{Object, ObjectId};
+use crate::k8s::object::ObjectId;
 use crate::k8s::pod::references;
 
 /// The first of the revision's objects whose pods cannot start without the Secret.
@@ -58,7 +58,7 @@ impl AddonPlan {
                 writer.is_none()
             });
         }
-        op.object = Object::new(&secret, op.object.line);
+        op.object = op.object.with_value(&secret);
         // That would remove the keys which kubectl has written.
         op.handover = None;
     }

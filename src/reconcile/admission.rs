@@ -196,7 +196,7 @@ impl Execution<'_> {
                 webhook.insert("failurePolicy".to_owned(), json!("Ignore"));
             }
             self.writer
-                .apply(&op.resource, &Object::new(&value, object.line), false)
+                .apply(&op.resource, &object.with_value(&value), false)
                 .await
         };
         let is_open = send::send(self.writer, op, apply).await.is_ok();

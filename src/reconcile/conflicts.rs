@@ -46,7 +46,7 @@ fn without_allocations(service: &Object, kept: &HashSet<String>) -> Object {
             port.retain(|field, value| !(field == "nodePort" && is_freed(value)));
         }
     }
-    Object::new(&value, service.line)
+    service.with_value(&value)
 }
 
 /// The Services whose pruning would let `op` through, among the addons that `may_prune`.

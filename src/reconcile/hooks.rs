@@ -211,7 +211,7 @@ impl HookRun<'_> {
         }
         let (_, whole) = self
             .writer
-            .apply(resource, &Object::new(&value, object.line), true)
+            .apply(resource, &object.with_value(&value), true)
             .await?;
         Ok(whole.unwrap_or_default())
     }

@@ -39,7 +39,7 @@ pub async fn send<T>(
             metadata.insert("resourceVersion".to_owned(), version);
             metadata.remove("managedFields");
         }
-        send_without_nulls(cluster, op, &Object::new(&value, op.object.line), &send).await
+        send_without_nulls(cluster, op, &op.object.with_value(&value), &send).await
     };
     again_on_conflict(cluster, attempt).await
 }
@@ -83,7 +83,7 @@ async fn send_without_nulls<T>(
     while schema::remove_nulls(&mut value, "", &|path| {
         error.causes().iter().any(|cause| cause.field == path)
     }) {
-        error = match send(&Object::new(&value, op.object.line)).await {
+        error = match send(&op.object.with_value(&value)).await {
             Err(error) if is_invalid(&error) => error,
             result => return result,
         };

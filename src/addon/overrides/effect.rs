@@ -78,7 +78,7 @@ pub fn apply(
                 .insert(origin.in_force(format!("images from {}", rule.from)));
             Some(moved)
         });
-        *object = Object::new(&value, object.line);
+        *object = object.with_value(&value);
     }
     for (origin, rule) in &attached.health {
         if objects

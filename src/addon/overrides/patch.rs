@@ -183,7 +183,7 @@ impl Patch {
         if object.id.is_secret() {
             normalise_secret(&mut value, |_| self.line).map_err(|problem| problem.message)?;
         }
-        Ok(Object::new(&value, object.line))
+        Ok(object.with_value(&value))
     }
 }
 

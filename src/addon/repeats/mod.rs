@@ -25,7 +25,7 @@ pub fn resolve(objects: &mut [Object]) -> Result<Vec<Diagnostic>, Vec<Diagnostic
         let (id, line) = (object.id.clone(), object.line);
         let at = move |text| Diagnostic::at(line, format!("{id}: {text}"));
         if !found.warnings.is_empty() {
-            *object = Object::new(&value, line);
+            *object = object.with_value(&value);
         }
         warnings.extend(found.warnings.into_iter().map(&at));
         errors.extend(found.errors.into_iter().map(&at));

@@ -162,7 +162,7 @@ pub fn with_live_values(object: &Object, paths: &[String], live: &Value) -> Obje
     let declared = object.value();
     let merged =
         Selection::new(paths, &[&declared, live]).merge(Some(&declared), Some(live), ["", ""]);
-    Object::new(&merged.unwrap_or(declared), object.line)
+    object.with_value(&merged.unwrap_or(declared))
 }
 
 /// The object with `null` for its ignored fields.
