@@ -14,6 +14,8 @@
 
 mod yaml;
 
+mod sops;
+
 mod k8s;
 
 mod health;

@@ -8,6 +8,7 @@ use super::diagnostic::Diagnostic;
 use super::{manifest, range};
 use crate::health::{self, Context, Health};
 use crate::k8s::object::Object;
+use crate::sops::{Access, Keys, Recipients};
 
 /// Why a file or a version cannot be read. It never quotes a value of a manifest.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -147,9 +148,26 @@ impl<'a> Addon<'a> {
 pub struct Manifest(Vec<Object>);
 
 impl Manifest {
-    /// Reads YAML documents or a JSON stream.
+    /// Reads YAML documents or a JSON stream. A file that SOPS has encrypted is an error.
     pub fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
         Ok(Self(manifest::parse(bytes).map_err(ParseError)?.objects))
+    }
+
+    /// As [`parse`](Self::parse), but decrypts a SOPS file and checks its MAC. `age_keys` is the
+    /// text of a file that `age-keygen` wrote, or of several.
+    pub fn decrypt(bytes: &[u8], age_keys: &str) -> Result<Self, ParseError> {
+        let Some(recipients) = Recipients::of(bytes) else {
+            return Self::parse(bytes);
+        };
+        let mut keys = Keys::default();
+        keys.add("the text of the keys", age_keys.as_bytes());
+        let key = recipients.data_key(&keys).map_err(|why| {
+            let messages = std::iter::once(why).chain(keys.problems);
+            let message = messages.collect::<Vec<_>>().join("; ");
+            ParseError(vec![Diagnostic::at(recipients.line, message)])
+        })?;
+        let parsed = manifest::parse_by(bytes, &Default::default(), &Access::Decrypt(key));
+        Ok(Self(parsed.map_err(ParseError)?.objects))
     }
 
     /// The objects in the order of the file. Lists are flattened, a Secret's `stringData` is folded

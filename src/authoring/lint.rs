@@ -12,13 +12,17 @@ use crate::addon::arrival::{Arrival, ONLY_ON_ANNOTATION};
 use crate::addon::channel::{Diagnostic, Entry, choose};
 use crate::addon::expiry::Expiry;
 use crate::addon::hash::is_hash;
+use crate::addon::manifest::{Encryption, ParsedManifest};
 use crate::addon::overrides::{Origin, ignore};
+use crate::k8s::text::counted;
 use crate::reconcile::load::{HashPolicy, LoadError, LoadedAddon, Loader, manifest_location};
+use crate::sops::is_encrypted;
 use crate::source::Location;
 
 pub const FETCHES_AT_ONCE: usize = 8;
 
 const REMEDY: &str = "`channels pin channel` sets it";
+const ENCRYPTED: &str = "is encrypted with SOPS; kOps cannot read it";
 
 /// Judges the channels as one pass would take them, on every Kubernetes version or on `only` one.
 pub async fn lint(loader: &Loader, locations: &[Location], only: Option<&Version>) -> Findings {
@@ -67,7 +71,15 @@ pub async fn lint(loader: &Loader, locations: &[Location], only: Option<&Version
                 );
             }
         }
-        all_loaded &= loaded.errors.is_empty();
+        // kOps is never given a file that has only overrides.
+        if !loaded.entries.is_empty()
+            && !loaded.is_manifest
+            && loader.content(at).await.is_ok_and(|it| is_encrypted(&it))
+        {
+            let warning = Diagnostic::at(1, format!("the channel {ENCRYPTED}"));
+            findings.add(Severity::Warning, &file, [warning]);
+        }
+        all_loaded &= loaded.errors.is_empty() && !loader.has_unreadable_channel();
         findings.add(Severity::Error, &file, loaded.errors);
         findings.add(Severity::Warning, &file, loaded.warnings);
         let mut channel = LintedChannel::new(&file, loaded.entries.clone());
@@ -87,6 +99,19 @@ pub async fn lint(loader: &Loader, locations: &[Location], only: Option<&Version
     }
     cross_entry::check(&channels, all_loaded, only, &mut findings);
     findings
+}
+
+/// What is hidden for want of a key.
+fn unchecked(parsed: &ParsedManifest) -> Option<String> {
+    match parsed.encryption {
+        Encryption::None | Encryption::Decrypted => None,
+        Encryption::StandIns { unreadable: 0 } => Some("its MAC and its encrypted values".into()),
+        Encryption::StandIns { .. } if parsed.objects.is_empty() => Some("it".into()),
+        Encryption::StandIns { unreadable } => Some(format!(
+            "its MAC, its encrypted values and {}",
+            counted(unreadable, "object")
+        )),
+    }
 }
 
 async fn lint_entry(
@@ -138,6 +163,15 @@ async fn lint_entry(
             repeats,
             ..
         }) => {
+            if parsed.encryption != Encryption::None {
+                report(Severity::Warning, format!("{file} {ENCRYPTED}"));
+            }
+            if let Some(unchecked) = unchecked(&parsed) {
+                report(
+                    Severity::Warning,
+                    format!("no age key fits {file}, so {unchecked} could not be checked"),
+                );
+            }
             if let Some(id) = parsed.substituted.first() {
                 report(
                     Severity::Warning,

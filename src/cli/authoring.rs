@@ -108,7 +108,7 @@ impl PinArgs {
                 Ok((hash, parsed)) => {
                     if hash != entry.manifest_hash {
                         let (name, objects) =
-                            (&entry.name, counted(parsed.objects.len(), "object"));
+                            (&entry.name, counted(parsed.object_count(), "object"));
                         let verb = if self.check { "should be" } else { "is now" };
                         stdout += &at_entry(
                             entry,

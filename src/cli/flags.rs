@@ -163,6 +163,7 @@ impl Environment {
             node: None,
             running: Default::default(),
             effects: Default::default(),
+            decrypted: Default::default(),
             mode: Mode::OneOff,
         }
     }

@@ -12,7 +12,7 @@ use crate::addon::channel::Entry;
 use crate::addon::installed::Installation;
 use crate::addon::overrides::images;
 use crate::k8s::object::Object;
-use crate::k8s::text::yaml;
+use crate::k8s::text::{counted, yaml};
 use crate::plan::Policy;
 use crate::plan::diff::MaskedDiff;
 use crate::plan::error::{Error, Problem};
@@ -114,7 +114,16 @@ impl ChannelArgs {
                 .addon(&at, entry, HashPolicy::Check(&entry.manifest_hash))
                 .await
             {
-                Ok(loaded) => addons.push((addon.key.name, prepared, loaded.objects)),
+                Ok(loaded) => {
+                    let (name, unreadable) = (addon.key.name, loaded.parsed.unreadable());
+                    if unreadable > 0 {
+                        let objects = counted(unreadable, "encrypted object");
+                        tracing::warn!(
+                            "addon {name:?}: no age key fits {at}, so this leaves out {objects}"
+                        );
+                    }
+                    addons.push((name, prepared, loaded.objects));
+                }
                 Err(error) => errors.extend(
                     error
                         .messages(&at.to_string(), &channel.to_string(), entry)

@@ -1,4 +1,5 @@
-//! The one way in which every command reads a channel or a manifest: fetch, check the hash, parse.
+//! The one way in which every command reads a channel or a manifest: fetch, check the hash,
+//! decrypt, parse.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -8,16 +9,19 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::Mutex;
 
+use super::keyring::Keyring;
 use crate::addon::channel::{self, Diagnostic, Entry, Parsed};
 use crate::addon::hash::{self, HashCheck};
-use crate::addon::manifest::{self, ParsedManifest};
-use crate::addon::overrides::values::Values;
+use crate::addon::manifest::{self, Encryption, ParsedManifest};
+use crate::addon::overrides::values::{Values, with_stand_ins};
 use crate::addon::overrides::{self, Effect};
 use crate::addon::repeats;
+use crate::cluster::Cluster;
 use crate::k8s::object::Object;
 use crate::plan::select::LoadedChannel;
 use crate::runtime::blocking;
 use crate::runtime::liveness::Liveness;
+use crate::sops::{Access, Recipients};
 use crate::source::{Location, SourceError, Sources};
 
 /// It keeps what it has read, so that planning again fetches and parses as little as it can.
@@ -33,6 +37,20 @@ pub struct Loader {
     objects: Cell<usize>,
     /// One manifest is parsed at a time, which bounds the memory that parsing takes.
     parser: Mutex<()>,
+    keyring: Keyring,
+    /// What the pass before this one decrypted, and what this one leaves for the next.
+    before: Decrypted,
+    kept: Rc<RefCell<Decrypted>>,
+    /// A file that there was no key for may give the values that seem to be missing.
+    has_unreadable_channel: Cell<bool>,
+}
+
+/// The encrypted files that even an idle pass reads, by digest. This spares it their decryption,
+/// and the request for the keys.
+#[derive(Default)]
+pub struct Decrypted {
+    channels: HashMap<String, Parsed>,
+    manifests: HashMap<(String, Values), Rc<ParsedManifest>>,
 }
 
 #[derive(Clone)]
@@ -106,10 +124,18 @@ impl LoadError {
 }
 
 impl Loader {
-    pub fn new(sources: &Sources, liveness: Option<Liveness>) -> Self {
+    /// With a cluster, an encrypted file is decrypted or fails. With none, what no key fits is
+    /// read as far as it is readable.
+    pub fn new(sources: &Sources, pass: Option<(&Cluster, &Rc<RefCell<Decrypted>>)>) -> Self {
+        let (cluster, kept) = pass.unzip();
+        let kept = kept.cloned().unwrap_or_default();
         Self {
             sources: sources.clone(),
-            liveness,
+            liveness: cluster.and_then(Cluster::liveness),
+            keyring: Keyring::new(cluster.cloned()),
+            before: kept.take(),
+            kept,
+            has_unreadable_channel: Cell::default(),
             unpinned: RefCell::default(),
             verified: RefCell::default(),
             parsed: RefCell::default(),
@@ -130,6 +156,10 @@ impl Loader {
     /// How many objects have been parsed.
     pub fn objects(&self) -> usize {
         self.objects.get()
+    }
+
+    pub fn has_unreadable_channel(&self) -> bool {
+        self.has_unreadable_channel.get()
     }
 
     async fn fetch(&self, at: &Location) -> Result<Bytes, SourceError> {
@@ -160,17 +190,70 @@ impl Loader {
         values: &Values,
     ) -> Result<Rc<ParsedManifest>, Vec<Diagnostic>> {
         let _parser = self.parser.lock().await;
-        let (key, values) = ((digest.to_owned(), values.clone()), values.clone());
-        if let Some(parsed) = self.parsed.borrow().get(&key) {
-            return Ok(parsed.clone());
+        let key = (digest.to_owned(), values.clone());
+        let known = self.parsed.borrow().get(&key).cloned();
+        if let Some(parsed) = known.or_else(|| self.before.manifests.get(&key).cloned()) {
+            return Ok(parsed);
         }
-        let parsed =
-            blocking::run(Duration::MAX, move || manifest::parse_with(bytes, &values)).await;
         let unparsed = |error| vec![Diagnostic::at(1, format!("cannot run the parser: {error}"))];
+        let (published, values) = (bytes.clone(), values.clone());
+        let recipients = blocking::run(Duration::MAX, move || Recipients::of(&published)).await;
+        let access = match recipients.map_err(unparsed)? {
+            Some(recipients) => self.access(&recipients, "a manifest").await?,
+            None => Access::Refuse,
+        };
+        let parse = move || manifest::parse_by(bytes, &values, &access);
+        let parsed = blocking::run(Duration::MAX, parse).await;
         let parsed = Rc::new(parsed.map_err(unparsed)??);
         self.objects.update(|count| count + parsed.objects.len());
         self.parsed.borrow_mut().insert(key, parsed.clone());
         Ok(parsed)
+    }
+
+    async fn access(&self, recipients: &Recipients, what: &str) -> Result<Access, Vec<Diagnostic>> {
+        let access = self.keyring.access(recipients).await;
+        if let Ok(Access::Decrypt(_)) = access {
+            tracing::debug!("decrypting {what}");
+        }
+        access.map_err(|no_key| vec![no_key])
+    }
+
+    async fn parse_encrypted_channel(
+        &self,
+        bytes: &[u8],
+        recipients: &Recipients,
+    ) -> Result<Parsed, Vec<Diagnostic>> {
+        let digest = hash::digest(bytes);
+        let known = self.kept.borrow().channels.get(&digest).cloned();
+        let parsed = match known.or_else(|| self.before.channels.get(&digest).cloned()) {
+            Some(parsed) => parsed,
+            None => match channel::parse_by(bytes, &Access::StandIns) {
+                // It needs a key only once it is due.
+                Ok(Parsed::Manifest) => Parsed::Manifest,
+                readable => match self.access(recipients, "a channel").await? {
+                    Access::StandIns => self.with_warning(readable?, recipients),
+                    access => channel::parse_by(bytes, &access)?,
+                },
+            },
+        };
+        let mut kept = self.kept.borrow_mut();
+        kept.channels.insert(digest, parsed.clone());
+        Ok(parsed)
+    }
+
+    fn with_warning(&self, mut readable: Parsed, recipients: &Recipients) -> Parsed {
+        if let Parsed::Channel(channel) = &mut readable {
+            let mut consequence = "its MAC is not checked, and its encrypted values have stand-ins";
+            if channel.is_unreadable {
+                consequence = "it could not be checked, and is left out";
+                self.has_unreadable_channel.set(true);
+            }
+            let message = format!("no age key fits this SOPS file, so {consequence}");
+            channel
+                .warnings
+                .push(Diagnostic::at(recipients.line, message));
+        }
+        readable
     }
 
     pub async fn channel(&self, at: &Location) -> LoadedChannel {
@@ -184,7 +267,12 @@ impl Loader {
                 .content(at)
                 .await
                 .map_err(|error| vec![Diagnostic::new(error.to_string())])?;
-            match channel::parse(&bytes)? {
+            let recipients = Recipients::of(&bytes);
+            let parsed = match &recipients {
+                Some(recipients) => self.parse_encrypted_channel(&bytes, recipients).await?,
+                None => channel::parse(&bytes)?,
+            };
+            match parsed {
                 Parsed::Channel(channel) => {
                     loaded.entries = channel.entries;
                     loaded.warnings = channel.warnings;
@@ -197,8 +285,10 @@ impl Loader {
                         manifest: loaded.url.clone(),
                         ..Entry::for_manifest(at.with_credentials(), &bytes)
                     };
-                    self.parse(bytes, &entry.manifest_hash, &Values::new())
-                        .await?;
+                    if recipients.is_none() {
+                        self.parse(bytes, &entry.manifest_hash, &Values::new())
+                            .await?;
+                    }
                     loaded.entries = vec![entry];
                     loaded.is_manifest = true;
                 }
@@ -230,16 +320,24 @@ impl Loader {
             )
         };
         let missing: Vec<_> = missing.map(problem).collect();
-        if !missing.is_empty() {
+        if !missing.is_empty() && !self.has_unreadable_channel.get() {
             return Err(LoadError::Overrides(missing));
         }
-        let parsed = self.manifest(at, policy, &entry.values).await?.parsed;
+        let values = with_stand_ins(&entry.values);
+        let LoadedManifest { digest, parsed, .. } = self.manifest(at, policy, &values).await?;
+        if entry.is_customised() && parsed.encryption == Encryption::Decrypted {
+            let mut kept = self.kept.borrow_mut();
+            kept.manifests.insert((digest, values), parsed.clone());
+        }
         if !entry.hooks && !parsed.problems_without_hooks.is_empty() {
             return Err(LoadError::Invalid(parsed.problems_without_hooks.clone()));
         }
         let (mut objects, effect) = match entry.is_customised() {
-            true => overrides::apply(entry, &parsed, crate::plan::diff::digest)
-                .map_err(LoadError::Overrides)?,
+            true => match overrides::apply(entry, &parsed, crate::plan::diff::digest) {
+                // Its target may be among the objects that are not readable.
+                Err(_) if parsed.unreadable() > 0 => (parsed.objects.clone(), Effect::default()),
+                applied => applied.map_err(LoadError::Overrides)?,
+            },
             false => (parsed.objects.clone(), Effect::default()),
         };
         // A patch may add a repeat or remove one, and counts the items as the manifest has them.
@@ -290,7 +388,7 @@ impl Loader {
         };
         if loaded.hash == HashCheck::Matches {
             self.verified.borrow_mut().insert(key, loaded.clone());
-        } else if loaded.parsed.objects.is_empty() && !matches!(policy, HashPolicy::Pin) {
+        } else if loaded.parsed.object_count() == 0 && !matches!(policy, HashPolicy::Pin) {
             return Err(LoadError::Empty);
         }
         Ok(loaded)

@@ -17,6 +17,7 @@ mod gather;
 mod helm;
 mod helm_secrets;
 mod hooks;
+mod keyring;
 pub mod load;
 mod manifests;
 pub mod migrate;

@@ -30,7 +30,10 @@ impl<'a> Reader<'a> {
             policy: &reconciler.policy,
             depth,
             watched,
-            loader: Loader::new(&reconciler.sources, reconciler.cluster.liveness()),
+            loader: Loader::new(
+                &reconciler.sources,
+                Some((&reconciler.cluster, &reconciler.decrypted)),
+            ),
             channels: RefCell::new(reconciler.channels.clone()),
         }
     }

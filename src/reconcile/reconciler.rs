@@ -2,7 +2,9 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
 
+use super::load::Decrypted;
 use crate::addon::channel::Entry;
 use crate::addon::history::{HistoryEntry, Mark};
 use crate::addon::overrides::Effect;
@@ -27,6 +29,7 @@ pub struct Reconciler {
     /// Each addon's last entry and manifest digest, and their effect. It spares an idle pass the
     /// manifest. It is never stored, as a digest of the overrides would give away a Secret's value.
     pub effects: RefCell<HashMap<AddonKey, (Entry, String, Effect)>>,
+    pub decrypted: Rc<RefCell<Decrypted>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

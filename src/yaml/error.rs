@@ -8,7 +8,7 @@ pub struct YamlError {
 }
 
 impl YamlError {
-    pub(super) fn new(line: usize, message: impl Into<String>) -> Self {
+    pub fn new(line: usize, message: impl Into<String>) -> Self {
         let message = message.into();
         Self { line, message }
     }

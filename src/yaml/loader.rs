@@ -21,18 +21,27 @@ const NODE_BYTES: usize = 32;
 
 /// The documents of a text, without the empty ones. It ends after an error.
 pub fn trees(text: &str) -> impl Iterator<Item = Result<Node<'_>, YamlError>> {
-    let mut sections = sections(text);
+    read(text, true)
+}
+
+/// The same, with each `<<` left as the key that it was written as.
+pub fn unmerged_trees(text: &str) -> impl Iterator<Item = Result<Node<'_>, YamlError>> {
+    read(text, false)
+}
+
+fn read(text: &str, merges: bool) -> impl Iterator<Item = Result<Node<'_>, YamlError>> {
+    let mut sections = sections(text).map(move |section| Events::new(section, merges));
     let mut allowance = Allowance {
         alias_bytes: ALIAS_ALLOWANCE + text.len(),
         documents: MAX_DOCUMENTS,
     };
-    let mut current = sections.next().map(Events::new);
+    let mut current = sections.next();
     std::iter::from_fn(move || {
         loop {
             match current.as_mut()?.next_document(&mut allowance) {
                 Ok(Some(root)) if root.is_null() => {}
                 Ok(Some(root)) => return Some(Ok(root)),
-                Ok(None) => current = sections.next().map(Events::new),
+                Ok(None) => current = sections.next(),
                 Err(error) => {
                     current = None;
                     return Some(Err(error));
@@ -53,16 +62,18 @@ struct Events<'a> {
     section: Section<'a>,
     /// Where the latest scalar, alias or bracket ends.
     written_to: Marker,
+    merges: bool,
 }
 
 impl<'a> Events<'a> {
-    fn new(section: Section<'a>) -> Self {
+    fn new(section: Section<'a>, merges: bool) -> Self {
         let options = granit_parser::options! { emit_comments: false };
         let parser = Parser::new_from_str_with_options(section.text, options);
         Self {
             parser,
             section,
             written_to: Marker::default(),
+            merges,
         }
     }
 
@@ -124,6 +135,7 @@ impl<'a> Events<'a> {
             content,
             line: narrow(self.section.lines_before + span.start.line()),
             span: offset(span.start)..offset(end),
+            is_decrypted: false,
         }
     }
 }
@@ -261,21 +273,20 @@ impl<'a> Tree<'a, '_> {
         while let Some(key) = self.child(depth, &mut height)?
             && let Some(value) = self.child(depth, &mut height)?
         {
-            match &key.content {
-                Content::Scalar(text, Reading::ByAppearance) if text == "<<" => {
-                    merge(&value, &mut pairs)?
-                }
-                Content::Scalar(..) => pairs.push(Pair {
-                    key,
-                    value,
-                    merged: false,
-                    in_braces,
-                }),
-                _ => {
-                    let fault =
-                        "a key is a list or a mapping; if this is a template, render it first";
-                    return Err(YamlError::new(key.line(), fault));
-                }
+            if key.text().is_none() {
+                let fault = "a key is a list or a mapping; if this is a template, render it first";
+                return Err(YamlError::new(key.line(), fault));
+            }
+            let pair = Pair {
+                key,
+                value,
+                merged: false,
+                in_braces,
+            };
+            if self.events.merges {
+                pair.add_to(&mut pairs)?;
+            } else {
+                pairs.push(pair);
             }
         }
         Ok((Content::Mapping(pairs.into()), height))
@@ -313,23 +324,4 @@ impl<'a> Tree<'a, '_> {
         self.size.text_bytes += anchor.size.text_bytes;
         Ok((anchor.content.clone(), anchor.height))
     }
-}
-
-/// Expands `<<: value`. In a list of mappings the first counts most, so it goes in last.
-fn merge<'a>(value: &Node<'a>, into: &mut Vec<Pair<'a>>) -> Result<(), YamlError> {
-    for source in value
-        .items()
-        .unwrap_or(std::slice::from_ref(value))
-        .iter()
-        .rev()
-    {
-        let pairs = source.pairs().ok_or_else(|| {
-            YamlError::new(source.line(), "`<<` needs a mapping or a list of mappings")
-        })?;
-        into.extend(pairs.iter().map(|pair| Pair {
-            merged: true,
-            ..pair.clone()
-        }));
-    }
-    Ok(())
 }

@@ -2,6 +2,7 @@
 //!
 //! No error here quotes the file, since any part of it may be a Secret's value.
 
+mod comments;
 mod document;
 mod encoding;
 mod error;
@@ -12,8 +13,10 @@ mod sections;
 #[cfg(test)]
 mod tests;
 
+pub use comments::comments;
 pub use document::documents;
 pub use encoding::{MAX_FILE_BYTES, decode, encode_like};
 pub use error::YamlError;
-pub use loader::trees;
+pub use loader::{trees, unmerged_trees};
 pub use node::{Content, Node, Pair};
+pub use scalar::Reading;

@@ -16,6 +16,7 @@ pub struct Node<'a> {
     // A file's size is limited, and narrow fields keep a large tree small.
     pub(super) line: u32,
     pub(super) span: Range<u32>,
+    pub(super) is_decrypted: bool,
 }
 
 #[derive(Clone)]
@@ -44,6 +45,32 @@ impl<'a> Node<'a> {
     /// The bytes of the text that it covers. For an alias, those of `*name`.
     pub fn span(&self) -> Range<usize> {
         self.span.start as usize..self.span.end as usize
+    }
+
+    /// Other content in its place.
+    pub fn with_content(&self, content: Content<'a>) -> Self {
+        Self {
+            content,
+            span: self.span.clone(),
+            ..*self
+        }
+    }
+
+    /// What an encrypted scalar holds, in its place.
+    pub fn decrypted_to(&self, content: Content<'a>) -> Self {
+        Self {
+            is_decrypted: true,
+            ..self.with_content(content)
+        }
+    }
+
+    /// Whether any scalar in it was encrypted in the file.
+    pub fn was_encrypted(&self) -> bool {
+        match &self.content {
+            Content::Scalar(..) => self.is_decrypted,
+            Content::Sequence(items) => items.iter().any(Node::was_encrypted),
+            Content::Mapping(pairs) => pairs.iter().any(|pair| pair.value.was_encrypted()),
+        }
     }
 
     /// A scalar as it was written, so that `1.10` keeps its zero.
@@ -108,9 +135,34 @@ impl<'a> Node<'a> {
     }
 }
 
-impl Pair<'_> {
+impl<'a> Pair<'a> {
     /// The key as it was written.
     pub fn name(&self) -> &str {
         self.key.text().unwrap_or_default()
+    }
+
+    pub fn is_merge(&self) -> bool {
+        use Reading::{ByAppearance, Merge};
+        matches!(&self.key.content, Content::Scalar(text, ByAppearance | Merge) if text == "<<")
+    }
+
+    /// Adds it to a mapping, and for `<<` what it brings in. In a list of mappings the first
+    /// counts most, so it goes in last.
+    pub fn add_to(self, mapping: &mut Vec<Pair<'a>>) -> Result<(), YamlError> {
+        if !self.is_merge() {
+            mapping.push(self);
+            return Ok(());
+        }
+        let one = std::slice::from_ref(&self.value);
+        for source in self.value.items().unwrap_or(one).iter().rev() {
+            let pairs = source.pairs().ok_or_else(|| {
+                YamlError::new(source.line(), "`<<` needs a mapping or a list of mappings")
+            })?;
+            mapping.extend(pairs.iter().map(|pair| Pair {
+                merged: true,
+                ..pair.clone()
+            }));
+        }
+        Ok(())
     }
 }

@@ -15,6 +15,8 @@ pub enum Reading {
     Integer,
     Float,
     Binary,
+    /// `!!merge`, which Go writes before a `<<`.
+    Merge,
 }
 
 impl Reading {
@@ -31,6 +33,7 @@ impl Reading {
             Some("int") => Self::Integer,
             Some("float") => Self::Float,
             Some("binary") => Self::Binary,
+            Some("merge") => Self::Merge,
             _ => Self::Text,
         }
     }
@@ -43,7 +46,7 @@ pub fn is_null(text: &str, reading: Reading) -> bool {
 
 pub fn resolve(text: &str, reading: Reading) -> Result<Value, &'static str> {
     let fits: fn(&Value) -> bool = match reading {
-        Reading::Text => return Ok(text.into()),
+        Reading::Text | Reading::Merge => return Ok(text.into()),
         Reading::Binary => return binary(text),
         Reading::ByAppearance => |_| true,
         Reading::Null => Value::is_null,

@@ -9,6 +9,7 @@ use super::fields::{Diagnostics, Fields, quoted};
 use super::{Diagnostic, Entry, entry};
 use crate::addon::overrides::Overrides;
 use crate::k8s::selector::LabelSelector;
+use crate::sops::{self, Access};
 use crate::yaml::{self, Content, Node};
 
 const MAX_ENTRIES: usize = 10_000;
@@ -26,11 +27,19 @@ pub struct ChannelFile {
     pub overrides: Overrides,
     /// It has no content, as a file may that is being written or has been commented out.
     pub is_blank: bool,
+    /// There was no key, and too much of it is encrypted to tell what it lists or overrides.
+    pub is_unreadable: bool,
     pub warnings: Vec<Diagnostic>,
 }
 
-/// Reads a file that has to be a channel.
+/// Reads a file that has to be a channel, and not encrypted.
 pub fn parse_channel(bytes: &[u8]) -> Result<ChannelFile, Vec<Diagnostic>> {
+    if sops::is_encrypted(bytes) {
+        return Err(vec![Diagnostic::at(
+            1,
+            "this file is encrypted with SOPS, and an edit would break its MAC; keep the channel in plain text, and its secrets in an encrypted manifest or overrides file",
+        )]);
+    }
     match parse(bytes)? {
         Parsed::Channel(channel) => Ok(channel),
         Parsed::Manifest => Err(vec![Diagnostic::at(
@@ -40,12 +49,18 @@ pub fn parse_channel(bytes: &[u8]) -> Result<ChannelFile, Vec<Diagnostic>> {
     }
 }
 
-/// An error fails the whole channel. One that fails a single addon is in its entry.
+/// Reads a file that is not encrypted.
 pub fn parse(bytes: &[u8]) -> Result<Parsed, Vec<Diagnostic>> {
+    parse_by(bytes, &Access::Refuse)
+}
+
+/// An error fails the whole channel. One that fails a single addon is in its entry.
+pub fn parse_by(bytes: &[u8], access: &Access) -> Result<Parsed, Vec<Diagnostic>> {
     let fail = |line, message: &str| vec![Diagnostic::at(line, message)];
     let text = yaml::decode(bytes).map_err(|error| vec![error.into()])?;
 
-    let mut documents = yaml::trees(&text).map(|tree| tree.map_err(|error| vec![error.into()]));
+    let mut documents =
+        sops::trees(&text, access).map(|tree| tree.map_err(|error| vec![error.into()]));
     let Some(root) = documents.next().transpose()? else {
         let what = if text.trim().is_empty() {
             "is empty"
@@ -63,6 +78,12 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, Vec<Diagnostic>> {
         }));
     };
     let kind = root.field("kind").and_then(|pair| pair.value.text());
+    if matches!(access, Access::StandIns) && may_be_a_channel(&root) && hides_structure(&root) {
+        return Ok(Parsed::Channel(ChannelFile {
+            is_unreadable: true,
+            ..ChannelFile::default()
+        }));
+    }
     if kind != Some("Addons") {
         if root.field("apiVersion").is_some() || kind == Some("List") {
             return Ok(Parsed::Manifest);
@@ -95,12 +116,47 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, Vec<Diagnostic>> {
             entries,
             overrides,
             is_blank: false,
+            is_unreadable: false,
             warnings,
         }));
     }
     errors.extend(entries.into_iter().flat_map(|entry| entry.errors));
     errors.sort_by_key(|error| error.line);
     Err(errors)
+}
+
+/// Goes by the keys if the kind is encrypted.
+fn may_be_a_channel(root: &Node) -> bool {
+    let Some(kind) = root.field("kind") else {
+        return false;
+    };
+    let in_spec = |key| {
+        let spec = root.field("spec");
+        spec.is_some_and(|spec| spec.value.field(key).is_some())
+    };
+    match kind.value.was_encrypted() {
+        true => root.field("apiVersion").is_none() || in_spec("addons") || in_spec("overrides"),
+        false => kind.value.text() == Some("Addons"),
+    }
+}
+
+/// Whether anything was encrypted for which a stand-in will not do: all but values, and what a
+/// patch sets.
+fn hides_structure(node: &Node) -> bool {
+    let hides = |pair: &yaml::Pair| match pair.name().to_ascii_lowercase().as_str() {
+        "values" | "value" => false,
+        "patch" if pair.value.pairs().is_some() => {
+            let name = pair.value.get("metadata").and_then(|it| it.get("name"));
+            let identity = [pair.value.get("apiVersion"), pair.value.get("kind"), name];
+            identity.into_iter().flatten().any(Node::was_encrypted)
+        }
+        _ => hides_structure(&pair.value),
+    };
+    match &node.content {
+        Content::Scalar(..) => node.was_encrypted(),
+        Content::Sequence(items) => items.iter().any(hides_structure),
+        Content::Mapping(pairs) => pairs.iter().any(hides),
+    }
 }
 
 fn read_entries(

@@ -17,7 +17,7 @@ pub use choice::choose;
 pub use dependencies::dependency_problems;
 pub use entry::{DEFAULT_NAMESPACE, Entry, RollingUpdate};
 pub use fields::nearest;
-pub use file::{ChannelFile, Parsed, parse, parse_channel};
+pub use file::{ChannelFile, Parsed, parse, parse_by, parse_channel};
 pub use prune::PruneKind;
 pub use schema::schema;
 pub use settings::{AutomaticRollback, DriftMode};

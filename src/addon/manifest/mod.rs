@@ -23,6 +23,7 @@ use super::overrides::values::{Substitution, Values};
 use crate::addon::channel::Diagnostic;
 use crate::k8s::names;
 use crate::k8s::object::{Object, ObjectId, split_api_version, text_at};
+use crate::sops::{self, Access};
 use crate::yaml::{self, Node};
 
 /// The most objects in a manifest, and in a pass.
@@ -49,25 +50,70 @@ pub struct ParsedManifest {
     pub substituted: Vec<ObjectId>,
     /// What is wrong with it for an entry that does not have `hooks: true`.
     pub problems_without_hooks: Vec<Diagnostic>,
+    pub encryption: Encryption,
 }
 
+impl ParsedManifest {
+    pub fn unreadable(&self) -> usize {
+        match self.encryption {
+            Encryption::StandIns { unreadable } => unreadable,
+            Encryption::None | Encryption::Decrypted => 0,
+        }
+    }
+
+    /// With those that are not readable.
+    pub fn object_count(&self) -> usize {
+        self.objects.len() + self.unreadable()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encryption {
+    None,
+    Decrypted,
+    /// There was no key. Encrypted values have stand-ins, and the MAC is not checked.
+    StandIns {
+        /// How many objects are left out, since what they are is encrypted too.
+        unreadable: usize,
+    },
+}
+
+/// The objects of a file that is not encrypted.
 pub fn parse(bytes: &[u8]) -> Result<ParsedManifest, Vec<Diagnostic>> {
-    parse_with(bytes, &Values::new())
+    parse_by(bytes, &Values::new(), &Access::Refuse)
 }
 
-/// Bytes that it is given to own are freed before the objects take their full size.
+/// What can be read with no key. It is for checks, and never for a cluster.
 pub fn parse_with(
     bytes: impl AsRef<[u8]>,
     values: &Values,
 ) -> Result<ParsedManifest, Vec<Diagnostic>> {
+    parse_by(bytes, values, &Access::StandIns)
+}
+
+/// Bytes that it is given to own are freed before the objects take their full size.
+pub fn parse_by(
+    bytes: impl AsRef<[u8]>,
+    values: &Values,
+    access: &Access,
+) -> Result<ParsedManifest, Vec<Diagnostic>> {
     let mut values = Substitution::new(values);
     let text = yaml::decode(bytes.as_ref()).map_err(|error| vec![error.into()])?;
+    let is_encrypted = !matches!(access, Access::Refuse) && sops::is_encrypted(bytes.as_ref());
     let mut reader = Reader {
         file_bytes: text.len(),
+        has_stand_ins: is_encrypted && matches!(access, Access::StandIns),
         ..Reader::default()
     };
-    let outcome = yaml::trees(&text).try_for_each(|root| reader.add(&root?, None, &mut values));
+    let outcome =
+        sops::trees(&text, access).try_for_each(|root| reader.add(&root?, None, &mut values));
     reader.problems.extend(outcome.err());
+    let unreadable = reader.unreadable;
+    let encryption = match (is_encrypted, reader.has_stand_ins) {
+        (false, _) => Encryption::None,
+        (true, false) => Encryption::Decrypted,
+        (true, true) => Encryption::StandIns { unreadable },
+    };
     drop(text);
     drop(bytes);
     if reader.problems.is_empty() {
@@ -81,6 +127,7 @@ pub fn parse_with(
             skipped: reader.skipped,
             substituted: reader.substituted,
             problems_without_hooks: reader.problems_without_hooks,
+            encryption,
         })
     } else {
         Err(reader.problems)
@@ -90,6 +137,8 @@ pub fn parse_with(
 #[derive(Default)]
 struct Reader {
     file_bytes: usize,
+    has_stand_ins: bool,
+    unreadable: usize,
     objects: Vec<CompressibleObject>,
     skipped: Vec<SkippedHook>,
     substituted: Vec<ObjectId>,
@@ -109,6 +158,10 @@ impl Reader {
         values: &mut Substitution,
     ) -> Result<(), Diagnostic> {
         let outcome = match check_is_one_object(node).and_then(|()| list_items(node)) {
+            _ if self.has_stand_ins && is_unidentifiable(node) => {
+                self.unreadable += 1;
+                Ok(())
+            }
             Ok(Some(items)) => {
                 return items
                     .iter()
@@ -127,7 +180,8 @@ impl Reader {
                             Ok(())
                         }
                         None => {
-                            let object = read_object(value, node, list)?;
+                            let mut object = read_object(value, node, list)?;
+                            object.is_decrypted |= node.was_encrypted();
                             if is_substituted {
                                 self.substituted.push(object.id.clone());
                             }
@@ -154,6 +208,7 @@ impl Reader {
 
     fn insert(&mut self, object: Object) -> Result<(), Diagnostic> {
         let (id, occasions) = (object.id.clone(), Occasions::of(&object));
+        let may_be_a_repeat = self.has_stand_ins && object.is_decrypted;
         let object = CompressibleObject::new(object, self.file_bytes);
         let namesakes = self.positions.entry(id.clone()).or_default();
         let mut without_hooks = None;
@@ -171,6 +226,7 @@ impl Reader {
             };
             match occasions.overlap(others) {
                 Overlap::None => {}
+                _ if may_be_a_repeat => return Ok(()),
                 Overlap::WithoutHooks => {
                     without_hooks = Some(twice("remove one, or give the entry `hooks: true`"))
                 }
@@ -182,6 +238,22 @@ impl Reader {
         self.objects.push(object);
         Ok(())
     }
+}
+
+/// Whether what tells the object from others was encrypted.
+fn is_unidentifiable(node: &Node) -> bool {
+    let paths: [&[&str]; 6] = [
+        &["apiVersion"],
+        &["kind"],
+        &["metadata", "name"],
+        &["metadata", "namespace"],
+        &["metadata", "annotations", ONLY_ON_ANNOTATION],
+        &["metadata", "annotations", "helm.sh/hook"],
+    ];
+    paths.iter().any(|path| {
+        let found = path.iter().try_fold(node, |node, key| node.get(key));
+        found.is_some_and(Node::was_encrypted)
+    })
 }
 
 fn check_is_one_object(node: &Node) -> Result<(), Diagnostic> {

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::addon::channel::Diagnostic;
 use crate::k8s::object::ObjectId;
+use crate::sops;
 
 /// As lenient as the server's.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -53,6 +54,12 @@ pub fn normalise(secret: &mut Value, line_of: impl Fn(&[&str]) -> usize) -> Resu
             };
             let bytes = bytes
                 .map_err(|fault| problem(&key, &format!("the value of `{field}.{key}` {fault}")))?;
+            if sops::is_ciphertext(&bytes) {
+                let fault = format!(
+                    "the value of `{field}.{key}` is still encrypted by SOPS; decrypt it, and encrypt the manifest itself"
+                );
+                return Err(problem(&key, &fault));
+            }
             data.insert(key, BASE64.encode(bytes).into());
         }
     }
