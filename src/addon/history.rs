@@ -23,6 +23,7 @@ use crate::health::Rule;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::{Object, ObjectId, parse_json};
 use crate::k8s::text::sha256_hex;
+use crate::sops::Salt;
 
 /// Its value tells addons apart.
 pub const HISTORY_LABEL: &str = "channels.addons.k8s.io/history";
@@ -124,6 +125,9 @@ pub struct Saved {
     objects: Vec<Object>,
     #[serde(serialize_with = "write_objects", deserialize_with = "read_objects")]
     hooks: Vec<Object>,
+    /// The salt of each that is decrypted, by its place among the objects and then the hooks.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    decrypted: BTreeMap<usize, Salt>,
     /// The overrides that it was applied with, where that is known.
     pub overrides: Option<BTreeSet<InForce>>,
 }
@@ -170,8 +174,17 @@ impl Saved {
             health: entry.health.clone(),
             objects: objects.map(without_values).collect(),
             hooks: hooks.map(without_values).collect(),
+            decrypted: BTreeMap::new(),
             overrides: Some(overrides.clone()),
         }
+        .noting_marks()
+    }
+
+    fn noting_marks(mut self) -> Self {
+        let all = self.objects.iter().chain(&self.hooks).enumerate();
+        let marked = all.filter(|(_, it)| it.is_decrypted);
+        self.decrypted = marked.map(|(place, it)| (place, it.salt)).collect();
+        self
     }
 
     pub(super) fn of_objects(objects: Vec<Object>) -> Self {
@@ -179,6 +192,7 @@ impl Saved {
             objects,
             ..Self::default()
         }
+        .noting_marks()
     }
 
     pub fn objects(&self) -> Vec<Object> {
@@ -209,7 +223,14 @@ impl Saved {
         GzDecoder::new(compressed)
             .take(MAX_BYTES)
             .read_to_end(&mut json)?;
-        Ok(parse_json(&json)?)
+        let mut saved: Self = parse_json(&json)?;
+        for (place, object) in saved.objects.iter_mut().chain(&mut saved.hooks).enumerate() {
+            if let Some(salt) = saved.decrypted.get(&place) {
+                object.is_decrypted = true;
+                object.salt = *salt;
+            }
+        }
+        Ok(saved)
     }
 }
 

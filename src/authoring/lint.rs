@@ -172,10 +172,21 @@ async fn lint_entry(
                     format!("no age key fits {file}, so {unchecked} could not be checked"),
                 );
             }
-            if let Some(id) = parsed.substituted.first() {
+            if let Some(id) = parsed.substituted().next() {
                 report(
                     Severity::Warning,
                     format!("{id} uses `values`; kOps would apply `${{name}}` as it stands"),
+                );
+            }
+            // What is encrypted may use it.
+            let is_readable = !matches!(parsed.encryption, Encryption::StandIns { .. });
+            let is_unused = |name: &&String| is_readable && !parsed.value_users.contains_key(*name);
+            for name in entry.values.keys().filter(is_unused) {
+                report(
+                    Severity::Error,
+                    format!(
+                        "the value `{name}` is used nowhere in {file}, so setting it does nothing; write `${{{name}}}` where it belongs, or remove it from `values`"
+                    ),
                 );
             }
             if let Some(object) = objects.iter().find(|it| Arrival::of(it).is_some()) {

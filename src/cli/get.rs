@@ -12,9 +12,9 @@ use crate::addon::channel::Entry;
 use crate::addon::installed::Installation;
 use crate::addon::overrides::images;
 use crate::k8s::object::Object;
-use crate::k8s::text::{counted, yaml};
+use crate::k8s::text::{MASK, counted, yaml};
 use crate::plan::Policy;
-use crate::plan::diff::MaskedDiff;
+use crate::plan::diff::{MaskedDiff, Masking};
 use crate::plan::error::{Error, Problem};
 use crate::plan::select::select;
 use crate::reconcile::load::{HashPolicy, Loader, manifest_location};
@@ -155,9 +155,9 @@ impl ChannelArgs {
             *objects = arrival.select(objects);
         }
         let masked = |object: &Object| match object.is_confidential() {
-            true => MaskedDiff::new(&object.id, Value::Null, object.value()).map_sides(|side| side)
-                [1]
-            .take(),
+            true => MaskedDiff::new(Masking::of(object), Value::Null, object.value())
+                .map_sides(|side| side)[1]
+                .take(),
             false => object.value(),
         };
         let objects = || {
@@ -182,12 +182,25 @@ impl ChannelArgs {
         let mut report = ImagesReport::default();
         for (addon, moved, objects) in self.load(sources, Entry::take_image_rules).await? {
             for object in objects.iter().filter(|object| images::may_have(object)) {
+                if object.is_decrypted {
+                    tracing::warn!(
+                        "addon {addon:?}: the images of {} are masked, as it holds a decrypted value",
+                        object.id
+                    );
+                }
                 images::visit(&mut object.value(), &mut |image, is_certain| {
                     let after = moved(image).or_else(|| is_certain.then(|| image.to_owned()))?;
+                    let shown = |image| {
+                        if object.is_decrypted {
+                            MASK.to_owned()
+                        } else {
+                            image
+                        }
+                    };
                     report.images.insert(ImageRow {
                         addon: addon.clone(),
-                        before: image.to_owned(),
-                        after,
+                        before: shown(image.to_owned()),
+                        after: shown(after),
                     });
                     None
                 });

@@ -18,6 +18,7 @@ mod throttle;
 pub mod watch;
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -27,7 +28,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use self::connect::{ConnectError, Target};
 use self::lease_guard::{HeldLease, LeaseGuard};
 use self::throttle::Throttle;
-use crate::k8s::object::Object;
+use crate::k8s::object::{Object, ObjectId};
 use crate::runtime::activity::Activities;
 use crate::runtime::liveness::Liveness;
 use crate::runtime::task::Task;
@@ -68,6 +69,9 @@ struct Shared {
     warming: RefCell<Option<Task>>,
     /// When we last changed or deleted a webhook configuration or an admission policy.
     admission_changed: Cell<Option<Instant>>,
+    /// The objects that a state or a manifest has shown to hold a decrypted value. None is ever
+    /// taken out, since a watch may be ahead of the state that it was started from.
+    decrypted: RefCell<HashSet<ObjectId>>,
 }
 
 impl Cluster {
@@ -85,6 +89,7 @@ impl Cluster {
             lease_seen: RefCell::default(),
             warming: RefCell::default(),
             admission_changed: Cell::default(),
+            decrypted: RefCell::default(),
         };
         Self {
             shared: Rc::new(shared),
@@ -122,6 +127,19 @@ impl Cluster {
     /// For a moment, a refusal by admission may come from the rules as they were, and is retried.
     pub fn note_admission_change(&self) {
         self.shared.admission_changed.set(Some(Instant::now()));
+    }
+
+    /// From now on, what the server says of these objects is stripped of values.
+    pub fn note_decrypted<'a>(&self, ids: impl IntoIterator<Item = &'a ObjectId>) {
+        self.shared
+            .decrypted
+            .borrow_mut()
+            .extend(ids.into_iter().cloned());
+    }
+
+    /// Whether the object, its status or its pods may hold a decrypted value.
+    pub fn is_decrypted(&self, id: &ObjectId) -> bool {
+        self.shared.decrypted.borrow().contains(id)
     }
 
     pub fn liveness(&self) -> Option<Liveness> {

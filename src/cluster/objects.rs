@@ -59,6 +59,7 @@ pub fn apply_request(
         && object.value()["metadata"]["resourceVersion"].is_string();
     Ok(request
         .with_body(body)
+        .masked_if(object.is_decrypted)
         .retrying_conflicts(params.force && !is_conditional))
 }
 
@@ -173,10 +174,10 @@ impl Cluster {
     ) -> Result<Value, ApiError> {
         let params = post_params(OWN_MANAGER, dry_run);
         let body = object.to_string().into_bytes();
-        self.call(&Request::to(resource, &id.namespace, JSON, |api| {
+        let request = Request::to(resource, &id.namespace, JSON, |api| {
             api.replace(&id.name, &params, body)
-        })?)
-        .await
+        })?;
+        self.call(&request.masked_if(self.is_decrypted(id))).await
     }
 
     /// Whether the object would be accepted if none had its name. The server validates and admits
@@ -238,6 +239,7 @@ impl Cluster {
             }
             Ok(request)
         })?;
+        let request = request.masked_if(object.is_decrypted);
         self.call(&request.with_body(object.json().clone())).await
     }
 
@@ -253,6 +255,7 @@ impl Cluster {
         let request = Request::to(resource, &id.namespace, METADATA, |api| {
             api.patch(&id.name, &PatchParams::apply(manager), &patch)
         })?;
+        let request = request.masked_if(self.is_decrypted(id));
         self.call::<IgnoredAny>(&request).await.map(drop)
     }
 
@@ -333,6 +336,8 @@ impl Cluster {
         let request = Request::to(resource, &id.namespace, JSON, |api| {
             api.delete(&id.name, &params)
         })?;
+        // A policy that refuses a delete can quote the object too.
+        let request = request.masked_if(self.is_decrypted(id));
         unless_absent(self.call::<IgnoredAny>(&request).await).map(drop)
     }
 

@@ -37,7 +37,7 @@ const URGENT_WAIT: Duration = Duration::from_secs(1);
 /// A request that can be sent more than once.
 pub struct Request {
     inner: http::Request<Bytes>,
-    /// It is about a Secret, whose values a refusal may quote.
+    /// It is about a Secret or a decrypted object, whose values a refusal may quote.
     is_masked: bool,
     /// What its reply counts for among the bytes in flight, beside its body.
     reply_bytes: usize,
@@ -86,6 +86,11 @@ impl Request {
         })
     }
 
+    pub fn masked_if(mut self, is_decrypted: bool) -> Self {
+        self.is_masked |= is_decrypted;
+        self
+    }
+
     /// Objects are held as JSON already, so they are not serialised again.
     pub fn with_body(mut self, body: Bytes) -> Self {
         *self.inner.body_mut() = body;
@@ -118,7 +123,12 @@ impl Request {
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.inner.method(), self.inner.uri())
+        let (method, uri) = (self.inner.method(), self.inner.uri());
+        // Pods are listed by their workload's selector, which may hold a decrypted value.
+        match uri.path().ends_with("/pods") {
+            true => write!(f, "{method} {}", uri.path()),
+            false => write!(f, "{method} {uri}"),
+        }
     }
 }
 
@@ -146,6 +156,15 @@ fn warning_text(header: &str) -> String {
     let quoted = header.splitn(3, ' ').nth(2).unwrap_or(header);
     let text: String = serde_json::from_str(quoted).unwrap_or_else(|_| quoted.to_owned());
     shortened(&text, 600).into_owned()
+}
+
+/// `--strict` still has to know a deprecation.
+fn withheld_warning(text: &str) -> String {
+    let what = match text.to_ascii_lowercase().contains("deprecat") {
+        true => "a warning of a deprecation",
+        false => "a warning",
+    };
+    format!("the API server gave {what}, which is withheld as it may quote a secret value")
 }
 
 /// The parser's own message can quote what it read.
@@ -290,10 +309,10 @@ impl Cluster {
         tracing::trace!("{request}: {}", head.status.as_u16());
         if let Some(warnings) = &self.warnings {
             for header in head.headers.get_all(header::WARNING) {
-                let text = match request.is_masked {
-                    true => "the API server gave a warning, which is withheld as it may quote the Secret".to_owned(),
-                    false => warning_text(&String::from_utf8_lossy(header.as_bytes())),
-                };
+                let mut text = warning_text(&String::from_utf8_lossy(header.as_bytes()));
+                if request.is_masked {
+                    text = withheld_warning(&text);
+                }
                 if !warnings.borrow().contains(&text) {
                     warnings.borrow_mut().push(text);
                 }

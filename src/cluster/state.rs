@@ -86,12 +86,19 @@ impl Cluster {
     /// As `installation`, except that, as with kOps, the right to list Namespaces is enough.
     pub async fn records(&self) -> Result<Installation, ApiError> {
         let (namespaces, maps) = futures::join!(self.namespaces(), self.states());
-        Ok(Installation::new(namespaces?, &maps.unwrap_or_default()))
+        Ok(self.noting_decrypted(Installation::new(namespaces?, &maps.unwrap_or_default())))
     }
 
     pub async fn installation(&self) -> Result<Installation, ApiError> {
         let (namespaces, maps) = futures::try_join!(self.namespaces(), self.states())?;
-        Ok(Installation::new(namespaces, &maps))
+        Ok(self.noting_decrypted(Installation::new(namespaces, &maps)))
+    }
+
+    fn noting_decrypted(&self, installation: Installation) -> Installation {
+        for state in installation.addons.values().filter_map(|it| it.state()) {
+            self.note_decrypted(state.ever_decrypted());
+        }
+        installation
     }
 
     /// Stores a state, unless someone has stored another since `head` was read. A pause that has

@@ -7,7 +7,7 @@ use super::inputs::{is_custom, lacks_status, owns_pods, reads_status};
 use super::rule::Rule;
 use super::status::{self, Condition};
 use super::verdict::{Cause, Health, reason, terminating};
-use super::{channel_rules, conditions, conventions, kinds, pods, workloads};
+use super::{channel_rules, conditions, conventions, kinds, pods, withheld, workloads};
 use crate::k8s::object::{ObjectId, text_at};
 
 /// What a verdict needs beyond the object.
@@ -18,9 +18,19 @@ pub struct Context<'a> {
     pub declares_conditions: bool,
     /// Whether a claim's class binds it only once a pod uses it.
     pub binds_late: bool,
+    /// Whether the object may hold a decrypted value, so that its status must not be quoted.
+    pub is_decrypted: bool,
 }
 
 pub fn judge(object: &Value, context: &Context) -> Health {
+    let verdict = by_any_rule(object, context);
+    match context.is_decrypted {
+        true => withheld::verdict(object, verdict),
+        false => verdict,
+    }
+}
+
+fn by_any_rule(object: &Value, context: &Context) -> Health {
     let id = ObjectId::of(object);
     if status::is_being_deleted(object) {
         // A TTL deletes a Job in the foreground, so it lingers until its pods have gone.

@@ -17,6 +17,7 @@ mod status;
 mod tests;
 pub mod validation;
 mod verdict;
+mod withheld;
 mod workloads;
 
 pub use self::inputs::{
@@ -28,3 +29,4 @@ pub use self::rule::Rule;
 pub use self::stability::{Restart, Restarts, Transit, restarts};
 pub use self::status::Condition;
 pub use self::verdict::{Cause, Health, reason, terminating, unknown};
+pub use self::withheld::{WITHHELD, pod_state_of};

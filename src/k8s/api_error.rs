@@ -53,7 +53,7 @@ const SCHEMA_MISMATCH: &[&str] = &[
     "failed to create typed patch object",
     "failed to create manager for existing fields",
 ];
-const OLD_MANAGED_FIELDS: &[&str] = &["field not declared in schema", "invalid group/version"];
+const OLD_MANAGED_FIELDS: &[&str] = &[UNKNOWN_FIELD, "invalid group/version"];
 /// The server has no such reason. We give it to a cause that comes from a CRD's transition rule.
 const BY_TRANSITION_RULE: &str = "TransitionRule";
 const WEBHOOK_DOWN: &[&str] = &[
@@ -63,7 +63,18 @@ const WEBHOOK_DOWN: &[&str] = &[
 ];
 const WEBHOOK: &str = "admission webhook";
 const POLICY: &str = "ValidatingAdmissionPolicy";
-const WITHHELD: &str = "the rest of the message is withheld, as it may quote the Secret";
+const WITHHELD: &str = "the rest of the message is withheld, as it may quote a secret value";
+const ALLOCATED: &str = "is already allocated";
+const UNKNOWN_FIELD: &str = "field not declared in schema";
+const COMBINATION: &[&str] = &[
+    "xactly one of",
+    "nly one of",
+    "more than one",
+    "may not be specified when",
+    "mutually exclusive",
+    "cannot set both",
+    "cannot be both set",
+];
 
 /// A message less what is in double quotes, where the server puts names and values.
 fn unquoted(message: &str) -> String {
@@ -109,20 +120,46 @@ pub fn is_immutable(cause: &StatusCause) -> bool {
 
 /// Whether it says that a field cannot be set together with another.
 pub fn is_about_a_combination(cause: &StatusCause) -> bool {
-    const PHRASES: &[&str] = &[
-        "xactly one of",
-        "nly one of",
-        "more than one",
-        "may not be specified when",
-        "mutually exclusive",
-        "cannot set both",
-        "cannot be both set",
-    ];
-    cause.reason == "FieldValueForbidden" || mentions(&cause.message, PHRASES)
+    cause.reason == "FieldValueForbidden" || mentions(&cause.message, COMBINATION)
 }
 
 pub fn is_by_transition_rule(cause: &StatusCause) -> bool {
     cause.reason == BY_TRANSITION_RULE
+}
+
+/// What a cause says, in words that are ours and that class it as the server's did.
+fn without_value(cause: &StatusCause) -> String {
+    if is_immutable(cause) {
+        "field is immutable".to_owned()
+    } else if mentions(&cause.message, &[ALLOCATED]) {
+        format!("it {ALLOCATED}")
+    } else if mentions(&cause.message, COMBINATION) {
+        "it and another field are mutually exclusive".to_owned()
+    } else {
+        cause.reason.clone()
+    }
+}
+
+/// The field that does not fit the schema. The path names a list's item by its values, so it ends
+/// at the first list.
+fn mismatched_field(message: &str) -> Option<String> {
+    let path = message.split_once(": .")?.1;
+    let end = path.find(['[', ':', ' ', '\n'])?;
+    Some(match path[end..].starts_with('[') {
+        true => format!("a field in .{}", &path[..end]),
+        false => format!(".{}", &path[..end]),
+    })
+}
+
+/// The words about another object that this one needs, such as a Pod's ServiceAccount.
+fn missing_object(message: &str) -> Option<String> {
+    if let Some(rest) = message.strip_suffix("\" not found") {
+        return Some(format!("\"{}\" not found", rest.rsplit_once('"')?.1));
+    }
+    let (_, name) = message
+        .strip_suffix(" was found")?
+        .rsplit_once(" with name ")?;
+    Some(format!("no class with name {name} was found"))
 }
 
 /// The server prints a rejected struct whole, with the reason after it.
@@ -189,7 +226,7 @@ impl ApiError {
             401 | 403 => Rejection::Forbidden,
             404 => Rejection::NotFound,
             409 => Rejection::Conflict,
-            422 if mentions(message, &["is already allocated"]) => Rejection::Allocated,
+            422 if mentions(message, &[ALLOCATED]) => Rejection::Allocated,
             422 if !causes.is_empty() && causes.iter().all(is_immutable) => Rejection::Immutable,
             _ => Rejection::Invalid,
         }
@@ -202,7 +239,7 @@ impl ApiError {
 
     pub fn is_about_unknown_field(&self) -> bool {
         let status = self.status();
-        status.is_some_and(|it| it.message.contains("field not declared in schema"))
+        status.is_some_and(|it| it.message.contains(UNKNOWN_FIELD))
     }
 
     /// Whether it names this webhook, policy or binding.
@@ -235,8 +272,9 @@ impl ApiError {
         self.status().is_some_and(|status| status.code == 404) && !self.subject().is_empty()
     }
 
-    /// Rewrites a refusal about a Secret from the parts that cannot hold a value. Removing the
-    /// values that we know would not do: a webhook can quote the old ones, or encode them.
+    /// Rewrites a refusal about a Secret or a decrypted object from the parts that cannot hold a
+    /// value. Removing the values that we know would not do: a webhook can quote the old ones, or
+    /// encode them.
     pub fn without_values(self) -> Self {
         let rejection = self.rejection();
         let Self::Refused(mut status) = self else {
@@ -248,11 +286,7 @@ impl ApiError {
             .iter_mut()
             .flat_map(|details| &mut details.causes)
         {
-            cause.message = if is_immutable(cause) {
-                "field is immutable".to_owned()
-            } else {
-                cause.reason.clone()
-            };
+            cause.message = without_value(cause);
             fields.extend(
                 (!cause.field.is_empty()).then(|| format!("{}: {}", cause.field, cause.message)),
             );
@@ -278,7 +312,15 @@ impl ApiError {
                     &["in API group", "being terminated", "exceeded quota"],
                 ) =>
             {
-                message.clone()
+                let before_amounts = message.split(", requested: ").next();
+                before_amounts.unwrap_or_default().to_owned()
+            }
+            Rejection::Forbidden if let Some(missing) = missing_object(message) => missing,
+            Rejection::Forbidden if mentions(message, &["violates PodSecurity"]) => {
+                format!("it violates PodSecurity; {WITHHELD}")
+            }
+            Rejection::OldManagedFields => {
+                format!("its managedFields have an invalid group/version or field; {WITHHELD}")
             }
             Rejection::WebhookDown => {
                 let reasons = [
@@ -293,19 +335,23 @@ impl ApiError {
                 format!("failed calling {webhook}: {}", why.unwrap_or(WITHHELD))
             }
             Rejection::Denied => {
-                let who = denier(message).and_then(quoted_after).unwrap_or_default();
+                let mut who = denier(message).and_then(quoted_after).unwrap_or_default();
+                if who.starts_with(POLICY)
+                    && let Some(binding) = quoted_after(" with binding")
+                {
+                    who += &binding;
+                }
                 format!("{who} denied the request; {WITHHELD}")
             }
             Rejection::Invalid if mentions(message, SCHEMA_MISMATCH) => {
-                let field = message
-                    .split(": ")
-                    .find(|part| part.starts_with('.') && !part.contains(' '));
-                format!(
-                    "{}: {} is unknown or of the wrong type",
-                    SCHEMA_MISMATCH[0],
-                    field.unwrap_or("a field")
-                )
+                let field = mismatched_field(message).unwrap_or_else(|| "a field".to_owned());
+                let fault = match mentions(message, &[UNKNOWN_FIELD]) {
+                    true => format!(": {UNKNOWN_FIELD}"),
+                    false => " is of the wrong type, or repeated".to_owned(),
+                };
+                format!("{}: {field}{fault}", SCHEMA_MISMATCH[0])
             }
+            Rejection::Allocated if fields.is_empty() => format!("a port or address {ALLOCATED}"),
             _ if !fields.is_empty() => fields.join(", "),
             _ => format!("HTTP {} {}; {WITHHELD}", status.code, status.reason),
         };
@@ -398,6 +444,30 @@ mod tests {
                     &[("b", "Invalid value: \"it is immutable\": hunter2")],
                 ),
                 Invalid,
+            ),
+            (
+                fixture(
+                    500,
+                    "failed to create typed patch object (a/b): .spec.env[name=\"hunter2\"].x: field not declared in schema",
+                    &[],
+                ),
+                Invalid,
+            ),
+            (
+                fixture(500, ".hunter2: field not declared in schema", &[]),
+                OldManagedFields,
+            ),
+            (
+                fixture(
+                    422,
+                    "Invalid value: hunter2: provided port is already allocated",
+                    &[("port", "hunter2: provided port is already allocated")],
+                ),
+                Allocated,
+            ),
+            (
+                fixture(403, "exceeded quota: a, requested: cpu=hunter2", &[]),
+                Forbidden,
             ),
             (fixture(400, "cannot decode hunter2", &[]), Invalid),
             (ApiError::from_reply(502, b"<html>hunter2"), Transient),

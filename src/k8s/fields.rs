@@ -6,6 +6,7 @@ use std::fmt;
 
 use serde_json::{Map, Value, json};
 
+use crate::k8s::metadata::Metadata;
 use crate::k8s::object::parse_json;
 
 /// One member of a set.
@@ -48,6 +49,35 @@ fn collect<'a>(set: &Value, path: &str, value: Option<&'a Value>, found: &mut Ve
             collect(subset, &format!("{path}{element}"), inner, found);
         }
     }
+}
+
+/// The path of each node of a set, with the same path less the keys of list items, as those are values.
+pub fn paths_without_keys(set: &Value) -> Vec<(String, String)> {
+    let mut found = Vec::new();
+    for (name, subset) in set.as_object().into_iter().flatten() {
+        let Some(element) = Element::parse(name) else {
+            continue;
+        };
+        let (step, safe) = match element {
+            Element::Field(_) => (element.to_string(), element.to_string()),
+            _ => (element.to_string(), "[***]".to_owned()),
+        };
+        let inner = paths_without_keys(subset).into_iter();
+        found.extend(inner.map(|(path, rest)| (format!("{step}{path}"), format!("{safe}{rest}"))));
+        found.push((step, safe));
+    }
+    found
+}
+
+/// A path of the live object's, as it may be shown.
+pub fn shown_path(path: &str, live: &Metadata, is_decrypted: bool) -> String {
+    let Some((list, _)) = path.split_once('[').filter(|_| is_decrypted) else {
+        return path.to_owned();
+    };
+    let entries = live.managed_fields.iter();
+    let mut known = entries.flat_map(|entry| paths_without_keys(&entry.fields()));
+    let found = known.find(|(keyed, _)| keyed == path);
+    found.map_or_else(|| format!("{list}[***]"), |(_, safe)| safe)
 }
 
 /// One step of a path.

@@ -6,6 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
+use crate::sops::Salt;
+
 /// What makes an object the same object. The API version is no part of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ObjectId {
@@ -83,6 +85,8 @@ pub struct Object {
     pub line: usize,
     /// It holds a value that was encrypted, so it is shown as a Secret is.
     pub is_decrypted: bool,
+    /// For the digests of an object that is decrypted.
+    pub salt: Salt,
     json: Bytes,
 }
 
@@ -95,6 +99,7 @@ impl Object {
             version: version.to_owned(),
             line,
             is_decrypted: false,
+            salt: Salt::default(),
             json: Bytes::from(json.into_boxed_slice()),
         }
     }
@@ -103,8 +108,15 @@ impl Object {
     pub fn with_value(&self, value: &Value) -> Self {
         Self {
             is_decrypted: self.is_decrypted,
+            salt: self.salt,
             ..Self::new(value, self.line)
         }
+    }
+
+    /// Notes that it holds a value of the encrypted file which has this salt.
+    pub fn mark_decrypted(&mut self, salt: Salt) {
+        self.is_decrypted = true;
+        self.salt = self.salt.and(salt);
     }
 
     /// Whether its values must not be shown.

@@ -64,7 +64,8 @@ fn merge_value(
             let mut merged = match (target.take(), directive(patch)) {
                 (Value::Object(merged), None) if !is_replaced => merged,
                 (_, None | Some("replace" | "delete")) => Map::new(),
-                (_, Some(other)) => return Err(MergeError::Directive(format!("$patch: {other}"))),
+                // The value is not quoted, since it may have been encrypted.
+                (_, Some(_)) => return Err(MergeError::Directive("$patch: …".to_owned())),
             };
             if directive(patch) != Some("delete") {
                 merge_fields(&mut merged, fields, kind, names[1])?;

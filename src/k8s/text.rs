@@ -8,6 +8,9 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use unicode_width::UnicodeWidthChar;
 
+/// What is shown in the place of a secret value.
+pub const MASK: &str = "***";
+
 /// Whether it could move a terminal's cursor, reorder a line or start a new one, or has no place in
 /// YAML.
 fn is_unsafe(c: char) -> bool {

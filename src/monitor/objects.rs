@@ -287,6 +287,7 @@ impl Watcher {
                 rules: &spec.rules,
                 declares_conditions,
                 binds_late,
+                is_decrypted: self.cluster.is_decrypted(id),
             },
         );
         let selector = health::pod_selector(&object)

@@ -116,14 +116,15 @@ impl Findings {
 /// Returns whether anything changed.
 fn note_pod(
     workload: &ObjectId,
+    is_decrypted: bool,
     pods: &mut BTreeMap<String, Seen>,
     Pod { metadata, status }: Pod,
     exists: bool,
 ) -> bool {
     let mut pod = json!({"metadata": metadata});
     pod["status"] = status;
-    let Some(state) =
-        health::pod_state(&pod).filter(|_| exists && Controller::counts_for(&pod, workload))
+    let Some(state) = health::pod_state_of(&pod, is_decrypted)
+        .filter(|_| exists && Controller::counts_for(&pod, workload))
     else {
         return pods.remove(&metadata.name).is_some();
     };
@@ -140,11 +141,17 @@ fn note_pod(
     pods.insert(metadata.name, seen.clone()) != Some(seen)
 }
 
-fn note_event(last: &mut Option<(u64, Option<String>)>, event: Value, exists: bool) -> bool {
+fn note_event(
+    last: &mut Option<(u64, Option<String>)>,
+    event: Value,
+    exists: bool,
+    is_decrypted: bool,
+) -> bool {
     let version = text_at(&event, "/metadata/resourceVersion")
         .parse()
         .unwrap_or(0);
     let refusal = match text_at(&event, "/reason") {
+        reason::FAILED_CREATE if is_decrypted => Some(health::WITHHELD.to_owned()),
         reason::FAILED_CREATE => Some(text_at(&event, "/message").to_owned()),
         "SuccessfulCreate" => None,
         _ => return false,
@@ -198,7 +205,15 @@ impl Follower {
 
     async fn pods(&self, query: &Query) {
         // An expired resource version is routine, and the next list recovers from it.
-        let note = |pods: &mut _, pod, exists| note_pod(&self.workload, pods, pod, exists);
+        let note = |pods: &mut _, pod, exists| {
+            note_pod(
+                &self.workload,
+                self.cluster.is_decrypted(&self.workload),
+                pods,
+                pod,
+                exists,
+            )
+        };
         let followed = self.follow(query, note, |findings| {
             findings.error = None;
             findings.pods.get_or_insert_default()
@@ -218,8 +233,16 @@ impl Follower {
 
     /// Events only add a cause, so it is no error if they cannot be read.
     async fn events(&self, query: &Query) {
+        let note = |last: &mut _, event, exists| {
+            note_event(
+                last,
+                event,
+                exists,
+                self.cluster.is_decrypted(&self.workload),
+            )
+        };
         if let Err(error) = self
-            .follow(query, note_event, |findings| {
+            .follow(query, note, |findings| {
                 findings.creation.get_or_insert_default()
             })
             .await

@@ -13,7 +13,7 @@ use super::planner::Planner;
 use super::whole::{AddonPlan, Note, Plan};
 use super::{controllers, ownership, rollback};
 use crate::addon::channel::DriftMode;
-use crate::addon::state::{InventoryEntry, LastApply, Role, State};
+use crate::addon::state::{Decrypted, InventoryEntry, LastApply, Role, State};
 use crate::k8s::api_error::Rejection;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::ObjectId;
@@ -52,11 +52,40 @@ pub(super) fn new_entry(desired: &DesiredObject, role: Role) -> InventoryEntry {
             .unwrap_or_default(),
         role,
         expires: object.id.group_kind() == ("batch", "Job") && has_ttl(),
+        decrypted: object.is_decrypted.then_some(Decrypted::Now),
         ..InventoryEntry::default()
     }
 }
 
 impl Planner<'_> {
+    /// Whether the live object may hold a decrypted value, whichever addon has put it there.
+    fn was_decrypted(&self, id: &ObjectId) -> bool {
+        let installed = self.pass.installation.addons.values();
+        let is_absent =
+            matches!(self.live.objects.get(id), Some(Ok(found)) if found.live().is_none());
+        !is_absent
+            && installed
+                .filter_map(|it| it.state())
+                .any(|it| it.is_decrypted(id))
+    }
+
+    /// The entry for an object that has yet to be applied, and so holds what it did.
+    pub(super) fn unapplied_entry(
+        &self,
+        addon: &AddonPlan,
+        desired: &DesiredObject,
+        role: Role,
+    ) -> InventoryEntry {
+        let (id, mut entry) = (&desired.object.id, new_entry(desired, role));
+        if self.was_decrypted(id) {
+            entry.decrypted = Some(Decrypted::Now);
+        }
+        entry.decrypted = entry
+            .decrypted
+            .or(addon.state.entry(id).and_then(|it| it.decrypted));
+        entry
+    }
+
     pub(super) fn metadata(
         &self,
         desired: &DesiredObject,
@@ -98,9 +127,18 @@ impl Planner<'_> {
         let origin = live
             .map(|live| self.origin(addon, &object.id, live))
             .unwrap_or_default();
+        let mut declared = object.clone();
+        // Its diff, and a refusal, can show the old values as well as the new.
+        declared.is_decrypted |= live.is_some() && self.was_decrypted(&object.id);
+        // An ignored field keeps its old value.
+        let decrypted = match object.is_decrypted || !desired.ignored.is_empty() {
+            true => Decrypted::Now,
+            false => Decrypted::Earlier,
+        };
+        let decrypted = declared.is_decrypted.then_some(decrypted);
         Ok(Some(ApplyOp {
-            object: controllers::as_sent(object, live, self.live_values(addon, &object.id)),
-            handover: live.map(|live| Box::new(self.handover(addon, object, live))),
+            handover: live.map(|live| Box::new(self.handover(addon, &declared, live))),
+            object: controllers::as_sent(&declared, live, self.live_values(addon, &object.id)),
             resource: resource.clone(),
             served: matches!(desired.mapping, Mapping::Served(_)),
             change: live.map_or(Change::Create, |_| Change::Update),
@@ -108,6 +146,7 @@ impl Planner<'_> {
             entry: InventoryEntry {
                 digest: Some(desired.digest()),
                 found: origin.is_found,
+                decrypted,
                 ..new_entry(desired, role)
             },
             managers: origin.managers,
@@ -143,7 +182,7 @@ impl Planner<'_> {
                     None => Some(live.uid.clone()),
                 },
                 digest: Some(desired.digest()),
-                last_apply: Some(LastApply::of(live)),
+                last_apply: Some(LastApply::of(live, entry.is_decrypted())),
                 ..entry.clone()
             }
         })
@@ -165,27 +204,26 @@ impl Planner<'_> {
                 .entry(id)
                 .map(|it| (it.uid.clone(), it.found, it.fields.clone()))
                 .unwrap_or_default();
+            let unapplied = self.unapplied_entry(addon, object, role);
             let unconfirmed = InventoryEntry {
                 uid,
                 found,
                 // An apply that is tried again has to know what has left the manifest.
                 fields,
                 unconfirmed: true,
-                ..new_entry(object, role)
+                ..unapplied.clone()
             };
             // An owner that is waiting or paused leaves it to us to make the object at all.
             let owner_applies = self.owners.owner(id).is_some_and(DesiredAddon::applies_now);
             entries.push(match self.apply_op(addon, object, role) {
                 Ok(Some(op)) if role == Role::Shared && (op.live.is_some() || owner_applies) => {
                     InventoryEntry {
-                        found,
-                        ..new_entry(object, role)
+found, ..unapplied
                     }
                 }
                 Ok(Some(op)) if addon.has_given_way_to_hook(desired, &op) => InventoryEntry {
                     uid: op.live.map(|live| live.uid),
-                    found: op.entry.found,
-                    ..new_entry(object, role)
+                    found: op.entry.found, ..unapplied
                 },
                 Ok(Some(op)) => {
                     let found = op.entry.found;
@@ -271,7 +309,9 @@ impl Planner<'_> {
         let undoes = |drift: &Drift| {
             *drift == Drift::Deleted || mode == DriftMode::Correct || was_applied_again
         };
-        let is_sent = entry.digest != op.entry.digest
+        let is_resalted = object.may_be_resalted(entry)
+            && self.comparison(entry).is_some_and(|it| !it.may_differ());
+        let is_sent = (entry.digest != op.entry.digest && !is_resalted)
             || self.comparison(entry).is_some_and(Comparison::may_differ)
             || live.is_some_and(Metadata::is_terminating)
             || self.live.fails_open(&entry.object)

@@ -5,14 +5,17 @@ use serde_json::{Map, Value, json};
 use crate::k8s::fields::{is_blank, members};
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::{Object, ObjectId, parse_json, sorted_json};
-use crate::k8s::text::sha256_hex;
+use crate::k8s::text::{MASK, sha256_hex};
 
-/// An object before and after, with no Secret's value in either. They are held as JSON, since a
-/// parsed CRD takes ten times as much.
+/// An object before and after, with no Secret's or decrypted value in either. They are held as
+/// JSON, since a parsed CRD takes ten times as much.
 pub struct MaskedDiff {
     before: Vec<u8>,
     after: Vec<u8>,
 }
+
+/// The length of the first part of a decrypted object's digest.
+const FIELDS_DIGITS: usize = 12;
 
 const SERVER_METADATA: [&str; 5] = [
     "managedFields",
@@ -25,18 +28,18 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 impl MaskedDiff {
     /// `before` is `Null` for a creation.
-    pub fn new(id: &ObjectId, before: Value, after: Value) -> Self {
-        Self::lazily(id, before, || after)
+    pub fn new(masking: Masking, before: Value, after: Value) -> Self {
+        Self::lazily(masking, before, || after)
     }
 
     /// The same, but `before` is freed first if it is not needed to mask `after`.
-    pub fn lazily(id: &ObjectId, before: Value, after: impl FnOnce() -> Value) -> Self {
+    pub fn lazily(masking: Masking, before: Value, after: impl FnOnce() -> Value) -> Self {
         let quiet = |mut object: Value| {
             drop_noise(&mut object);
             object
         };
         let json = |object: Value| sorted_json(&object);
-        if !id.is_secret() {
+        if !masking.is_secret && !masking.is_decrypted {
             let before = json(quiet(before));
             return Self {
                 before,
@@ -45,8 +48,8 @@ impl MaskedDiff {
         }
         let (mut before, mut after) = (quiet(before), quiet(after()));
         let unmasked = (before.clone(), after.clone());
-        mask(&mut before, &unmasked.1, "", "*** (before)");
-        mask(&mut after, &unmasked.0, "", "*** (after)");
+        masking.mask(&mut before, &unmasked.1, "", "*** (before)");
+        masking.mask(&mut after, &unmasked.0, "", "*** (after)");
         Self {
             before: json(before),
             after: json(after),
@@ -54,8 +57,8 @@ impl MaskedDiff {
     }
 
     /// For when the server cannot be asked: compares just the fields that the manifest has.
-    pub fn estimated(id: &ObjectId, live: &Value, declared: Value) -> Self {
-        Self::new(id, projected(live, &declared), declared)
+    pub fn estimated(masking: Masking, live: &Value, declared: Value) -> Self {
+        Self::new(masking, projected(live, &declared), declared)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -90,44 +93,67 @@ fn drop_noise(object: &mut Value) {
     }
 }
 
-/// Masks all of a Secret but what is known to be safe, since a misspelt or misplaced `stringData`
-/// can be anywhere. A value that differs from the `other` side's gets the `changed` mark.
-fn mask(value: &mut Value, other: &Value, path: &str, changed: &str) {
-    const SAFE_TEXT: [&str; 5] = [
-        "/apiVersion",
-        "/kind",
-        "/type",
-        "/metadata/name",
-        "/metadata/namespace",
-    ];
-    // Tools other than kubectl copy a whole Secret into its annotations too.
-    const SAFE_KEYS: [&str; 5] = [
-        "",
-        "/data",
-        "/metadata",
-        "/metadata/annotations",
-        "/metadata/labels",
-    ];
-    match value {
-        Value::Null => {}
-        Value::Bool(_) if path == "/immutable" => {}
-        Value::String(_) if SAFE_TEXT.contains(&path) || path.starts_with("/metadata/labels/") => {}
-        Value::Object(fields) if SAFE_KEYS.contains(&path) => {
-            for (key, value) in fields {
-                mask(
-                    value,
-                    &other[key],
-                    &format!("{path}/{}", key.replace('/', "~1")),
-                    changed,
-                );
-            }
+/// What a diff hides of an object.
+#[derive(Clone, Copy, Default)]
+pub struct Masking {
+    is_secret: bool,
+    is_decrypted: bool,
+}
+
+impl Masking {
+    /// `is_decrypted` must be set if either side holds a decrypted value.
+    pub fn new(id: &ObjectId, is_decrypted: bool) -> Self {
+        Self {
+            is_secret: id.is_secret(),
+            is_decrypted,
         }
-        _ => {
-            *value = json!(if other.is_null() || other == value {
-                "***"
-            } else {
-                changed
-            })
+    }
+
+    pub fn of(object: &Object) -> Self {
+        Self::new(&object.id, object.is_decrypted)
+    }
+
+    fn shows_text(self, path: &str) -> bool {
+        match path {
+            "/apiVersion" | "/kind" | "/metadata/name" | "/metadata/namespace" => true,
+            "/type" => self.is_secret,
+            _ => !self.is_decrypted && path.starts_with("/metadata/labels/"),
+        }
+    }
+
+    /// A Secret's misspelt or misplaced `stringData` can be anywhere, and can be taken for keys.
+    /// SOPS encrypts no key.
+    fn shows_keys(self, path: &str) -> bool {
+        const SAFE: [&str; 5] = [
+            "",
+            "/data",
+            "/metadata",
+            "/metadata/annotations",
+            "/metadata/labels",
+        ];
+        !self.is_secret || SAFE.contains(&path)
+    }
+
+    /// Masks all but what is known to be safe. A value that differs from the `other` side's gets the
+    /// `changed` mark.
+    fn mask(self, value: &mut Value, other: &Value, path: &str, changed: &str) {
+        match value {
+            Value::Null => {}
+            Value::Bool(_) if path == "/immutable" => {}
+            Value::String(_) if self.shows_text(path) => {}
+            Value::Object(fields) if self.shows_keys(path) => {
+                for (key, value) in fields {
+                    let path = format!("{path}/{}", key.replace('/', "~1"));
+                    self.mask(value, &other[key], &path, changed);
+                }
+            }
+            Value::Array(items) if !self.is_secret => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    self.mask(item, &other[index], &format!("{path}/{index}"), changed);
+                }
+            }
+            _ if other.is_null() || other == value => *value = json!(MASK),
+            _ => *value = json!(changed),
         }
     }
 }
@@ -157,6 +183,7 @@ fn projected(live: &Value, declared: &Value) -> Value {
 
 /// What the inventory keeps to see that an object has changed. Of a Secret it covers the keys and
 /// not the values, which could be guessed from a digest; those are compared with the live ones.
+/// That of any other decrypted object has one part for its fields, and a salted one for its values.
 pub fn digest(object: &Object) -> String {
     let mut digest = if object.id.is_secret() {
         let mut secret = object.value();
@@ -171,12 +198,25 @@ pub fn digest(object: &Object) -> String {
                 None => {}
             }
         }
+        if object.is_decrypted {
+            Masking::of(object).mask(&mut secret, &Value::Null, "", MASK);
+        }
         sha256_hex(&sorted_json(&secret))
+    } else if object.is_decrypted {
+        let mut masked = object.value();
+        Masking::of(object).mask(&mut masked, &Value::Null, "", MASK);
+        sha256_hex(&sorted_json(&masked))[..FIELDS_DIGITS].to_owned()
+            + &object.salt.digest(object.json())
     } else {
         sha256_hex(object.json())
     };
     digest.truncate(32);
     digest
+}
+
+/// Whether two digests of a decrypted object may differ only by their salts, as after a rotation.
+pub fn may_be_resalted(before: &str, after: &str) -> bool {
+    before.get(..FIELDS_DIGITS) == after.get(..FIELDS_DIGITS)
 }
 
 /// Whether an apply certainly changes nothing: the live object has every declared value, and each
@@ -189,7 +229,7 @@ pub fn is_applied(live: &Value, metadata: &Metadata, declared: &Value) -> bool {
     let mut fields = members(&ours, live)
         .into_iter()
         .zip(members(&ours, declared));
-    MaskedDiff::estimated(&ObjectId::default(), live, declared.clone()).is_empty()
+    MaskedDiff::estimated(Masking::default(), live, declared.clone()).is_empty()
         && fields.all(|(found, wanted)| {
             wanted.value.is_some_and(|value| {
                 !wanted.is_leaf || is_blank(value) || found.value == Some(value)
@@ -209,7 +249,7 @@ mod tests {
     fn a_secret_shows_keys_and_no_value() {
         let before = secret(json!({"same": "hunter1", "changed": "hunter2", "gone": "hunter3"}));
         let after = secret(json!({"same": "hunter1", "changed": "hunter4", "new": "hunter5"}));
-        let diff = MaskedDiff::new(&ObjectId::of(&before), before, after);
+        let diff = MaskedDiff::new(Masking::new(&ObjectId::of(&before), false), before, after);
         let [before, after] = diff.map_sides(|side| side);
         assert!(!format!("{before}{after}").contains("hunter"));
         assert_eq!(
@@ -220,6 +260,33 @@ mod tests {
             after["data"],
             json!({"same": "***", "changed": "*** (after)", "new": "***"})
         );
+    }
+
+    #[test]
+    fn a_decrypted_object_shows_which_fields_change_and_no_value() {
+        let object = |value: Value| json!({"kind": "A", "type": "hunter0", "metadata": {"name": "a", "labels": {"b": "hunter1"}}, "spec": {"list": [{"same": 7, "changed": value}]}});
+        let masking = Masking::new(&ObjectId::default(), true);
+        let diff = |after| MaskedDiff::new(masking, object(json!("hunter2")), object(after));
+        assert_eq!(
+            diff(json!(2)).map_sides(|side| side)[0],
+            json!({"kind": "A", "type": "***", "metadata": {"name": "a", "labels": {"b": "***"}}, "spec": {"list": [{"same": "***", "changed": "*** (before)"}]}})
+        );
+        assert!(diff(json!("hunter2")).is_empty());
+        for after in [json!(null), json!({}), json!(["hunter2"]), json!("***")] {
+            assert!(!diff(after).is_empty());
+        }
+    }
+
+    #[test]
+    fn the_digest_of_a_decrypted_object_takes_its_key_to_work_out() {
+        let of = |value: u8, key: &str| {
+            let mut object = Object::new(&json!({"kind": "A", "spec": value}), 1);
+            object.mark_decrypted(crate::sops::Salt::of_key(key.as_bytes()));
+            digest(&object.with_value(&object.value()))
+        };
+        assert_eq!(of(1, "a"), of(1, "a"));
+        assert_ne!(of(1, "a"), of(2, "a"));
+        assert_ne!(of(1, "a"), of(1, "b"));
     }
 
     #[test]
@@ -254,7 +321,7 @@ mod tests {
         let live = json!({"spec": {"ports": [{"port": 1, "protocol": "TCP"}], "clusterIP": "a"}});
         let estimate = |port| {
             MaskedDiff::estimated(
-                &ObjectId::default(),
+                Masking::default(),
                 &live,
                 json!({"spec": {"ports": [{"port": port}], "x": null}}),
             )

@@ -3,7 +3,7 @@
 //! Whoever changes or removes a field takes it out of our entry in `managedFields`. So drift needs
 //! no dry run, no rules for defaults, and no Secret's value.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use serde::Serialize;
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::controllers::{is_claim, is_placeholder};
 use crate::addon::hooks;
 use crate::addon::state::InventoryEntry;
-use crate::k8s::fields::{Field, members, unite};
+use crate::k8s::fields::{Field, members, paths_without_keys, unite};
 use crate::k8s::fingerprint::Fingerprint;
 use crate::k8s::metadata::{ADDON_MANAGER, ManagedFieldsEntry, Metadata};
 use crate::k8s::text::counted;
@@ -112,6 +112,43 @@ pub fn adopted_baseline(live: &Metadata, declared: &Value) -> Fingerprint {
     tracked(live.our_entry().into_iter().chain(by_hand), declared)
 }
 
+/// The paths as the inventory keeps them. Those of a decrypted object name no list item by its
+/// keys, which could be guessed from their hashes. Like paths are counted instead.
+pub fn stored(entry: &InventoryEntry, live: &Metadata, paths: Fingerprint) -> Fingerprint {
+    if !entry.is_decrypted() {
+        return paths;
+    }
+    let known = without_keys(live).into_iter();
+    let safe = known.filter(|(path, _)| paths.contains(path));
+    Fingerprint::of(
+        numbered(safe.map(|(_, safe)| safe))
+            .iter()
+            .map(String::as_str),
+    )
+}
+
+fn without_keys(live: &Metadata) -> HashMap<String, String> {
+    let entries = live.managed_fields.iter();
+    entries
+        .flat_map(|it| paths_without_keys(&as_stored(it)))
+        .collect()
+}
+
+/// The second of two like paths is `PATH#2`.
+fn numbered(paths: impl Iterator<Item = String>) -> Vec<String> {
+    let mut counts = HashMap::<String, usize>::new();
+    let number = |path: String| {
+        let count = counts.entry(path.clone()).or_default();
+        *count += 1;
+        if *count == 1 {
+            path
+        } else {
+            format!("{path}#{count}")
+        }
+    };
+    paths.map(number).collect()
+}
+
 /// How `live` has drifted from `entry`. `None` for `live` is a confirmed absence.
 pub fn detect(entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> {
     if !entry.role.is_owned() || entry.unconfirmed {
@@ -132,10 +169,16 @@ pub fn detect(entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> 
                 .collect(),
         });
     }
+    let safe = entry.is_decrypted().then(|| without_keys(live));
+    let as_kept = |path: String| {
+        safe.as_ref()
+            .and_then(|it| it.get(&path).cloned())
+            .unwrap_or(path)
+    };
     let paths = |entry: &ManagedFieldsEntry| -> Vec<String> {
         members(&as_stored(entry), &Value::Null)
             .into_iter()
-            .map(|field| field.path)
+            .map(|field| as_kept(field.path))
             .collect()
     };
     let accounted = live
@@ -145,20 +188,32 @@ pub fn detect(entry: &InventoryEntry, live: Option<&Metadata>) -> Option<Drift> 
     let mut accounted: Vec<String> = accounted.flat_map(paths).collect();
     accounted
         .extend(is_claim(&entry.object).then(|| ".spec.resources.requests.storage".to_owned()));
+    let mut counts = HashMap::<String, usize>::new();
+    if entry.is_decrypted() {
+        for path in &accounted {
+            *counts.entry(path.clone()).or_default() += 1;
+        }
+        accounted = numbered(accounted.into_iter());
+    }
     let lost = entry
         .fields
         .without(&Fingerprint::of(accounted.iter().map(String::as_str)));
     if lost.is_empty() {
         return None;
     }
-    let (mut managers, mut changed) = (BTreeSet::new(), BTreeSet::new());
+    let is_lost = |path: &String| match counts.get(path) {
+        Some(count) => lost.contains(&format!("{path}#{}", count + 1)),
+        None => lost.contains(path),
+    };
+    let (mut managers, mut changed, mut taken) = (BTreeSet::new(), BTreeSet::new(), 0);
     for entry in live.other_entries() {
-        for path in paths(entry).into_iter().filter(|path| lost.contains(path)) {
+        for path in paths(entry).into_iter().filter(is_lost) {
+            taken += usize::from(safe.is_some() || !changed.contains(&path));
             managers.insert(entry.manager.clone());
             changed.insert(path);
         }
     }
-    let removed = lost.len().saturating_sub(changed.len());
+    let removed = lost.len().saturating_sub(taken);
     Some(Drift::Edited {
         managers,
         changed,
@@ -273,6 +328,54 @@ mod tests {
             entries.push(json!({"manager": "kops", "operation": "Apply", "fieldsV1": set(ours)}));
         }
         fixture(json!({"uid": uid, "managedFields": entries}))
+    }
+
+    #[test]
+    fn drift_in_a_decrypted_object_is_seen_without_the_keys_of_its_list_items() {
+        let live = |ours: &[&str], theirs: &[&str]| {
+            let entry = |manager, operation, names: &[&str]| {
+                let item = |name| {
+                    (
+                        format!("k:{}", json!({"name": name})),
+                        json!({"f:value": {}}),
+                    )
+                };
+                json!({"manager": manager, "operation": operation, "fieldsV1": {"f:env": names.iter().map(item).collect::<Value>()}})
+            };
+            fixture(
+                json!({"managedFields": [entry("kops", "Apply", ours), entry("kubectl", "Update", theirs)]}),
+            )
+        };
+        let applied = |names: &[&str]| {
+            let env: Value = names
+                .iter()
+                .map(|it| json!({"name": it, "value": "1"}))
+                .collect();
+            let mut entry = InventoryEntry {
+                decrypted: Some(crate::addon::state::Decrypted::Now),
+                ..InventoryEntry::default()
+            };
+            let reply = live(names, &[]);
+            entry.fields = stored(&entry, &reply, baseline(&reply, &json!({"env": env})));
+            entry
+        };
+        let entry = applied(&["a", "b", "c"]);
+        assert_eq!(entry, applied(&["x", "y", "z"]));
+        for (live, expected) in [
+            (live(&["a", "b", "c"], &["d"]), None),
+            (
+                live(&["b", "c"], &["a"]),
+                Some(".env[***].value changed by kubectl"),
+            ),
+            (
+                live(&[], &["a", "b", "c"]),
+                Some(".env[***].value changed by kubectl"),
+            ),
+            (live(&["a"], &[]), Some("2 fields removed")),
+        ] {
+            let drift = detect(&entry, Some(&live)).map(|it| it.to_string());
+            assert_eq!(drift.as_deref(), expected);
+        }
     }
 
     #[test]

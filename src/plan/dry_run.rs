@@ -212,6 +212,7 @@ impl Plan {
             op.object.id.is_crd() && op.object.mentions("\"deprecated\":true")
         }) {
             let (id, crd) = (&self.apply(at).object.id, self.apply(at).object.value());
+            let is_decrypted = self.apply(at).object.is_decrypted;
             for version in items_at(&crd, "/spec/versions")
                 .iter()
                 .filter(|it| it["deprecated"] == true)
@@ -227,6 +228,7 @@ impl Plan {
                         Warning::Deprecation(
                             version["deprecationWarning"]
                                 .as_str()
+                                .filter(|_| !is_decrypted)
                                 .map_or_else(default, str::to_owned),
                         ),
                     ));

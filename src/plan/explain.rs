@@ -5,7 +5,7 @@ use kube::core::response::StatusCause;
 use crate::addon::hooks::Hook;
 use crate::addon::record::AddonKey;
 use crate::k8s::api_error::{ApiError, Rejection, is_by_transition_rule};
-use crate::k8s::fields::field_names;
+use crate::k8s::fields::{field_names, shown_path};
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::Object;
 use crate::plan::ownership::leftovers;
@@ -97,7 +97,10 @@ fn blame(error: &ApiError, object: &Object, live: &Metadata) -> Vec<String> {
     held.retain(|(path, _)| error.causes().iter().any(|cause| concerns(cause, path)));
     held.iter()
         .take(4)
-        .map(|(path, manager)| format!("{path}, held by the field manager {manager:?}"))
+        .map(|(path, manager)| {
+            let path = shown_path(path, live, object.is_decrypted);
+            format!("{path}, held by the field manager {manager:?}")
+        })
         .collect()
 }
 

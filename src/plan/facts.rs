@@ -216,6 +216,7 @@ impl Offer {
                 .map(|it| it.revision.overrides.clone())
                 .unwrap_or_default(),
             changed: Vec::new(),
+            changes_plain_secrets: false,
             in_force: settings.overrides,
             health: settings.health,
         };

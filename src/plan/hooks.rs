@@ -63,6 +63,13 @@ impl Planner<'_> {
         // What may yet run again, or was left as it is, still needs the earlier hooks' objects.
         let keeps_earlier = addon.defers() || desired.takes_from_history();
         let state = addon.state_mut();
+        let hooks = desired.hooks().iter().map(|it| &it.object);
+        let decrypted = hooks.filter(|it| it.is_decrypted || state.is_decrypted(&it.id));
+        let decrypted: Vec<ObjectId> = decrypted.map(|it| it.id.clone()).collect();
+        state
+            .decrypted_hooks
+            .retain(|id| keeps_earlier && desired.object(id).is_none());
+        state.decrypted_hooks.extend(decrypted);
         state
             .inventory
             .retain(|entry| !ids.contains(&&entry.object));
@@ -203,7 +210,7 @@ impl Planner<'_> {
                 Some(guard) if runs => return Err(Problem::HookKept(guard.clone())),
                 None if runs || (is_hook(live) && op.hook.is_deleted(BEFORE_CREATION)) => {
                     apply.change = Change::Recreate;
-                    apply.object = desired.object.clone();
+                    apply.object = apply.object.with_value(&desired.object.value());
                 }
                 _ => {}
             }

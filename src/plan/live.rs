@@ -216,6 +216,7 @@ pub fn objects_to_compare<'a>(
                 && match (&addon.intent.action, addon.applied(id)) {
                     (Action::Adopt, _) => checks_drift,
                     (Action::Maintain, Some(entry)) => checks_drift && live.is_unproven(entry),
+                    (_, Some(entry)) if desired.may_be_resalted(entry) => true,
                     (_, Some(entry)) => {
                         (id.is_secret() || live.is_unproven(entry))
                             && entry.digest == Some(desired.digest())

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::apply_ops::{new_entry, replace_declared};
+use super::apply_ops::replace_declared;
 use super::desired::DesiredAddon;
 use super::diff;
 use super::drift::{self, Drift};
@@ -36,13 +36,15 @@ impl Planner<'_> {
             let live = self
                 .metadata(object)
                 .map_err(|error| addon.error_at(&object.object, error))?;
-            let mut entry = new_entry(object, self.owners.role(desired, &object.object.id));
+            let mut entry =
+                self.unapplied_entry(addon, object, self.owners.role(desired, &object.object.id));
             // kOps may have failed part-way through another revision, so no digest is assumed,
             // except where that would run a finished Job again.
             entry.digest = entry.expires.then(|| diff::digest(&object.object));
             if let Some(live) = live.filter(|live| live.may_be_ours()) {
                 entry.uid = Some(live.uid.clone());
-                entry.fields = drift::adopted_baseline(live, &object.object.value());
+                let paths = drift::adopted_baseline(live, &object.object.value());
+                entry.fields = drift::stored(&entry, live, paths);
             }
             if let Some(drift) = self
                 .drift(&entry, live)

@@ -209,6 +209,18 @@ impl DesiredObject {
         }
     }
 
+    /// Whether its digest cannot tell if it is what `entry` has applied, and only the live object can.
+    pub fn may_be_resalted(&self, entry: &InventoryEntry) -> bool {
+        let before = entry
+            .digest
+            .as_ref()
+            .filter(|_| self.object.is_decrypted && entry.is_decrypted());
+        before.is_some_and(|before| {
+            let after = self.digest();
+            *before != after && super::diff::may_be_resalted(before, &after)
+        })
+    }
+
     pub fn resource(&self) -> Option<&ApiResource> {
         match &self.mapping {
             Mapping::Served(resource) | Mapping::Defined(resource) => Some(resource),

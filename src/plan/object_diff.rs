@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::diff::MaskedDiff;
+use super::diff::{MaskedDiff, Masking};
 use crate::addon::overrides::images;
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::text::yaml;
@@ -88,7 +88,8 @@ impl ObjectDiff {
     }
 
     pub fn of_creation(object: &Object, detail: DiffDetail) -> Self {
-        let images = images::may_have(object).then(|| images_of(&mut object.value()));
+        let shows_images = images::may_have(object) && !object.is_decrypted;
+        let images = shows_images.then(|| images_of(&mut object.value()));
         let text = match detail {
             DiffDetail::Summary => Text::None,
             _ => Text::Creation(object.clone()),
@@ -112,7 +113,8 @@ impl ObjectDiff {
             Text::Unified(text) => Some(text.clone()),
             Text::Creation(object) => Some(
                 unified(
-                    MaskedDiff::new(&object.id, Value::Null, object.value()).map_sides(text_of),
+                    MaskedDiff::new(Masking::of(object), Value::Null, object.value())
+                        .map_sides(text_of),
                 )
                 .into(),
             ),
@@ -197,7 +199,11 @@ mod tests {
         let before = crd("old words", "one");
         let id = ObjectId::of(&before);
         let diff = |after, detail| {
-            ObjectDiff::new(&id, MaskedDiff::new(&id, before.clone(), after), detail)
+            ObjectDiff::new(
+                &id,
+                MaskedDiff::new(Masking::default(), before.clone(), after),
+                detail,
+            )
         };
 
         let reworded = diff(crd("new words", "one"), DiffDetail::FoldDescriptions);

@@ -7,7 +7,8 @@ use crate::addon::state::InventoryEntry;
 use crate::k8s::api_error::ApiError;
 use crate::k8s::field_path::FieldPath;
 use crate::k8s::fields::{
-    Field, is_blank, members, merge, remove_as_applied, take, take_holders, topmost, unite,
+    Field, is_blank, members, merge, remove_as_applied, shown_path, take, take_holders, topmost,
+    unite,
 };
 use crate::k8s::fingerprint::Fingerprint;
 use crate::k8s::metadata::{ADDON_MANAGER, ManagedFieldsEntry, Metadata, is_our_annotation};
@@ -166,6 +167,7 @@ impl Handover {
             let was_ours = part.is_in(&our_fields(&self.reclaimed(live)));
             for entry in live.other_entries().filter(|it| part.is_in(&it.fields())) {
                 let manager = &entry.manager;
+                let part = shown_path(&part.to_string(), live, self.declared.is_decrypted);
                 self.notes.push(match was_ours {
                     true => format!("{part} has left the manifest, and what the field manager {manager:?} has set in it goes too"),
                     false => format!("{part}, which the field manager {manager:?} has set, cannot stay beside what the manifest has, and goes"),
@@ -325,6 +327,7 @@ impl Handover {
                 })
                 .into_iter()
                 .filter(stays)
+                .map(|path| shown_path(&path, live, self.declared.is_decrypted))
                 .map(|path| (path, entry.manager.clone()))
             })
             .collect()

@@ -340,10 +340,11 @@ impl<'a> Applier<'a> {
         if let Some(marks) = found.and_then(|before| existing::marks_after(&before, &metadata)) {
             self.cluster.annotate(&op.resource, id, &marks).await?;
         }
-        check_reply(addon, &metadata, whole)?;
+        check_reply(addon, &metadata, whole, self.cluster.is_decrypted(id))?;
+        let paths = drift::baseline_ignoring(&metadata, &op.object.value(), &op.ignored);
         Ok(InventoryEntry {
-            fields: drift::baseline_ignoring(&metadata, &op.object.value(), &op.ignored),
-            last_apply: Some(LastApply::of(&metadata)),
+            fields: drift::stored(&op.entry, &metadata, paths),
+            last_apply: Some(LastApply::of(&metadata, op.entry.is_decrypted())),
             uid: Some(metadata.uid),
             ..op.entry.clone()
         })
@@ -391,12 +392,14 @@ fn check_reply(
     addon: &AddonPlan,
     metadata: &Metadata,
     whole: Option<Value>,
+    is_decrypted: bool,
 ) -> Result<(), Problem> {
     let cause = match whole {
         Some(whole) => health::fails_apply(
             &whole,
             &Context {
                 rules: &addon.entry.health,
+                is_decrypted,
                 ..Context::default()
             },
         ),

@@ -13,7 +13,7 @@ use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::{Object, ObjectId, text_at};
 use crate::plan::controllers::{self, CLAIM_SIZE, LiveValues};
-use crate::plan::diff::{self, MaskedDiff};
+use crate::plan::diff::{self, MaskedDiff, Masking};
 use crate::plan::drift;
 use crate::plan::error::{Error, Problem, Step};
 use crate::plan::facts::{AddonFacts, Facts, SkipReason};
@@ -64,7 +64,7 @@ impl AddonFacts {
             .iter()
             .flat_map(|it| it.objects.iter().chain(&it.hooks));
         let secrets = objects.map(|it| &it.object).filter(|it| it.id.is_secret());
-        let is_customised = offer.effect.changed.iter().any(ObjectId::is_secret);
+        let is_customised = offer.effect.changes_plain_secrets;
         secrets.filter(|_| is_customised).collect()
     }
 
@@ -81,7 +81,7 @@ impl Reader<'_> {
             let Some(offer) = addon.offer.as_mut() else {
                 continue;
             };
-            let changes_secrets = offer.effect.changed.iter().any(ObjectId::is_secret);
+            let changes_secrets = offer.effect.changes_plain_secrets;
             let Some(manifest) = offer
                 .manifest
                 .as_mut()
@@ -242,24 +242,25 @@ impl Reader<'_> {
     }
 
     async fn compare(&self, resource: &ApiResource, object: &Object, live: Value) -> Comparison {
-        let (id, metadata) = (&object.id, Metadata::of(&live));
+        let (masking, metadata) = (Masking::of(object), Metadata::of(&live));
         let values = LiveValues {
             claim_size: text_at(&live, CLAIM_SIZE),
             ..LiveValues::default()
         };
-        let sent = controllers::as_sent(object, Some(&metadata), values);
+        let mut sent = controllers::as_sent(object, Some(&metadata), values);
+        sent.is_decrypted |= self.cluster.is_decrypted(&object.id);
         if diff::is_applied(&live, &metadata, &sent.value()) {
             return Comparison::Same;
         }
         if self.depth != Depth::Outline
             && let Ok(result) = self.cluster.dry_run_apply(resource, &sent, true).await
         {
-            return match MaskedDiff::new(id, live, result).is_empty() {
+            return match MaskedDiff::new(masking, live, result).is_empty() {
                 true => Comparison::Same,
                 false => Comparison::Differs,
             };
         }
-        match MaskedDiff::estimated(id, &live, sent.value()).is_empty() {
+        match MaskedDiff::estimated(masking, &live, sent.value()).is_empty() {
             true => Comparison::Likely,
             false => Comparison::Inconclusive,
         }

@@ -12,7 +12,7 @@ use crate::cluster::Cluster;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::object::{Object, ObjectId};
 use crate::plan::decide::Action;
-use crate::plan::diff::MaskedDiff;
+use crate::plan::diff::{MaskedDiff, Masking};
 use crate::plan::dry_run::{Cure, DryRun, PlannedWrites, Warning};
 use crate::plan::object_diff::{DiffDetail, ObjectDiff};
 use crate::plan::{AddonPlan, ApplyOp, Change, OpIndex, Plan, Policy, PruneOp, Purpose, existing};
@@ -133,7 +133,11 @@ pub async fn disownings(
             .await?;
         Ok(ObjectDiff::new(
             &op.id,
-            MaskedDiff::new(&op.id, live, result),
+            MaskedDiff::new(
+                Masking::new(&op.id, cluster.is_decrypted(&op.id)),
+                live,
+                result,
+            ),
             detail,
         ))
     };
@@ -237,9 +241,11 @@ async fn diff(
         None => None,
     };
     let masked = match (live, result) {
-        (Some(live), Some(result)) => MaskedDiff::lazily(id, live, || result.value()),
+        (Some(live), Some(result)) => {
+            MaskedDiff::lazily(Masking::of(&op.object), live, || result.value())
+        }
         (Some(live), None) => MaskedDiff::estimated(
-            id,
+            Masking::of(&op.object),
             &live,
             ignore::with_live_values(&op.object, &op.ignored, &live).value(),
         ),

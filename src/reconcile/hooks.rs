@@ -12,7 +12,7 @@ use super::{cascade, prune, send};
 use crate::addon::hooks::{Hook, HookPhase, HookProgress, ON_FAILURE, ON_SUCCESS, RUN_ANNOTATION};
 use crate::cluster::lists::Query;
 use crate::cluster::{Cluster, PROPAGATION};
-use crate::health::{self, Health, reason};
+use crate::health::{self, Context, Health, reason};
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::Metadata;
@@ -30,9 +30,17 @@ enum Status {
     Failed(String),
 }
 
+fn verdict(cluster: &Cluster, live: &Value) -> Health {
+    let context = Context {
+        is_decrypted: cluster.is_decrypted(&ObjectId::of(live)),
+        ..Context::default()
+    };
+    health::judge(live, &context)
+}
+
 /// How a Job or a Pod is doing by its own status.
-fn own_status(live: &Value) -> Status {
-    let (health, phase) = (Health::of(live), text_at(live, "/status/phase"));
+fn own_status(cluster: &Cluster, live: &Value) -> Status {
+    let (health, phase) = (verdict(cluster, live), text_at(live, "/status/phase"));
     let (code, message) = health
         .cause()
         .map(|it| (it.reason.as_str(), it.message.clone()))
@@ -47,7 +55,7 @@ fn own_status(live: &Value) -> Status {
 
 /// The same, with what a Job's pods say.
 async fn status(cluster: &Cluster, live: &Value) -> Status {
-    let own = own_status(live);
+    let own = own_status(cluster, live);
     let selector = health::pod_selector(live).and_then(LabelSelector::from_object);
     let (Some(selector), Status::Running(why) | Status::Failed(why)) = (selector, &own) else {
         return own;
@@ -60,16 +68,16 @@ async fn status(cluster: &Cluster, live: &Value) -> Status {
             text_at(live, "/metadata/namespace"),
         )
     };
-    let mut pods = Vec::new();
+    let (id, mut pods) = (ObjectId::of(live), Vec::new());
     // Its own status stands if they cannot be read.
     let _ = cluster
         .list(&query, |pod: Value| {
-            if Controller::counts_for(&pod, &ObjectId::of(live)) {
-                pods.extend(health::pod_state(&pod));
+            if Controller::counts_for(&pod, &id) {
+                pods.extend(health::pod_state_of(&pod, cluster.is_decrypted(&id)));
             }
         })
         .await;
-    let why = health::with_pods(Health::of(live), &pods)
+    let why = health::with_pods(verdict(cluster, live), &pods)
         .cause()
         .map_or(why.clone(), |it| it.message.clone());
     if matches!(own, Status::Failed(_)) {
@@ -86,7 +94,9 @@ pub async fn until_one_ends(cluster: &Cluster, hooks: Vec<&AwaitedHook>) {
     }
     let has_ended = async |hook: &&AwaitedHook| {
         let live = cluster.get::<Value>(&hook.resource, &hook.id).await;
-        live.is_ok_and(|live| live.is_none_or(|it| !matches!(own_status(&it), Status::Running(_))))
+        live.is_ok_and(|live| {
+            live.is_none_or(|it| !matches!(own_status(cluster, &it), Status::Running(_)))
+        })
     };
     let any_has_ended = async || {
         cluster

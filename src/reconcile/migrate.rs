@@ -59,6 +59,9 @@ impl Migration {
             .get(&ApiResource::crds(), &id)
             .await?
             .ok_or_else(|| MigrationError::NotFound(id.clone()))?;
+        // The states say which objects hold decrypted values, which a refusal must not quote.
+        // Whoever may not read them can migrate all the same.
+        drop(cluster.installation().await);
         let storage = schema::storage_version(&crd);
         let resource = ApiResource::defined_by(&crd)
             .into_iter()

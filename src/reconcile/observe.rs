@@ -59,6 +59,13 @@ impl Reader<'_> {
             self.load_decided(desired, |addon| needed.contains(&addon.key))
                 .await?;
         }
+        let declared = desired
+            .addons
+            .iter()
+            .flat_map(|it| it.objects().iter().chain(it.hooks()));
+        let decrypted = declared.filter(|it| it.object.is_decrypted);
+        self.cluster
+            .note_decrypted(decrypted.map(|it| &it.object.id));
         crds_folder::leave_others(self.cluster, desired, &live).await;
         let unproven = live::objects_to_compare(desired, &live, &Owners::of(desired));
         let (comparisons, claim_sizes, autoscaled) = futures::join!(

@@ -78,6 +78,9 @@ async fn current_template(cluster: &Cluster, op: &PodOp) -> Result<String, ApiEr
 
 /// Deletes the pod unless it has become Ready, or is as it should be. Says whether it did.
 async fn delete(cluster: &Cluster, op: &PodOp, template: &str) -> Result<bool, ApiError> {
+    if cluster.is_decrypted(&op.workload) {
+        cluster.note_decrypted([&op.id]);
+    }
     let (pods, mut attempts) = (ApiResource::core("Pod"), 1..CONFLICT_ATTEMPTS);
     loop {
         let pod = cluster

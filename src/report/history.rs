@@ -10,7 +10,7 @@ use super::table::Table;
 use crate::addon::history::{History, Mark};
 use crate::addon::lifecycle::Hold;
 use crate::k8s::object::{Object, ObjectId};
-use crate::plan::diff::MaskedDiff;
+use crate::plan::diff::{MaskedDiff, Masking};
 use crate::plan::object_diff::{DiffDetail, ObjectDiff};
 
 #[derive(Serialize)]
@@ -109,13 +109,18 @@ impl RevisionDiff {
                 .for_each(|object| pairs.entry(&object.id).or_default()[side] = Some(object));
         }
         let objects = pairs.into_iter().filter_map(|(id, sides)| {
+            let masking = Masking::new(id, sides.iter().flatten().any(|it| it.is_decrypted));
             let (change, diff) = match sides.map(|side| side.map(Object::value)) {
                 [Some(before), Some(after)] => (
                     "changed",
                     Some(
-                        ObjectDiff::new(id, MaskedDiff::new(id, before, after), DiffDetail::Full)
-                            .text()?
-                            .to_string(),
+                        ObjectDiff::new(
+                            id,
+                            MaskedDiff::new(masking, before, after),
+                            DiffDetail::Full,
+                        )
+                        .text()?
+                        .to_string(),
                     ),
                 ),
                 [None::<Value>, _] => ("added", None),

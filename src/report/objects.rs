@@ -161,6 +161,7 @@ impl<'a> Neighbours<'a> {
         let crd = self.crds_by_group_kind.get(&id.group_kind());
         let context = Context {
             rules: &[],
+            is_decrypted: false,
             binds_late: health::awaited_class(object)
                 .is_some_and(|name| self.late_classes.iter().any(|it| it == name)),
             declares_conditions: crd.is_some_and(|crd| health::declares_conditions(crd, version)),

@@ -7,6 +7,8 @@ use aes_gcm::{AesGcm, aead};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+use super::salt::Salt;
+
 /// Every file of SOPS's has this, if only in its MAC.
 pub const PREFIX: &str = "ENC[AES256_GCM,";
 
@@ -41,12 +43,18 @@ impl<'a> Ciphertext<'a> {
 
 /// The key of one file's values. The file holds a copy of it for each recipient.
 #[derive(Clone)]
-pub struct DataKey(Box<AesGcm<Aes256, U32>>);
+pub struct DataKey {
+    cipher: Box<AesGcm<Aes256, U32>>,
+    pub(super) salt: Salt,
+}
 
 impl DataKey {
     pub fn new(bytes: &[u8]) -> Option<Self> {
         let cipher = AesGcm::new_from_slice(bytes).ok()?;
-        Some(Self(Box::new(cipher)))
+        Some(Self {
+            cipher: Box::new(cipher),
+            salt: Salt::of_key(bytes),
+        })
     }
 
     /// `None` unless it was encrypted with this key and this associated data.
@@ -55,6 +63,6 @@ impl DataKey {
             msg: &ciphertext.data,
             aad: associated.as_bytes(),
         };
-        self.0.decrypt(&ciphertext.iv.into(), payload).ok()
+        self.cipher.decrypt(&ciphertext.iv.into(), payload).ok()
     }
 }

@@ -7,9 +7,11 @@ mod keys;
 mod metadata;
 mod reader;
 mod rule;
+mod salt;
 mod scalar;
 
 pub use cipher::is_ciphertext;
 pub use keys::Keys;
 pub use metadata::{Recipients, is_encrypted};
 pub use reader::{Access, trees};
+pub use salt::Salt;

@@ -6,6 +6,7 @@ use sha2::{Digest, Sha256, Sha512};
 
 use super::cipher::{Ciphertext, DataKey, PREFIX, is_ciphertext};
 use super::metadata::{self, FIELD, Metadata};
+use super::salt::Salt;
 use super::scalar::Scalar;
 use crate::yaml::{self, Content, Node, Pair, Reading, YamlError};
 
@@ -19,6 +20,16 @@ pub enum Access {
     Decrypt(DataKey),
     /// Each encrypted value gets a stand-in, and the MAC is not checked.
     StandIns,
+}
+
+impl Access {
+    /// For the digests of what is decrypted.
+    pub fn salt(&self) -> Salt {
+        match self {
+            Self::Decrypt(key) => key.salt,
+            Self::Refuse | Self::StandIns => Salt::default(),
+        }
+    }
 }
 
 /// The documents of a text, without the empty ones. It ends after an error, and none of the

@@ -303,3 +303,24 @@ fn images_move_in_every_pod_template_and_in_arguments_and_variables() {
     let expected = "ADDON BEFORE AFTER\na nginx:1 m.io/hub/library/nginx:1\na other.io/x:1 other.io/x:1\na r.io/app:1 m.io/r/app:1\na r.io/helper@sha256:ab m.io/r/helper@sha256:ab\na r.io/pause m.io/r/pause";
     assert_eq!(testkit::words(&listed), testkit::words(expected));
 }
+
+#[test]
+fn lint_refuses_a_declared_value_that_is_used_nowhere() {
+    // `${pw}`, as a chart encodes it.
+    let secret = [object(
+        "v1",
+        "Secret",
+        json!({"data": {"password": "JHtwd30="}}),
+    )];
+    let lint = |values| {
+        run(
+            &["lint", "channel"],
+            Addon::of("a", &secret).with("values", values),
+            &[],
+        )
+    };
+    lint(json!({"pw": 1234})).succeeds();
+    lint(json!({"pw": 1234, "other": 1}))
+        .exits(1)
+        .says("the value `other` is used nowhere");
+}

@@ -184,6 +184,7 @@ pub(super) fn read(node: &Node, channel_name: &str, warnings: &mut Vec<Diagnosti
         line: node.line(),
         ..Entry::default()
     };
+    entry.overrides.decrypted_values = super::overrides::decrypted_values(node);
     fields.accept(&["selector"]);
     if entry.manifest.trim().is_empty() {
         fields.error("manifest", "the addon has no `manifest`");

@@ -105,7 +105,14 @@ pub fn parse_by(bytes: &[u8], access: &Access) -> Result<Parsed, Vec<Diagnostic>
     find_duplicate_keys(&root, true, &mut diagnostics.errors);
     find_cut_selector(&root, &text, &mut diagnostics.errors);
     let mut overrides = Overrides::default();
-    let entries = read_entries(&root, &mut overrides, &mut diagnostics);
+    let mut entries = read_entries(&root, &mut overrides, &mut diagnostics);
+    overrides.salt = access.salt();
+    for entry in entries
+        .iter_mut()
+        .filter(|it| !it.overrides.decrypted_values.is_empty())
+    {
+        entry.overrides.salt = access.salt();
+    }
     let Diagnostics {
         mut errors,
         mut warnings,

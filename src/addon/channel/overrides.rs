@@ -1,6 +1,8 @@
 //! Reads overrides, `values` and `ignore`. A key that is not understood would be a change that
 //! silently does not happen, so it is an error.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -59,6 +61,7 @@ pub(super) fn read(spec: &mut Fields) -> Overrides {
         is_present: ["cluster", "images", "health", "overrides"]
             .into_iter()
             .any(|key| spec.written(key).is_some()),
+        ..Overrides::default()
     }
 }
 
@@ -87,7 +90,11 @@ fn image_rule(node: &Node, diagnostics: &mut Diagnostics) -> ImageRule {
         text
     });
     fields.refuse_unknown_keys();
-    ImageRule { from, to }
+    ImageRule {
+        from,
+        to,
+        is_decrypted: node.was_encrypted(),
+    }
 }
 
 fn optional_flag(fields: &mut Fields, key: &'static str) -> Option<bool> {
@@ -101,6 +108,7 @@ fn read_override(node: &Node, diagnostics: &mut Diagnostics) -> Override {
         patches: each(&mut fields, "patches", patch),
         ignore: ignore(&mut fields),
         values: values(&mut fields),
+        decrypted_values: decrypted_values(node),
         recreate: optional_flag(&mut fields, "recreate"),
         drift: drift(&mut fields),
         depends_on: fields.get("dependsOn").map(|_| fields.texts("dependsOn")),
@@ -174,6 +182,7 @@ fn patch(node: &Node, diagnostics: &mut Diagnostics) -> Patch {
     let read = Patch {
         target: target(&mut fields),
         patch: value(&mut fields, "patch"),
+        is_decrypted: fields.get("patch").is_some_and(Node::was_encrypted),
         exclude: fields.flag("exclude"),
         optional: fields.flag("optional"),
         line: node.line(),
@@ -241,6 +250,16 @@ pub(super) fn ignore(parent: &mut Fields) -> Vec<Ignore> {
         fields.refuse_unknown_keys();
         read
     })
+}
+
+/// The names of those `values` of an entry or an override that were encrypted.
+pub(super) fn decrypted_values(holder: &Node) -> BTreeSet<String> {
+    let pairs = holder.field("values").and_then(|it| it.value.pairs());
+    let decrypted = pairs
+        .into_iter()
+        .flatten()
+        .filter(|it| it.value.was_encrypted());
+    decrypted.map(|it| it.name().to_owned()).collect()
 }
 
 pub(super) fn values(fields: &mut Fields) -> Values {

@@ -9,7 +9,7 @@ mod secret;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
@@ -23,7 +23,7 @@ use super::overrides::values::{Substitution, Values};
 use crate::addon::channel::Diagnostic;
 use crate::k8s::names;
 use crate::k8s::object::{Object, ObjectId, split_api_version, text_at};
-use crate::sops::{self, Access};
+use crate::sops::{self, Access, Salt};
 use crate::yaml::{self, Node};
 
 /// The most objects in a manifest, and in a pass.
@@ -46,14 +46,19 @@ pub struct ParsedManifest {
     /// both here, with their annotation.
     pub objects: Vec<Object>,
     pub skipped: Vec<SkippedHook>,
-    /// The objects in which a value was put.
-    pub substituted: Vec<ObjectId>,
+    /// Each name that a value was put in for, with the objects that got it. A skipped hook is none.
+    pub value_users: BTreeMap<String, Vec<ObjectId>>,
     /// What is wrong with it for an entry that does not have `hooks: true`.
     pub problems_without_hooks: Vec<Diagnostic>,
     pub encryption: Encryption,
 }
 
 impl ParsedManifest {
+    /// The objects in which a value was put, once for each name.
+    pub fn substituted(&self) -> impl Iterator<Item = &ObjectId> {
+        self.value_users.values().flatten()
+    }
+
     pub fn unreadable(&self) -> usize {
         match self.encryption {
             Encryption::StandIns { unreadable } => unreadable,
@@ -103,6 +108,7 @@ pub fn parse_by(
     let mut reader = Reader {
         file_bytes: text.len(),
         has_stand_ins: is_encrypted && matches!(access, Access::StandIns),
+        salt: access.salt(),
         ..Reader::default()
     };
     let outcome =
@@ -125,7 +131,7 @@ pub fn parse_by(
         Ok(ParsedManifest {
             objects: objects.map_err(|error| vec![Diagnostic::new(error.to_string())])?,
             skipped: reader.skipped,
-            substituted: reader.substituted,
+            value_users: reader.value_users,
             problems_without_hooks: reader.problems_without_hooks,
             encryption,
         })
@@ -138,10 +144,11 @@ pub fn parse_by(
 struct Reader {
     file_bytes: usize,
     has_stand_ins: bool,
+    salt: Salt,
     unreadable: usize,
     objects: Vec<CompressibleObject>,
     skipped: Vec<SkippedHook>,
-    substituted: Vec<ObjectId>,
+    value_users: BTreeMap<String, Vec<ObjectId>>,
     positions: HashMap<ObjectId, Vec<(usize, Occasions)>>,
     problems_without_hooks: Vec<Diagnostic>,
     /// Repeats count too.
@@ -171,19 +178,28 @@ impl Reader {
                 .to_value()
                 .map_err(Diagnostic::from)
                 .and_then(|mut value| {
-                    let is_substituted = values
+                    give_type(&mut value, node, list);
+                    let names = values
                         .apply(&mut value)
                         .map_err(|why| Diagnostic::at(node.line(), why))?;
                     match SkippedHook::of(&value, node.line()) {
                         Some(hook) => {
+                            for name in names {
+                                self.value_users.entry(name).or_default();
+                            }
                             self.skipped.push(hook);
                             Ok(())
                         }
                         None => {
-                            let mut object = read_object(value, node, list)?;
-                            object.is_decrypted |= node.was_encrypted();
-                            if is_substituted {
-                                self.substituted.push(object.id.clone());
+                            let mut object = read_object(value, node)?;
+                            if node.was_encrypted() {
+                                object.mark_decrypted(self.salt);
+                            }
+                            for name in names {
+                                self.value_users
+                                    .entry(name)
+                                    .or_default()
+                                    .push(object.id.clone());
                             }
                             self.insert(object)
                         }
@@ -316,8 +332,8 @@ fn text_of<'a>(node: &'a Node, key: &str) -> &'a str {
     node.get(key).and_then(Node::text).unwrap_or_default()
 }
 
-fn read_object(mut value: Value, node: &Node, list: Option<&Node>) -> Result<Object, Diagnostic> {
-    // The server leaves the type out of the items of a `ConfigMapList` and the like.
+/// The server leaves the type out of the items of a `ConfigMapList` and the like.
+fn give_type(value: &mut Value, node: &Node, list: Option<&Node>) {
     if let Some(list) = list
         && let Some(kind) = text_of(list, "kind").strip_suffix("List")
         && !kind.is_empty()
@@ -326,6 +342,9 @@ fn read_object(mut value: Value, node: &Node, list: Option<&Node>) -> Result<Obj
         value["kind"] = kind.into();
         value["apiVersion"] = text_of(list, "apiVersion").into();
     }
+}
+
+fn read_object(mut value: Value, node: &Node) -> Result<Object, Diagnostic> {
     check_identity(&value)
         .map_err(|(path, message)| Diagnostic::at(line_of(node, path), message))?;
     if let Err(error) = Arrival::read(&value) {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::images::ImageRule;
 use super::patch::Patch;
 use crate::health::Rule;
+use crate::sops::Salt;
 
 /// A file with overrides: its URL as it is recorded, and as messages name it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,6 +23,10 @@ pub struct Attached {
     pub(super) images: Vec<(Origin, ImageRule)>,
     pub(super) health: Vec<(Origin, Rule)>,
     pub(super) in_force: BTreeSet<InForce>,
+    /// The names of the entry's values that were encrypted.
+    pub(crate) decrypted_values: BTreeSet<String>,
+    /// Of the encrypted files that its values, patches and image rules come from.
+    pub(crate) salt: Salt,
 }
 
 /// One override that an addon was applied with. It holds no patch and no value.

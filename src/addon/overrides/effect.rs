@@ -11,7 +11,7 @@ use crate::addon::diagnostic::Diagnostic;
 use crate::addon::manifest::ParsedManifest;
 use crate::health::Rule;
 use crate::k8s::object::{Object, ObjectId};
-use crate::k8s::text::sha256_hex;
+use crate::k8s::text::{MASK, sha256_hex};
 
 /// What the values and overrides have made of a manifest.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +19,8 @@ pub struct Effect {
     /// Of the final objects, then after a dot of what is ignored. Empty for a manifest as published.
     pub digest: String,
     pub changed: Vec<ObjectId>,
+    /// Whether a Secret is among those whose values `digest` does not cover.
+    pub changes_plain_secrets: bool,
     pub in_force: BTreeSet<InForce>,
     /// The rules for all addons that concern this one.
     pub health: Vec<Rule>,
@@ -50,11 +52,16 @@ pub fn apply(
     let mut problems = Vec::new();
     let mut effect = Effect {
         in_force: attached.in_force.clone(),
-        changed: parsed.substituted.clone(),
+        changed: parsed.substituted().cloned().collect(),
         ..Effect::default()
     };
+    let users = (attached.decrypted_values.iter()).filter_map(|name| parsed.value_users.get(name));
+    let users: HashSet<&ObjectId> = users.flatten().collect();
+    for object in objects.iter_mut().filter(|it| users.contains(&it.id)) {
+        object.mark_decrypted(attached.salt);
+    }
     for (origin, patch) in &attached.patches {
-        match patch.apply(&mut objects, &entry.namespace) {
+        match patch.apply(&mut objects, &entry.namespace, attached.salt) {
             Ok(false) => {}
             Ok(true) => {
                 _ = effect.in_force.insert(origin.in_force(format!(
@@ -71,14 +78,20 @@ pub fn apply(
         .filter(|object| !attached.images.is_empty() && images::may_have(object))
     {
         let mut value: Value = object.value();
+        let mut is_decrypted = false;
         images::visit(&mut value, &mut |image, _| {
             let (origin, rule, moved) = images::moved(image, &attached.images)?;
+            is_decrypted |= rule.is_decrypted;
+            let from = if rule.is_decrypted { MASK } else { &rule.from };
             effect
                 .in_force
-                .insert(origin.in_force(format!("images from {}", rule.from)));
+                .insert(origin.in_force(format!("images from {from}")));
             Some(moved)
         });
         *object = object.with_value(&value);
+        if is_decrypted {
+            object.mark_decrypted(attached.salt);
+        }
     }
     for (origin, rule) in &attached.health {
         if objects
@@ -111,8 +124,17 @@ pub fn apply(
         .iter()
         .filter(|it| !published.contains(&it.json()[..]));
     effect.changed.extend(changed.map(|it| it.id.clone()));
+    let mut secrets = objects
+        .iter()
+        .filter(|it| it.id.is_secret() && !it.is_decrypted);
+    effect.changes_plain_secrets = secrets.any(|it| effect.changed.contains(&it.id));
     let short = |text: String| sha256_hex(text.as_bytes())[..16].to_owned();
     if !effect.changed.is_empty() || objects.len() != parsed.objects.len() {
+        // With a salt a Secret's values can count too, which spares each pass a look at them.
+        let digest = |object: &Object| match object.is_decrypted {
+            true => object.salt.digest(object.json()),
+            false => digest(object),
+        };
         effect.digest = short(objects.iter().map(digest).collect());
     }
     let ignored = objects

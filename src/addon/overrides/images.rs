@@ -13,6 +13,8 @@ pub struct ImageRule {
     pub from: String,
     /// What takes the place of `from`.
     pub to: String,
+    #[schemars(skip)]
+    pub is_decrypted: bool,
 }
 
 const DOCKER_HUB: &str = "docker.io";
@@ -206,6 +208,7 @@ mod tests {
             (
                 (),
                 ImageRule {
+                    is_decrypted: false,
                     from: from.into(),
                     to: to.into(),
                 },

@@ -6,6 +6,7 @@ use super::spec::{Override, Overrides};
 use crate::addon::channel::{Entry, nearest};
 use crate::addon::diagnostic::Diagnostic;
 use crate::addon::record::AddonKey;
+use crate::k8s::text::MASK;
 
 impl Override {
     pub fn is_for(&self, entry: &Entry) -> bool {
@@ -82,6 +83,11 @@ impl Override {
         for (name, value) in &self.values {
             if let Some(declared) = entry.values.get_mut(name) {
                 declared.clone_from(value);
+                let decrypted = &mut entry.overrides.decrypted_values;
+                match self.decrypted_values.contains(name) {
+                    true => decrypted.insert(name.clone()),
+                    false => decrypted.remove(name),
+                };
                 continue;
             }
             let hint = match nearest(name, entry.values.keys().map(String::as_str)) {
@@ -111,6 +117,12 @@ impl Overrides {
                 .map(|rule| (origin.clone(), rule.clone())),
         );
         let own: Vec<_> = self.addons.iter().filter(|it| it.is_for(entry)).collect();
+        let has_decrypted = |it: &&Override| {
+            !it.decrypted_values.is_empty() || it.patches.iter().any(|it| it.is_decrypted)
+        };
+        if own.iter().any(has_decrypted) || self.images.iter().any(|it| it.is_decrypted) {
+            entry.overrides.salt = entry.overrides.salt.and(self.salt);
+        }
         own.into_iter()
             .flat_map(|it| it.attach(origin, entry))
             .collect()
@@ -139,10 +151,17 @@ impl Overrides {
 }
 
 impl Entry {
-    /// Takes its image rules away, and returns what they make of an image.
+    /// Takes its image rules away, and returns what they make of an image, as it may be shown.
     pub fn take_image_rules(&mut self) -> impl Fn(&str) -> Option<String> + use<> {
         let rules = std::mem::take(&mut self.overrides.images);
-        move |image| Some(images::moved(image, &rules)?.2)
+        move |image| {
+            let (_, rule, moved) = images::moved(image, &rules)?;
+            Some(if rule.is_decrypted {
+                MASK.to_owned()
+            } else {
+                moved
+            })
+        }
     }
 
     /// Whether its manifest has to be read to tell what is applied.

@@ -15,6 +15,7 @@ use crate::k8s::names::{is_built_in, is_cluster_scoped};
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::selector::LabelSelector;
 use crate::k8s::strategic_merge;
+use crate::sops::Salt;
 
 /// The objects of the addon that meet all that is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -48,6 +49,9 @@ pub struct Patch {
     pub exclude: bool,
     /// Lets the target match nothing.
     pub optional: bool,
+    /// Whether a value in `patch` was encrypted.
+    #[schemars(skip)]
+    pub is_decrypted: bool,
     #[schemars(skip)]
     pub line: usize,
 }
@@ -127,11 +131,12 @@ impl fmt::Display for Target {
 }
 
 impl Patch {
-    /// Returns whether its target matched.
+    /// Returns whether its target matched. `salt` is for what it marks as decrypted.
     pub fn apply(
         &self,
         objects: &mut Vec<Object>,
         default_namespace: &str,
+        salt: Salt,
     ) -> Result<bool, String> {
         self.target
             .check_matches(objects, default_namespace, self.optional)?;
@@ -149,9 +154,13 @@ impl Patch {
         let has_matched = objects.iter().any(is_target);
         objects.retain(|object| !(self.exclude && is_target(object)));
         for object in objects.iter_mut().filter(|object| is_target(object)) {
-            *object = self
+            let mut patched = self
                 .patched(object)
                 .map_err(|why| format!("{}: {why}", object.id))?;
+            if self.is_decrypted && patched.json() != object.json() {
+                patched.mark_decrypted(salt);
+            }
+            *object = patched;
         }
         Ok(has_matched)
     }

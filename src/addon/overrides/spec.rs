@@ -2,6 +2,8 @@
 //!
 //! The comments on these types are also what an editor shows, through the JSON Schema.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 
 use super::ignore::Ignore;
@@ -10,6 +12,7 @@ use super::patch::Patch;
 use super::values::Values;
 use crate::addon::channel::{AutomaticRollback, DriftMode};
 use crate::health::Rule;
+use crate::sops::Salt;
 
 /// What a channel file says about the addons of every channel.
 #[derive(Clone, Debug, Default, JsonSchema)]
@@ -27,6 +30,9 @@ pub struct Overrides {
     /// Whether the file has a key for any of these, if only with an empty list.
     #[schemars(skip)]
     pub is_present: bool,
+    /// Set if the file was encrypted.
+    #[schemars(skip)]
+    pub salt: Salt,
 }
 
 /// Changes to one addon.
@@ -57,6 +63,9 @@ pub struct Override {
     pub allow_field_loss: Option<bool>,
     /// Replaces the entry's `prune.inventory`.
     pub prune: PruneOverride,
+    /// The names of the values that were encrypted.
+    #[schemars(skip)]
+    pub decrypted_values: BTreeSet<String>,
     #[schemars(skip)]
     pub line: usize,
 }

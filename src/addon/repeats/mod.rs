@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::diagnostic::Diagnostic;
 use crate::k8s::object::{Object, ObjectId, text_at};
+use crate::k8s::text::MASK;
 
 /// Rewrites the objects, and returns a warning for each repeat. One that cannot be resolved without
 /// changing what the object means is an error.
@@ -19,6 +20,7 @@ pub fn resolve(objects: &mut [Object]) -> Result<Vec<Diagnostic>, Vec<Diagnostic
             continue;
         };
         let (mut value, mut found) = (object.value(), Findings::default());
+        found.is_decrypted = object.is_decrypted;
         if let Some(holder) = value.pointer_mut(pointer) {
             found.resolve_all(holder, &object.id.kind);
         }
@@ -31,10 +33,10 @@ pub fn resolve(objects: &mut [Object]) -> Result<Vec<Diagnostic>, Vec<Diagnostic
         errors.extend(found.errors.into_iter().map(&at));
         lost_names.extend(found.lost_names.into_iter().map(|it| (it, at.clone())));
     }
-    for ((name, repeat), at) in lost_names {
+    for ((name, shown, repeat), at) in lost_names {
         if let Some(user) = objects.iter().find(|it| uses_port(it, &name)) {
             errors.push(at(format!(
-                "{repeat}, and {} needs the earlier one's name {name:?}; {WAY_OUT}",
+                "{repeat}, and {} needs the earlier one's name {shown}; {WAY_OUT}",
                 user.id
             )));
         }
@@ -105,10 +107,15 @@ fn join_hosts(earlier: &Value, later: &Value) -> Option<Value> {
 
 #[derive(Default)]
 struct Findings {
+    is_decrypted: bool,
     warnings: Vec<String>,
     errors: Vec<String>,
-    /// The name of each port that has given way to another, with the repeat.
-    lost_names: Vec<(String, String)>,
+    /// The name of each port that has given way to another, as it is and as it is shown, with the repeat.
+    lost_names: Vec<(String, String, String)>,
+}
+
+fn quoted(value: &str, is_decrypted: bool) -> String {
+    format!("{:?}", if is_decrypted { MASK } else { value })
 }
 
 impl Findings {
@@ -143,15 +150,17 @@ impl Findings {
     }
 
     fn resolve_env(&mut self, variables: &mut Vec<Value>, place: &str) {
-        let repeat = |name: &str| format!("`env`{place} repeats {name:?}");
+        let is_decrypted = self.is_decrypted;
+        let repeat = |name: &str| format!("`env`{place} repeats {}", quoted(name, is_decrypted));
         match env::keep_last(variables) {
             Ok(names) => {
                 let warnings = names.iter().map(|it| repeat(it) + "; the last one wins");
                 self.warnings.extend(warnings);
             }
             Err(env::StillNeeded { name, by }) => self.errors.push(format!(
-                "{}, and the value of {by:?} needs the earlier one; {WAY_OUT}",
-                repeat(&name)
+                "{}, and the value of {} needs the earlier one; {WAY_OUT}",
+                repeat(&name),
+                quoted(&by, is_decrypted)
             )),
         }
     }
@@ -179,14 +188,21 @@ impl Findings {
                 items.push(item);
                 continue;
             };
-            let repeat = format!("`{list}`{place} repeats {key:?}");
+            let repeat = format!(
+                "`{list}`{place} repeats {}",
+                quoted(&key, self.is_decrypted)
+            );
             let Some(joined) = join(earlier, &item) else {
                 let error = format!("{repeat} with different settings; {WAY_OUT}");
                 self.errors.push(error);
                 continue;
             };
             if let Some(name) = earlier["name"].as_str().filter(|it| joined["name"] != *it) {
-                self.lost_names.push((name.to_owned(), repeat.clone()));
+                self.lost_names.push((
+                    name.to_owned(),
+                    quoted(name, self.is_decrypted),
+                    repeat.clone(),
+                ));
             }
             *earlier = joined;
             if reported.insert(key) {

@@ -16,18 +16,23 @@ pub struct LastApply {
     #[serde(skip_serializing_if = "String::is_empty")]
     time: String,
     /// A digest of the generation, the labels and our fields, which a write to status leaves as
-    /// they are. Empty for a kind with no generation.
+    /// they are. Empty for a kind with no generation. Of a decrypted object it covers the generation
+    /// alone, since labels and the keys of list items are values.
     #[serde(skip_serializing_if = "String::is_empty")]
     spec: String,
 }
 
 impl LastApply {
-    pub fn of(live: &Metadata) -> Self {
+    pub fn of(live: &Metadata, is_decrypted: bool) -> Self {
         let ours = live.our_entry();
         let fields = ours.and_then(|entry| entry.fields_v1.as_ref());
         let spec = (live.generation > 0).then(|| {
             let parts = (&live.uid, live.generation, &live.labels, fields);
-            sha256_hex(&serde_json::to_vec(&parts).unwrap_or_default())[..12].to_owned()
+            let json = match is_decrypted {
+                true => serde_json::to_vec(&(&live.uid, live.generation)),
+                false => serde_json::to_vec(&parts),
+            };
+            sha256_hex(&json.unwrap_or_default())[..12].to_owned()
         });
         Self {
             resource_version: live.resource_version.clone(),
@@ -40,9 +45,9 @@ impl LastApply {
 
     /// Whether the object certainly still has what was applied.
     pub fn still_holds(&self, live: &Metadata) -> bool {
-        let now = Self::of(live);
+        let now = Self::of(live, false);
         self.time == now.time
-            && self.spec == now.spec
+            && (self.spec == now.spec || self.spec == Self::of(live, true).spec)
             && (!self.spec.is_empty() || self.resource_version == now.resource_version)
     }
 
@@ -79,7 +84,7 @@ mod tests {
             (1, live("2", 1, "t", "b"), false, false),
             (1, live("2", 1, "later", ""), false, true),
         ] {
-            let last = LastApply::of(&live("1", generation, "t", ""));
+            let last = LastApply::of(&live("1", generation, "t", ""), false);
             assert_eq!(
                 (last.still_holds(&now), last.is_superseded(&now)),
                 (holds, is_superseded),

@@ -49,6 +49,9 @@ pub struct State {
     /// The first to expire of the certificates in the revision's objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certificate: Option<Expiry>,
+    /// Those of `hooks` that hold a decrypted value, or once did.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub decrypted_hooks: BTreeSet<ObjectId>,
     /// Sorted by object.
     pub inventory: Vec<InventoryEntry>,
 }
@@ -160,6 +163,18 @@ pub struct InventoryEntry {
     /// Set for a CRD of a chart's `crds/` folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crds_folder: Option<MadeBy>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decrypted: Option<Decrypted>,
+}
+
+/// When an object has held a decrypted value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Decrypted {
+    /// It may hold one still.
+    Now,
+    /// Until its last apply. Its status and its old pods may still quote the value.
+    Earlier,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -193,6 +208,10 @@ impl InventoryEntry {
         self.role != Role::Leftover
     }
 
+    pub fn is_decrypted(&self) -> bool {
+        self.decrypted == Some(Decrypted::Now)
+    }
+
     pub fn is_anothers_crd(&self) -> bool {
         self.crds_folder == Some(MadeBy::Another)
     }
@@ -219,6 +238,18 @@ impl State {
 
     pub fn declares(&self, id: &ObjectId) -> bool {
         self.entry(id).is_some_and(InventoryEntry::is_declared)
+    }
+
+    /// Whether the live object may hold a decrypted value.
+    pub fn is_decrypted(&self, id: &ObjectId) -> bool {
+        self.entry(id).is_some_and(InventoryEntry::is_decrypted)
+            || self.decrypted_hooks.contains(id)
+    }
+
+    /// The objects of which the cluster may quote a decrypted value.
+    pub fn ever_decrypted(&self) -> impl Iterator<Item = &ObjectId> {
+        let entries = self.inventory.iter().filter(|it| it.decrypted.is_some());
+        entries.map(|it| &it.object).chain(&self.decrypted_hooks)
     }
 
     /// Replaces the entry for the same object.

@@ -124,6 +124,7 @@ fn a_channel_adds_its_own_rules() {
     ];
     for (rule, status, expected) in table {
         let context = Context {
+            is_decrypted: false,
             binds_late: false,
             rules: std::slice::from_ref(rule),
             declares_conditions: false,

@@ -10,6 +10,7 @@ pub mod resettable;
 mod runners;
 mod secrets;
 pub mod snapshot;
+mod sops_leaks;
 mod stalls;
 mod state;
 pub mod status;
