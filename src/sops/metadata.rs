@@ -70,9 +70,9 @@ impl Metadata {
         Recipients::read(block)?;
         let mac = mac_of(block);
         let last_modified = text_of(&block.value, "lastmodified");
-        if Ciphertext::parse(mac).is_none() || last_modified.is_empty() {
-            let fault =
-                "the `sops` block has no valid `mac` or `lastmodified`; was the file cut short?";
+        let version = semver::Version::parse(text_of(&block.value, "version"));
+        if Ciphertext::parse(mac).is_none() || last_modified.is_empty() || version.is_err() {
+            let fault = "the `sops` block has no valid `mac`, `lastmodified` or `version`; was the file cut short?";
             return Err(YamlError::new(line, fault));
         }
         let mac_only_encrypted = match text_of(&block.value, "mac_only_encrypted") {
@@ -136,7 +136,10 @@ impl Recipients {
                     continue;
                 }
                 _ if recipient.starts_with("age1") => "an age plugin",
-                _ => continue,
+                _ => {
+                    let fault = "this entry of `age` has no valid `recipient`";
+                    return Err(YamlError::new(item.line(), fault));
+                }
             };
             if !others.contains(&other) {
                 others.push(other);

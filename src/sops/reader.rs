@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use serde::de::IgnoredAny;
 use sha2::{Digest, Sha256, Sha512};
 
 use super::cipher::{Ciphertext, DataKey, PREFIX, is_ciphertext};
@@ -99,8 +100,8 @@ struct Reader<'a> {
     /// The keys that lead to the current value, each with a colon. A value is bound to them.
     path: String,
     stand_ins: usize,
-    /// SOPS looks for them only in the first document, and only in YAML.
-    refuses_repeated_keys: bool,
+    is_json: bool,
+    is_first_document: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -130,6 +131,11 @@ impl<'a> Reader<'a> {
         {
             return other_format("binary data");
         }
+        let is_json = text.trim_ascii_start().starts_with('{');
+        if is_json && let Err(error) = serde_json::from_str::<IgnoredAny>(text) {
+            let fault = format!("this is not the one JSON object that SOPS wrote; {REDO}");
+            return Err(YamlError::new(error.line(), fault));
+        }
         let metadata = Metadata::read(block, text)?;
         let key = match access {
             Access::Decrypt(key) => Some(key),
@@ -150,7 +156,8 @@ impl<'a> Reader<'a> {
             digest,
             path: String::new(),
             stand_ins: 0,
-            refuses_repeated_keys: !text.trim_ascii_start().starts_with('{'),
+            is_json,
+            is_first_document: true,
         }))
     }
 
@@ -165,9 +172,9 @@ impl<'a> Reader<'a> {
             let fault = format!("this `sops` block is not the same as the first; {ONE_FILE}");
             return Err(YamlError::new(block.key.line(), fault));
         }
-        if self.refuses_repeated_keys {
+        // SOPS lets a key be repeated anywhere else.
+        if std::mem::take(&mut self.is_first_document) && !self.is_json {
             check_keys_are_unique(root)?;
-            self.refuses_repeated_keys = false;
         }
         let pairs = pairs.iter().filter(|pair| pair.name() != FIELD);
         Ok(root.with_content(self.mapping(pairs, false)?))
@@ -182,7 +189,11 @@ impl<'a> Reader<'a> {
         for pair in pairs {
             let is_picked = is_picked || self.metadata.rule.picks_pair(pair);
             let key = match Scalar::plain(&pair.key)? {
-                _ if pair.is_merge() => pair.key.clone(),
+                // In YAML it comes out of SOPS as a merge, however it was written.
+                _ if pair.name() == "<<" && !self.is_json => {
+                    let merge = Content::Scalar("<<".into(), Reading::Merge);
+                    pair.key.with_content(merge)
+                }
                 Some(name @ Scalar::Text(_)) => pair.key.with_content(name.into_content()),
                 _ => {
                     let fault = "SOPS takes only text for a key; put this one in quotes";

@@ -98,11 +98,20 @@ fn commented_lines(text: &str, regex: &Regex) -> Picker {
             continue;
         }
         // A comment that is indented further closes the collection above it.
-        if leftmost <= line.len() - content.len() {
+        let is_below = leftmost <= line.len() - content.len();
+        if is_below {
             below.insert(number);
         }
         if column.is_some() {
             beside.insert(number);
+        }
+        // An item that is a block scalar starts on the line after its dash.
+        let opens_block = content.starts_with("- ")
+            && content
+                .trim_start_matches(['-', ' '])
+                .starts_with(['|', '>']);
+        if opens_block && (is_below || column.is_some()) {
+            below.insert(number + 1);
         }
         leftmost = usize::MAX;
     }

@@ -141,7 +141,7 @@ impl<'a> Pair<'a> {
         self.key.text().unwrap_or_default()
     }
 
-    pub fn is_merge(&self) -> bool {
+    fn is_merge(&self) -> bool {
         use Reading::{ByAppearance, Merge};
         matches!(&self.key.content, Content::Scalar(text, ByAppearance | Merge) if text == "<<")
     }

@@ -26,6 +26,7 @@ fn scalars_mean_what_they_mean_to_kubectl() {
         ("!!str", json!("")),
         ("!!str 7", json!("7")),
         ("", json!(null)),
+        ("{!!merge <<: {a: 1}, b: 2}", json!({"a": 1, "b": 2})),
         (
             "{<<: [{a: 1}, {a: 2, b: 2}], b: 3}",
             json!({"a": 1, "b": 3}),
