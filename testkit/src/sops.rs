@@ -3,13 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use tempfile::TempDir;
-
+use crate::Scratch;
 use crate::tools::conda_package;
 
 /// An age key pair, and a `sops` that has no other key and no configuration.
 pub struct Sops {
-    home: TempDir,
+    home: Scratch,
     directory: PathBuf,
     recipient: String,
     key: String,
@@ -24,7 +23,7 @@ impl Default for Sops {
 impl Sops {
     /// Makes a key pair with `age-keygen`.
     pub fn new() -> Self {
-        let home = TempDir::new().expect("a temporary directory");
+        let home = Scratch::create();
         let file = home.path().join("keys.txt");
         let mut keygen = Command::new(conda_package("age").join("age-keygen"));
         run(keygen.arg("-o").arg(&file)).expect("age-keygen makes a key");
@@ -86,7 +85,7 @@ impl Sops {
         if !rule.contains("key_groups") {
             config += &format!("  age: {}\n", self.recipient);
         }
-        let file = tempfile::NamedTempFile::new_in(&self.home).expect("a temporary file");
+        let file = tempfile::NamedTempFile::new_in(self.home.path()).expect("a temporary file");
         std::fs::write(&file, config).expect("a file to write");
         self.try_encrypt(text, &["--config", &file.path().to_string_lossy()])
     }
@@ -106,7 +105,7 @@ impl Sops {
         let is_json = text.trim_start().starts_with('{');
         let file = tempfile::Builder::new()
             .suffix(if is_json { ".json" } else { ".yaml" })
-            .tempfile_in(&self.home)
+            .tempfile_in(self.home.path())
             .expect("a temporary file");
         std::fs::write(&file, text).expect("a file to write");
         run(Command::new(self.directory.join("sops"))
@@ -114,7 +113,7 @@ impl Sops {
             .env("HOME", self.home.path())
             .env("SOPS_AGE_KEY", &self.key)
             .env("SOPS_DISABLE_VERSION_CHECK", "1")
-            .current_dir(&self.home)
+            .current_dir(self.home.path())
             .args(arguments)
             .arg(file.path()))
     }

@@ -29,6 +29,7 @@ mod removal;
 mod repeats;
 mod rollback;
 mod sharing_with_kops;
+mod sops_keys;
 mod stale_state;
 mod switching;
 mod terminal;

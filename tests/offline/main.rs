@@ -5,6 +5,7 @@ mod layers;
 mod limits;
 mod overrides;
 mod patches;
+mod sops;
 mod sources;
 mod status;
 mod stores;

@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use testkit::{Addon, ChannelDir, ControlPlane, Run, config_map, wait_for};
 
-use super::subject::{GROUP, Revision, STEADY, steady};
+use super::subject::{GROUP, Kind, Revision, SOPS, STEADY, steady};
 use super::traffic::Traffic;
 use super::{LEASE, node, seed};
 
@@ -68,8 +68,11 @@ impl Resettable {
     /// The command that applies what was last published, whether or not it can still be read.
     fn command(&self) -> Run {
         let run = self.traffic.channels(&["apply", "channel", "--yes"]);
-        let run = run.args(["--remove-orphans"]).args([self.channel()]);
+        let mut run = run.args(["--remove-orphans"]).args([self.channel()]);
         let published = self.published.borrow();
+        if published.iter().any(|it| it.is(Kind::Encrypted)) {
+            run = run.env("SOPS_AGE_KEY", SOPS.key());
+        }
         match published.last().unwrap().overrides() {
             Some(_) => run.args([self.files.path().join("overrides.yaml")]),
             None if published.iter().any(|it| it.overrides().is_some()) => {

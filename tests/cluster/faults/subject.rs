@@ -1,7 +1,10 @@
 //! The revisions of the addon `subject`, and the addon `steady` that shares objects with it.
 
+use std::collections::BTreeMap;
+use std::sync::{LazyLock, Mutex};
+
 use serde_json::{Value, json};
-use testkit::{Addon, by_inventory, config_map, merged, namespace};
+use testkit::{Addon, Sops, by_inventory, config_map, merged, namespace};
 
 use super::{crd, widget};
 
@@ -13,6 +16,8 @@ pub const BROKEN: &str = "example.com/broken";
 const SOUND: &str = "example.com/sound";
 /// With a number after it, this says which revision an object in a request is from.
 pub const MARKER: &str = "revision-";
+
+pub static SOPS: LazyLock<Sops> = LazyLock::new(Sops::new);
 
 /// What the channel offers for `subject`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,6 +47,17 @@ pub enum Kind {
     InstalledChart,
     /// The same manifest, with the file of overrides.
     OverriddenChart,
+    /// The plain manifest, with the data of its Secret and its ConfigMaps encrypted.
+    Encrypted,
+}
+
+/// Each is encrypted once, since other bytes would be another revision.
+fn encrypted(objects: &[Value]) -> String {
+    static KNOWN: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+    let text = objects.iter().map(|it| format!("---\n{it}\n")).collect();
+    let encrypt = |text: &String| SOPS.encrypt(text, &["--encrypted-regex", "^data$"]);
+    let mut known = KNOWN.lock().unwrap();
+    known.entry(text).or_insert_with_key(encrypt).clone()
 }
 
 pub fn steady() -> Addon {
@@ -189,7 +205,11 @@ impl Revision {
             objects.extend(only_on(arrival).map(|object| merged(object, mark.clone())));
         }
         let kinds = json!([{"kind": "ConfigMap", "labelSelector": "addon=subject"}]);
-        let addon = Addon::of("subject", &objects)
+        let addon = match self.is(Kind::Encrypted) {
+            true => Addon::new("subject", encrypted(&objects)),
+            false => Addon::of("subject", &objects),
+        };
+        let addon = addon
             .with("version", self.version())
             .with("hooks", self.has_hooks())
             .with("needsRollingUpdate", "all")

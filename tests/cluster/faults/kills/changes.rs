@@ -66,6 +66,12 @@ fn an_override_leaves_no_trace_of_a_fault() {
 }
 
 #[test]
+fn an_upgrade_of_a_sops_manifest_leaves_no_trace_of_a_fault() {
+    let [from, to] = [1, 2].map(|number| Revision::App(number, Kind::Encrypted));
+    leaves_no_trace(from, to, 9);
+}
+
+#[test]
 fn a_chart_that_is_cut_short_goes_on_as_the_install_or_upgrade_that_it_was() {
     let scenario = &Resettable::new();
     let first = Revision::App(1, Kind::InstalledChart);
