@@ -88,7 +88,8 @@ impl Metadata {
             rule: Rule::read(&block.value, text)?,
             mac: mac.to_owned(),
             mac_only_encrypted,
-            last_modified: last_modified.to_owned(),
+            // The MAC is bound to it as SOPS spells it.
+            last_modified: last_modified.replace("+00:00", "Z"),
         })
     }
 

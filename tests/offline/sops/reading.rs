@@ -33,6 +33,9 @@ fn any_of_the_recipients_reads_the_file_however_it_was_saved() {
         assert_eq!(decrypted(&text, keys), plain(&manifest()));
         assert_eq!(decrypted(&windows(&text), keys), plain(&manifest()));
     }
+    let respelt = text.replace("Z\"\n", "+00:00\"\n");
+    assert_ne!(respelt, text);
+    assert_eq!(decrypted(&respelt, old.key()), plain(&manifest()));
 }
 
 #[test]
