@@ -4,6 +4,31 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Source {
+    #[serde(flatten)]
+    pub recipe: Recipe,
+    #[serde(flatten)]
+    pub secrets: Secrets,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Secrets {
+    /// The age recipients for whom the values of Secrets are encrypted. Without them, `.sops.yaml` says.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub encrypt_to: Vec<String>,
+    /// Writes the values of Secrets in plain text.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub plain_secrets: bool,
+}
+
+impl Secrets {
+    pub fn is_recipient(text: &str) -> bool {
+        text.starts_with("age1") && text.chars().all(|c| c.is_ascii_alphanumeric())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Recipe {
     Helm(HelmRecipe),

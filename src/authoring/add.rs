@@ -194,6 +194,32 @@ fn replace_source(channel: &[u8], position: usize, recipe: &Value) -> Option<Vec
     Some(source.edited(channel, vec![edit]))
 }
 
+/// The channel with this `source` for the entry at `position`.
+pub fn set_source(
+    channel: &[u8],
+    position: usize,
+    source: &Value,
+) -> Result<Vec<u8>, Vec<Diagnostic>> {
+    let before = entries(channel)?;
+    let Some(entry) = before
+        .get(position)
+        .filter(|it| json!(it.source) != *source)
+    else {
+        return Ok(channel.to_vec());
+    };
+    let is_right = |edited: &Vec<u8>| {
+        entries(edited).is_ok_and(|after| {
+            after.len() == before.len() && json!(after[position].source) == *source
+        })
+    };
+    let edited = replace_source(channel, position, source).filter(is_right);
+    edited.ok_or_else(|| {
+        let message = "cannot change this entry's `source`; \
+            give a new --version, or edit it and run `channels render channel`";
+        vec![Diagnostic::at(entry.line, message).of_addon(&entry.name)]
+    })
+}
+
 pub fn new_channel(name: &str) -> Vec<u8> {
     let name = scalar(name);
     format!("kind: Addons\nmetadata:\n  name: {name}\nspec:\n  addons: []\n").into_bytes()
@@ -215,35 +241,11 @@ pub fn add(channel: &[u8], new: &NewEntry) -> Result<Vec<u8>, Vec<Diagnostic>> {
             .map(|entry| entry.manifest_hash.clone())
             .collect();
         hashes[index].clone_from(&new.manifest_hash);
-        let recipe = new
-            .settings
-            .iter()
-            .find(|(key, _)| key == "source")
-            .map(|(_, recipe)| recipe);
-        let Some(recipe) = recipe.filter(|recipe| json!(before[index].source) != **recipe) else {
-            return pin(channel, &hashes);
+        let source = new.settings.iter().find(|(key, _)| key == "source");
+        return match source {
+            Some((_, source)) => pin(&set_source(channel, index, source)?, &hashes),
+            None => pin(channel, &hashes),
         };
-        let is_right = |edited: &Vec<u8>| {
-            entries(edited).is_ok_and(|after| {
-                after.len() == before.len() && json!(after[index].source) == *recipe
-            })
-        };
-        let by_hand = || {
-            vec![
-                Diagnostic::at(
-                    before[index].line,
-                    "cannot change this entry's `source`; \
-                        give a new --version, or edit it and run `channels render channel`",
-                )
-                .of_addon(&new.name),
-            ]
-        };
-        return pin(
-            &replace_source(channel, index, recipe)
-                .filter(is_right)
-                .ok_or_else(by_hand)?,
-            &hashes,
-        );
     }
     if let Some((_, rival)) = rivals.next() {
         let message = "the channel has this addon and version already, with another manifest; \

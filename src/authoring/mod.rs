@@ -14,7 +14,7 @@ pub mod render;
 #[cfg(test)]
 mod tests;
 
-pub use add::{NewEntry, add, new_channel, relative_url};
+pub use add::{NewEntry, add, new_channel, relative_url, set_source};
 pub use coverage::{is_ever_chosen, version_to_render_for};
 pub use entries::entries;
 pub use lint::{FETCHES_AT_ONCE, lint};

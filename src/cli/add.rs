@@ -1,12 +1,11 @@
 //! `add addon`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use jiff::Timestamp;
 use serde_json::json;
 
 use super::authoring::{failure, load_to_pin, local, save};
@@ -15,13 +14,13 @@ use super::exit::{CommandError, Finished};
 use super::helm_flags::{HelmFlags, from_channel};
 use super::render::confirm_charts;
 use super::rendering::{Manifest, Site, about, replaceable};
+use super::secrets_flags::SecretsFlags;
 use super::status::standard_input;
 use crate::addon::channel::{DEFAULT_NAMESPACE, Diagnostic, Entry};
-use crate::addon::overrides::values::with_stand_ins;
+use crate::addon::hash;
 use crate::addon::range::Range;
-use crate::addon::recipe::{HelmRecipe, Recipe};
-use crate::addon::{hash, manifest};
-use crate::authoring::render::{HEADER, Renderer, Request};
+use crate::addon::recipe::{HelmRecipe, Recipe, Secrets, Source};
+use crate::authoring::render::{HEADER, Renderer, Request, Storage};
 use crate::authoring::{self, NewEntry, capabilities};
 use crate::k8s::object::Object;
 use crate::k8s::text::{counted, printable};
@@ -66,6 +65,8 @@ pub struct AddArgs {
     kubernetes_version: Option<String>,
     #[command(flatten)]
     helm: HelmFlags,
+    #[command(flatten)]
+    secrets: SecretsFlags,
 }
 
 fn refuse_what_needs_rendering(path: &Path) -> Result<(), CommandError> {
@@ -84,9 +85,32 @@ fn refuse_what_needs_rendering(path: &Path) -> Result<(), CommandError> {
     Ok(())
 }
 
+/// Names the file that is written for the entry, and returns its path.
+fn place(new: &mut NewEntry, site: &Site) -> Result<PathBuf, CommandError> {
+    let same = site
+        .entries
+        .iter()
+        .rfind(|entry| new.is_same_version(entry));
+    let is_unsafe = |c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c);
+    let parts = [&new.name, &new.version]
+        .into_iter()
+        .filter(|it| !it.is_empty());
+    let stem = Vec::from_iter(parts.map(|it| it.replace(is_unsafe, "_"))).join("-");
+    new.manifest = same.map_or(stem + ".yaml", |entry| entry.manifest.clone());
+    let target = local(&site.location.join(&new.manifest)?.to_string())?.1;
+    let is_anothers = same.is_none() && site.entries.iter().any(|it| it.manifest == new.manifest);
+    if is_anothers || site.location.path() == Some(&target) {
+        return Err(CommandError(format!(
+            "{target:?} is in use; give another name or --version"
+        )));
+    }
+    replaceable(&target)?;
+    Ok(target)
+}
+
 impl AddArgs {
     fn recipe(&self, before: &Entry, folder: &Path) -> Result<Recipe, CommandError> {
-        let mut recipe = match (&self.kustomize, &before.source) {
+        let mut recipe = match (&self.kustomize, before.recipe()) {
             (Some(typed), _) => {
                 return from_channel(folder, typed)
                     .map(Recipe::Kustomize)
@@ -124,7 +148,12 @@ impl AddArgs {
     }
 
     /// Renders the recipe, and completes the entry with it.
-    async fn render(&self, new: &mut NewEntry, site: &Site<'_>) -> Result<Manifest, CommandError> {
+    async fn render(
+        &self,
+        new: &mut NewEntry,
+        site: &Site<'_>,
+        secrets: &Secrets,
+    ) -> Result<Manifest, CommandError> {
         let (entries, folder) = (site.entries, site.folder);
         let before = new
             .predecessor(entries)
@@ -146,11 +175,17 @@ impl AddArgs {
             if !helm.is_local() || new.version.is_empty() {
                 new.version = renderer.version().to_owned();
             }
-            if !matches!(before.source, Some(Recipe::Helm(_))) {
+            if !matches!(before.recipe(), Some(Recipe::Helm(_))) {
                 new.set("hooks", true.into());
             }
         }
-        new.set("source", json!(recipe));
+        new.set(
+            "source",
+            json!(Source {
+                recipe: recipe.clone(),
+                secrets: secrets.clone()
+            }),
+        );
         let before = new.predecessor(entries).map(|position| &entries[position]);
         let earlier = before.map(|entry| site.render_of(entry)).transpose()?;
         let (earlier, earlier_file) = earlier.unwrap_or_default();
@@ -159,6 +194,7 @@ impl AddArgs {
             namespace,
             ..before.cloned().unwrap_or_default()
         };
+        let path = place(new, site)?;
         let request = Request {
             name: &entry.name,
             namespace: &entry.namespace,
@@ -167,9 +203,15 @@ impl AddArgs {
             earlier_file: &earlier_file,
             source_hash: &entry.source_hash,
             replaces: before.is_some_and(|it| new.is_same_version(it)),
-            now: Some(Timestamp::now()),
+            storage: Storage {
+                path: &path,
+                secrets,
+            },
+            is_check: false,
         };
-        if earlier.is_empty() && !request.replaces && matches!(entry.source, Some(Recipe::Helm(_)))
+        if earlier.is_empty()
+            && !request.replaces
+            && matches!(entry.recipe(), Some(Recipe::Helm(_)))
         {
             let why = format!(
                 "{earlier_file} is missing, so the passwords and certificates that the chart generates would all change; restore it, or run `channels render channel` to generate them anew"
@@ -244,47 +286,40 @@ impl AddArgs {
             new.manifest_hash = hash;
             (parsed.objects.clone(), None)
         } else {
-            let text = match (given_path, &self.manifest) {
-                (Some(directory), _) => concatenated(directory, sources, &before).await?,
-                (None, Some(_)) => {
-                    HEADER.to_owned()
-                        + &as_documents(&standard_input().await?, "standard input", &before)?
-                }
+            let stored = before.source.as_ref().map(|it| it.secrets.clone());
+            let secrets = self.secrets.or(stored.unwrap_or_default());
+            let secrets = secrets.map_err(|it| CommandError(it.to_owned()))?;
+            let manifest = match (given_path, &self.manifest) {
                 (None, None) => {
                     std::fs::create_dir_all(folder)?;
-                    let manifest = self.render(&mut new, &site).await?;
-                    manifest.log_notes(&new.name);
-                    source_hash = manifest.source_hash;
-                    manifest.text
+                    self.render(&mut new, &site, &secrets).await?
+                }
+                (directory, _) => {
+                    let text = match directory {
+                        Some(directory) => concatenated(directory, sources, &before).await?,
+                        None => {
+                            HEADER.to_owned()
+                                + &as_documents(
+                                    &standard_input().await?,
+                                    "standard input",
+                                    &before,
+                                )?
+                        }
+                    };
+                    let storage = Storage {
+                        path: &place(&mut new, &site)?,
+                        secrets: &secrets,
+                    };
+                    Manifest::copy(text, &storage, &new.name, &before.values)?
                 }
             };
-            let parsed = manifest::parse_with(text.as_bytes(), &with_stand_ins(&before.values))
-                .map_err(|problems| failure("the joined manifests", &problems))?;
-            let same = entries.iter().rfind(|entry| new.is_same_version(entry));
-            let stem = [&new.name, &new.version]
-                .into_iter()
-                .filter(|it| !it.is_empty())
-                .map(|it| {
-                    it.replace(
-                        |c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c),
-                        "_",
-                    )
-                });
-            new.manifest = same.map_or_else(
-                || Vec::from_iter(stem).join("-") + ".yaml",
-                |entry| entry.manifest.clone(),
-            );
-            new.manifest_hash = hash::digest(text.as_bytes());
-            let target = local(&location.join(&new.manifest)?.to_string())?.1;
-            if target == path
-                || (same.is_none() && entries.iter().any(|entry| entry.manifest == new.manifest))
-            {
-                return Err(CommandError(format!(
-                    "{target:?} is in use; give another name or --version"
-                )));
-            }
-            replaceable(&target)?;
-            (parsed.objects, Some((target, text)))
+            manifest.log_notes(&new.name);
+            new.manifest_hash = hash::digest(manifest.text.as_bytes());
+            source_hash = manifest.source_hash;
+            (
+                manifest.objects,
+                Some((place(&mut new, &site)?, manifest.text)),
+            )
         };
         if objects.is_empty() {
             return Err(CommandError(format!(

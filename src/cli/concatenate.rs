@@ -39,6 +39,11 @@ pub async fn concatenated(
 
 /// A manifest in a form that can follow another in one file.
 pub fn as_documents(bytes: &[u8], file: &str, before: &Entry) -> Result<String, CommandError> {
+    if crate::sops::is_encrypted(bytes) {
+        return Err(CommandError(format!(
+            "{file} is encrypted, and its MAC would not hold in a copy; make that file an addon, with --manifest FILE"
+        )));
+    }
     manifest::parse_with(bytes, &with_stand_ins(&before.values))
         .map_err(|problems| failure(file, &problems))?;
     let text = crate::yaml::decode(bytes).map_err(|error| failure(file, &[error.into()]))?;

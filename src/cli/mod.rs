@@ -20,6 +20,7 @@ mod render;
 mod rendering;
 mod rollback;
 mod screen;
+mod secrets_flags;
 mod signals;
 mod status;
 mod validate;

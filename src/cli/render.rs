@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use jiff::Timestamp;
+use serde_json::json;
 
 use super::authoring::{failure, local, save};
 use super::exit::{CommandError, Finished};
 use super::rendering::{Manifest, Site, about, replaceable};
+use super::secrets_flags::SecretsFlags;
 use crate::addon::channel::{self, BAD_SOURCE, Entry};
 use crate::addon::hash;
-use crate::addon::recipe::Recipe;
-use crate::authoring::render::{Renderer, Request};
+use crate::addon::recipe::{Recipe, Secrets, Source};
+use crate::authoring::render::{Renderer, Request, Storage};
 use crate::authoring::{self, capabilities};
 use crate::k8s::discovery::ApiResource;
 use crate::reconcile::load::manifest_location;
@@ -35,12 +36,15 @@ pub struct RenderArgs {
     /// Write nothing, and exit 1 if anything would change
     #[arg(long)]
     check: bool,
+    #[command(flatten)]
+    secrets: SecretsFlags,
 }
 
 /// An entry that is rendered.
 struct Job<'a> {
     entry: &'a Entry,
     recipe: Recipe,
+    secrets: Secrets,
     renderer: Renderer,
     path: PathBuf,
     file: String,
@@ -68,7 +72,11 @@ impl<'a> Job<'a> {
     /// `None` for an entry that is left as it is.
     fn of(site: &Site<'a>, position: usize) -> Result<Option<Self>, CommandError> {
         let entry = &site.entries[position];
-        let Some(mut recipe) = entry.source.clone() else {
+        let Some(Source {
+            mut recipe,
+            secrets,
+        }) = entry.source.clone()
+        else {
             return Ok(None);
         };
         let failed = |why: &str| about(&entry.name, why);
@@ -109,6 +117,7 @@ impl<'a> Job<'a> {
             predecessor: predecessor.map(|it| site.render_of(it)).transpose()?,
             entry,
             recipe,
+            secrets,
             path,
             file: at.shown(),
             current,
@@ -116,11 +125,7 @@ impl<'a> Job<'a> {
         }))
     }
 
-    fn render(
-        &mut self,
-        kinds: BTreeSet<ApiResource>,
-        now: Option<Timestamp>,
-    ) -> Result<(), CommandError> {
+    fn render(&mut self, kinds: BTreeSet<ApiResource>, is_check: bool) -> Result<(), CommandError> {
         let (earlier, earlier_file) = match &self.predecessor {
             Some((text, file)) => (text, file),
             None => (&self.current, &self.file),
@@ -133,7 +138,11 @@ impl<'a> Job<'a> {
             earlier_file,
             source_hash: &self.entry.source_hash,
             replaces: self.predecessor.is_none(),
-            now,
+            storage: Storage {
+                path: &self.path,
+                secrets: &self.secrets,
+            },
+            is_check,
         };
         let manifest = Manifest::render(&self.renderer, &request, &self.entry.values)?;
         self.result = Some((kinds, manifest));
@@ -145,7 +154,7 @@ impl<'a> Job<'a> {
 async fn render_all(
     site: &Site<'_>,
     jobs: &mut BTreeMap<usize, Job<'_>>,
-    now: Option<Timestamp>,
+    is_check: bool,
 ) -> Result<(), CommandError> {
     let mut defined = BTreeMap::new();
     for (position, job) in jobs.iter() {
@@ -160,7 +169,7 @@ async fn render_all(
                 continue;
             }
             // It may need a CRD of an entry that is yet to be rendered.
-            if let Err(error) = job.render(kinds, now) {
+            if let Err(error) = job.render(kinds, is_check) {
                 first_error.get_or_insert(error);
             } else if let Some((_, manifest)) = &job.result {
                 let kinds = capabilities::defined_by(&manifest.objects);
@@ -186,7 +195,7 @@ pub async fn confirm_charts(site: &Site<'_>) -> Vec<String> {
             let kinds = site
                 .kinds_beside(entry, &job.recipe, &BTreeMap::new())
                 .await;
-            job.render(kinds.ok()?, None).ok()?;
+            job.render(kinds.ok()?, true).ok()?;
             let (_, manifest) = job.result?;
             if manifest.text != job.current {
                 tracing::warn!(
@@ -212,10 +221,15 @@ impl RenderArgs {
         for position in 0..entries.len() {
             jobs.extend(Job::of(&site, position)?.map(|job| (position, job)));
         }
-        // A check must give the same answer on any day, so it renews nothing.
-        let now = (!self.check).then(Timestamp::now);
-        render_all(&site, &mut jobs, now).await?;
+        for job in jobs.values_mut() {
+            job.secrets = self
+                .secrets
+                .or(job.secrets.clone())
+                .map_err(|it| CommandError(it.to_owned()))?;
+        }
+        render_all(&site, &mut jobs, self.check).await?;
 
+        let mut edited = content.to_vec();
         let mut hashes = Vec::from_iter(entries.iter().map(|it| it.manifest_hash.clone()));
         let mut source_hashes = Vec::from_iter(entries.iter().map(|it| it.source_hash.clone()));
         let (mut writes, mut said) = (BTreeMap::new(), Vec::new());
@@ -239,11 +253,20 @@ impl RenderArgs {
                     "Rendered"
                 };
                 said.push(format!("{verb} {file} for {:?}", entry.name));
-                manifest.log_notes(&entry.name);
+            }
+            manifest.log_notes(&entry.name);
+            // What the flags say of Secrets is stored where there are any.
+            if manifest.has_secrets() {
+                let source = entry.source.clone().map(|it| Source {
+                    secrets: job.secrets.clone(),
+                    ..it
+                });
+                edited = authoring::set_source(&edited, *position, &json!(source))
+                    .map_err(|problems| failure(&location.shown(), &problems))?;
             }
         }
         let pinned =
-            authoring::pin(&content, &hashes).map_err(|problems| failure(&file, &problems))?;
+            authoring::pin(&edited, &hashes).map_err(|problems| failure(&file, &problems))?;
         let is_stale = !said.is_empty();
         let pinned = authoring::pin_sources(&pinned, &source_hashes);
         if !self.check {

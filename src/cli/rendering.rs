@@ -10,7 +10,7 @@ use crate::addon::manifest;
 use crate::addon::overrides::values::{Values, with_stand_ins};
 use crate::addon::recipe::Recipe;
 use crate::authoring::capabilities;
-use crate::authoring::render::{HEADER, Renderer, Request};
+use crate::authoring::render::{HEADER, Renderer, Request, Storage};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::object::Object;
 use crate::k8s::text::printable;
@@ -63,16 +63,39 @@ impl Manifest {
     ) -> Result<Self, CommandError> {
         let rendered = renderer.render(request);
         let rendered = rendered.map_err(|error| about(request.name, error))?;
-        let parsed = manifest::parse_with(rendered.text.as_bytes(), &with_stand_ins(values))
-            .map_err(|problems| {
+        let text = rendered.plain.as_ref().unwrap_or(&rendered.text);
+        let parsed =
+            manifest::parse_with(text.as_bytes(), &with_stand_ins(values)).map_err(|problems| {
                 about(request.name, failure("the rendered manifest", &problems).0)
             })?;
         Ok(Self {
-            source_hash: rendered.source_hash(),
+            source_hash: rendered.source_hash,
             text: rendered.text,
             objects: parsed.objects,
             notes: rendered.notes,
         })
+    }
+
+    /// Of manifests that were joined.
+    pub fn copy(
+        text: String,
+        storage: &Storage,
+        addon: &str,
+        values: &Values,
+    ) -> Result<Self, CommandError> {
+        let parsed = manifest::parse_with(text.as_bytes(), &with_stand_ins(values))
+            .map_err(|problems| failure("the joined manifests", &problems))?;
+        Ok(Self {
+            text: storage.copied(text).map_err(|error| about(addon, error))?,
+            source_hash: String::new(),
+            objects: parsed.objects,
+            notes: Vec::new(),
+        })
+    }
+
+    pub fn has_secrets(&self) -> bool {
+        crate::sops::is_encrypted(self.text.as_bytes())
+            || self.objects.iter().any(|it| it.id.is_secret())
     }
 
     pub fn log_notes(&self, addon: &str) {

@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::api::items;
-use crate::{ControlPlane, Outcome, Run, Scratch, helm_directory, wait_for};
+use crate::{ControlPlane, Outcome, Run, Scratch, Sops, helm_directory, wait_for};
 
 /// By kind, namespace and name.
 pub type Objects = BTreeMap<String, Value>;
@@ -19,6 +19,7 @@ pub struct BesideHelm {
     pub ours: ControlPlane,
     /// Has `channel.yaml`, and is where both tools run.
     pub files: Scratch,
+    sops: Sops,
     /// What is no longer compared, starting with what a server has by itself.
     left_out: BTreeSet<String>,
 }
@@ -36,13 +37,18 @@ impl BesideHelm {
             theirs,
             ours,
             files: Scratch::create(),
+            sops: Sops::new(),
         }
     }
 
     fn finish(&self, cluster: &ControlPlane, run: Run) -> Outcome {
         let mut running = run
             .env("KUBECONFIG", cluster.kubeconfig())
-            .env("PATH", helm_directory())
+            .env(
+                "PATH",
+                std::env::join_paths([&helm_directory(), self.sops.directory()]).expect("paths"),
+            )
+            .env("SOPS_AGE_KEY", self.sops.key())
             .in_directory(self.files.path())
             .spawn();
         wait_for("the command to end", || {
@@ -73,6 +79,8 @@ impl BesideHelm {
             "--to=channel.yaml",
             "-n",
             name,
+            "--encrypt-to",
+            self.sops.recipient(),
             "--helm",
             chart,
         ];

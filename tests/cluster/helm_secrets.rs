@@ -66,6 +66,7 @@ impl Release {
             ns,
             "--to=channel.yaml",
             "--helm=chart",
+            "--plain-secrets",
             "-n",
             ns,
         ];

@@ -30,6 +30,7 @@ mod repeats;
 mod rollback;
 mod sharing_with_kops;
 mod sops_keys;
+mod sops_manual;
 mod stale_state;
 mod switching;
 mod terminal;

@@ -45,7 +45,7 @@ fn no_password_and_no_certificate_changes() {
     assert_eq!(files.read("web-1.0.0.yaml"), written);
     run(
         testkit::binary(),
-        "add addon web --to channel.yaml --version 2.0.0",
+        "add addon web --to channel.yaml --version 2.0.0 --plain-secrets",
     );
     assert_eq!(objects("web-2.0.0.yaml"), objects("web-1.0.0.yaml"));
 }

@@ -18,7 +18,7 @@ const CHARTS: [(&str, [&str; 2], &str); 7] = [
     (
         "external-dns",
         ["1.20.0", "1.21.1"],
-        "serviceMonitor.enabled=true,namespaced=true,secretConfiguration.enabled=true,secretConfiguration.mountPath=/s,secretConfiguration.data.a=b",
+        "serviceMonitor.enabled=true,namespaced=true,interval=5m",
     ),
     (
         "grafana",

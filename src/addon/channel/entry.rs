@@ -14,7 +14,7 @@ use crate::addon::overrides::Attached;
 use crate::addon::overrides::ignore::Ignore;
 use crate::addon::overrides::values::Values;
 use crate::addon::range::Range;
-use crate::addon::recipe::Recipe;
+use crate::addon::recipe::{Recipe, Source};
 use crate::health::rule::Rule;
 use crate::k8s::names;
 use crate::k8s::text::sha256_hex;
@@ -74,7 +74,7 @@ pub struct Entry {
     /// Runs Helm's install and upgrade hooks in their order. Without it they are ordinary objects.
     pub hooks: bool,
     /// How `channels render channel` makes the manifest. No apply reads it.
-    pub source: Option<Recipe>,
+    pub source: Option<Source>,
     /// A digest of the chart, its values and the manifest that they gave, as `channels render channel`
     /// sets it. No apply reads it.
     pub source_hash: String,
@@ -110,6 +110,10 @@ impl Entry {
             line: 1,
             ..Self::default()
         }
+    }
+
+    pub fn recipe(&self) -> Option<&Recipe> {
+        self.source.as_ref().map(|it| &it.recipe)
     }
 
     /// Whether the two say the same, apart from their hashes, wherever they stand in a file.

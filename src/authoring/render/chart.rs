@@ -7,16 +7,17 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::document::Document;
-use super::fields::{Field, align, align_lists};
+use super::fields::{align, align_lists};
 use super::generated::{Settled, Triggers, settle};
 use super::helm::{Operation, Output};
+use super::outcome::{Outcome, generated_notes};
 use super::target::{Target, defined_in};
 use super::tools::RenderError;
 use super::trust::{self, Faults, Holdings, Rules};
 use super::variants;
 use crate::addon::helm::CRDS_FOLDER_ANNOTATION;
 use crate::addon::manifest::SkippedHook;
-use crate::k8s::certificates::{certificates_in, pem_text};
+use crate::k8s::certificates::certificates_in;
 use crate::k8s::object::ObjectId;
 
 /// Two renders from the same inputs, which differ in what is generated.
@@ -29,12 +30,6 @@ struct Pair {
 pub struct Install<'a> {
     target: &'a Target<'a>,
     pair: Pair,
-}
-
-pub struct Outcome {
-    pub documents: Vec<Document>,
-    /// What the user should know. It names objects and keys, and never a value.
-    pub notes: Vec<String>,
 }
 
 impl Pair {
@@ -123,9 +118,12 @@ impl<'a> Install<'a> {
             upgrade_rules.check(&upgraded, now, &mut faults);
             if !widen(&mut renewed, faults)? {
                 let mut notes = generated_notes([&install, &upgrade], earlier);
-                let documents = self.merge(install, upgrade, &existing, &mut notes)?;
-                notes.extend(lookup_notes(&pair.first));
-                return Ok(Outcome { documents, notes });
+                let mut outcome = Outcome::default();
+                outcome.note_generated(&install);
+                outcome.note_generated(&upgrade);
+                outcome.documents = self.merge(install, upgrade, &existing, &mut notes)?;
+                outcome.notes = [notes, lookup_notes(&pair.first)].concat();
+                return Ok(outcome);
             }
         }
     }
@@ -226,74 +224,6 @@ fn widen(renewed: &mut BTreeSet<ObjectId>, faults: Faults) -> Result<bool, Rende
             Vec::from_iter(broken.iter().map(ObjectId::to_string)).join(", ")
         ))),
     }
-}
-
-/// Names what is generated for the first time, and what could not be kept.
-fn generated_notes(renders: [&Settled; 2], earlier: &[Document]) -> Vec<String> {
-    let (mut notes, mut seen) = (Vec::new(), BTreeSet::new());
-    for render in renders {
-        for fields in render.generated.chunk_by(|a, b| a.0 == b.0) {
-            let document = &render.documents[fields[0].0];
-            let id = document.id();
-            if SkippedHook::of(document.value(), 0).is_some() || !seen.insert(id.clone()) {
-                continue;
-            }
-            let before = earlier.iter().find(|it| it.id() == id);
-            let (mut new, mut triggers, mut replaced) = (Vec::new(), Vec::new(), Vec::new());
-            for (position, field) in fields {
-                let mut all = render.triggers.iter();
-                if all.any(|(at, it)| at == position && it.pointer == field.pointer) {
-                    let is_known = |it: &Document| !field.texts_in(it.value(), true).is_empty();
-                    if !before.is_some_and(is_known) {
-                        triggers.push(field);
-                    }
-                    continue;
-                }
-                let old = before.map(|it| field.texts_in(it.value(), true));
-                let text = field.text_in(document.value()).map(|it| it.text);
-                let is_pem = text.as_deref().and_then(pem_text).is_some();
-                match (old.unwrap_or_default(), text) {
-                    (old, Some(text)) if !old.is_empty() => {
-                        if !old.contains(&text) && (is_pem || field.is_secret_value()) {
-                            replaced.push(field);
-                        }
-                    }
-                    _ if before.is_some_and(|it| !field.values_in(it.value(), true).is_empty()) => {
-                    }
-                    _ => new.push(field),
-                }
-            }
-            if !new.is_empty() {
-                notes.push(format!(
-                    "{id} differs at each render in {}; later renders keep the values of this one",
-                    listed(&new)
-                ));
-            }
-            if !triggers.is_empty() {
-                notes.push(format!(
-                    "{id} differs at each render in {}; later renders change that only along with something else",
-                    listed(&triggers)
-                ));
-            }
-            if !replaced.is_empty() {
-                notes.push(format!(
-                    "{id} changes in {}: the earlier value no longer fits the rest, or is about to expire, so it is generated anew",
-                    listed(&replaced)
-                ));
-            }
-        }
-    }
-    notes
-}
-
-/// A field that several items of a list have is named once.
-fn listed(fields: &[&Field]) -> String {
-    let name = |alike: &[&Field]| match alike {
-        [only] => only.to_string(),
-        _ => alike[0].in_any_item(),
-    };
-    let runs = fields.chunk_by(|a, b| a.in_any_item() == b.in_any_item());
-    Vec::from_iter(runs.map(name)).join(", ")
 }
 
 /// Helm itself looks for each object that it is about to make.

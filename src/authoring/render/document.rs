@@ -1,10 +1,14 @@
 //! The objects of a render, each with the text that a reviewer reads.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
+use super::fields::Field;
+use super::sops::is_ciphertext;
 use crate::addon::diagnostic::Diagnostic;
 use crate::addon::hooks::HOOK_ANNOTATION;
-use crate::k8s::object::{ObjectId, text_at};
+use crate::k8s::object::{ObjectId, sorted_json, text_at};
 use crate::k8s::text::yaml as to_yaml;
 use crate::yaml;
 
@@ -69,13 +73,38 @@ impl Document {
             && !in_own_chart.starts_with("crds/templates/")
     }
 
-    pub fn text(&self) -> String {
-        match &self.text {
-            Some(text) => text.clone(),
-            None if self.source.is_empty() => to_yaml(&self.value),
-            None => format!("{SOURCE}{}\n{}", self.source, to_yaml(&self.value)),
+    /// Takes from `plain` only what is encrypted here, since `sops` may print the rest otherwise.
+    pub fn take_decrypted(&mut self, plain: &Value) {
+        for field in Field::differing(&self.value, plain) {
+            let pair = self
+                .value
+                .pointer_mut(&field.pointer)
+                .zip(plain.pointer(&field.pointer));
+            if let Some((value, plain)) = pair.filter(|it| is_ciphertext(it.0)) {
+                *value = plain.clone();
+                self.text = None;
+            }
         }
     }
+
+    pub fn source_comment(&self) -> String {
+        match self.source.as_str() {
+            "" => String::new(),
+            source => format!("{SOURCE}{source}\n"),
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let printed = self.text.clone();
+        printed.unwrap_or_else(|| self.source_comment() + &to_yaml(&self.value))
+    }
+}
+
+/// Whether the two have the same objects, in any order.
+pub fn are_same(first: &[Document], second: &[Document]) -> bool {
+    let objects =
+        |all: &[Document]| BTreeSet::from_iter(all.iter().map(|it| sorted_json(&it.value)));
+    objects(first) == objects(second)
 }
 
 /// Lists are flattened.

@@ -12,8 +12,8 @@ pub fn body(documents: &[Document]) -> String {
 }
 
 /// A chart's file says which revision of the release it is.
-pub fn with_revision(body: &str, revision: u64) -> String {
-    format!("{HEADER}{STAMP}{revision}\n{body}")
+pub fn header(revision: u64) -> String {
+    format!("{HEADER}{STAMP}{revision}\n")
 }
 
 pub fn revision(text: &str) -> u64 {

@@ -1,5 +1,6 @@
 //! Fetches a chart, and has the user's own `helm` render it against a stand-in for the cluster.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use tempfile::TempDir;
 use super::document::{Document, documents};
 use super::stand_in::{Contents, StandIn};
 use super::tools::{RenderError, run};
+use super::values::Values;
 use crate::addon::helm::Release;
 use crate::addon::range::loose_version;
 use crate::addon::recipe::HelmRecipe;
@@ -35,6 +37,7 @@ pub struct Chart {
     folder: PathBuf,
     path: PathBuf,
     is_helm_3: bool,
+    values: OnceCell<Values>,
     _downloads: TempDir,
 }
 
@@ -81,7 +84,7 @@ fn helm(folder: &Path, verb: &[&str], flags: &[(&str, &str)]) -> Command {
 }
 
 fn printed(command: &mut Command) -> Result<Vec<u8>, RenderError> {
-    run(command)?.ok_or(RenderError::NoHelm)
+    run(command, &[])?.ok_or(RenderError::NoHelm)
 }
 
 impl Chart {
@@ -115,6 +118,7 @@ impl Chart {
             folder: folder.to_owned(),
             path,
             is_helm_3: helm_version.is_some_and(|it| it.major == 3),
+            values: OnceCell::new(),
             _downloads: downloads,
         })
     }
@@ -128,6 +132,15 @@ impl Chart {
             add_files(&mut digest, &self.folder.join(path)).ok()?;
         }
         Some(hex::encode(digest.finalize()))
+    }
+
+    /// They are decrypted only once a render needs them.
+    pub fn values(&self) -> Result<&Values, RenderError> {
+        if let Some(values) = self.values.get() {
+            return Ok(values);
+        }
+        let values = Values::read(&self.recipe.values, &self.folder)?;
+        Ok(self.values.get_or_init(|| values))
     }
 
     /// What the `crds/` folders have, also those of subcharts that are turned off.
@@ -157,15 +170,24 @@ impl Chart {
             ("dry-run", "server"),
             ("disable-openapi-validation", "true"),
         ];
-        flags.extend(self.recipe.values.iter().map(|it| ("values", it.as_str())));
+        let values = self.values()?;
+        flags.extend(values.files.iter().map(|it| ("values", it.as_str())));
         flags.extend(self.recipe.set.iter().map(|it| ("set", it.as_str())));
         let stand_in = StandIn::start(cluster)?;
-        let mut text = printed(
-            helm(&self.folder, verb, &flags)
-                .arg(&release.name)
-                .arg(&self.path)
-                .envs(stand_in.environment()),
-        )?;
+        let mut command = helm(&self.folder, verb, &flags);
+        command
+            .arg(&release.name)
+            .arg(&self.path)
+            .envs(stand_in.environment());
+        let mut text = match run(&mut command, values.piped.as_bytes()) {
+            Err(RenderError::Failed(command, said)) => {
+                return Err(RenderError::Failed(
+                    command,
+                    values.confidential.masked(&said),
+                ));
+            }
+            printed => printed?.ok_or(RenderError::NoHelm)?,
+        };
         let mut given = Vec::new();
         if let Operation::Upgrade(_) = operation {
             let release: Printed = serde_json::from_slice(&text)

@@ -6,24 +6,23 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::chart::{Install, Outcome};
-use super::document::{Document, documents};
+use super::confidential::set_in_secret;
+use super::document::{Document, are_same, documents};
 use super::file::{self, HEADER};
-use super::generated::Triggers;
 use super::helm::Chart;
-use super::target::{Target, defined_in, named_api, unserved_kinds};
+use super::outcome::Outcome;
+use super::revision::{Previous, completed};
+use super::storage::{Storage, Stored};
+use super::target::Target;
 use super::tools::{self, RenderError};
-use super::variants;
-use crate::addon::helm::Release;
 use crate::addon::manifest::SkippedHook;
-use crate::addon::range::loose_version;
 use crate::addon::recipe::Recipe;
-use crate::k8s::built_in;
 use crate::k8s::certificates::certificates_in;
 use crate::k8s::discovery::ApiResource;
-use crate::k8s::object::{ObjectId, sorted_json};
 use crate::k8s::text::sha256_hex;
-use crate::plan::prune::is_system_namespace;
+
+/// How much of a `sourceHash` is of the chart, its values and the file. The rest is of the kinds.
+const OF_THE_CHART: usize = 48;
 
 pub enum Renderer {
     Helm(Box<Chart>),
@@ -43,25 +42,20 @@ pub struct Request<'a> {
     pub source_hash: &'a str,
     /// Whether the result takes that file's place, and does not follow it.
     pub replaces: bool,
-    /// With it, certificates that are about to expire are renewed.
-    pub now: Option<Timestamp>,
+    pub storage: Storage<'a>,
+    /// Nothing will be written, and the answer must be the same on any machine and any day.
+    pub is_check: bool,
 }
 
 pub struct Rendered {
     pub text: String,
-    /// A digest of all that the text is made from, if that can be known.
-    inputs: Option<String>,
+    /// While this stays the same, nothing is rendered. So a check depends on neither the clock nor
+    /// the version of Helm, and needs no key.
+    pub source_hash: String,
+    /// The text before it was encrypted, if it is new.
+    pub plain: Option<String>,
     /// What the user should know. It names objects and keys, and never a value.
     pub notes: Vec<String>,
-}
-
-impl Rendered {
-    /// While this stays the same, nothing is rendered. So a check depends on neither the clock nor
-    /// the version of Helm.
-    pub fn source_hash(&self) -> String {
-        let hash = |inputs| sha256_hex(format!("{inputs}{}", self.text.trim()).as_bytes());
-        self.inputs.as_ref().map(hash).unwrap_or_default()
-    }
 }
 
 impl Renderer {
@@ -85,184 +79,181 @@ impl Renderer {
     }
 
     pub fn render(&self, request: &Request) -> Result<Rendered, RenderError> {
-        let earlier = documents(request.earlier.as_bytes()).map_err(|problem| {
-            RenderError::Refused(format!(
-                "{}; its generated values cannot be kept. Restore the file, or delete it to generate them anew",
-                problem.located(request.earlier_file)
-            ))
-        })?;
-        let built = match self {
-            Self::Helm(chart) => return request.chart(chart, &earlier),
-            Self::Kustomize(built) => built.clone(),
+        let stored = Stored::read(request.earlier, request.earlier_file)?;
+        let may_stay = request.replaces && !request.storage.is_outdated(&stored, !request.is_check);
+        let job = Job {
+            request,
+            stored,
+            may_stay,
         };
-        let (mut documents, mut notes) = (Vec::new(), Vec::new());
-        for document in built {
-            match SkippedHook::of(document.value(), 0) {
-                Some(hook) => notes.push(format!("{} is left out: {hook}", hook.id)),
-                None => documents.push(document),
-            }
+        match self {
+            Self::Helm(chart) => job.chart(chart),
+            Self::Kustomize(built) => job.kustomization(built),
         }
-        let documents = request.completed(documents, &earlier)?;
-        Ok(match request.changes_nothing(&documents, &earlier) {
-            true => request.unchanged(None),
-            false => Rendered {
-                text: HEADER.to_owned() + &file::body(&documents),
-                inputs: None,
-                notes,
-            },
-        })
     }
 }
 
-impl Request<'_> {
-    fn chart(&self, chart: &Chart, earlier: &[Document]) -> Result<Rendered, RenderError> {
-        let recipe = &chart.recipe;
-        let version = loose_version(&recipe.kube_version).ok_or_else(|| {
-            let typed = &recipe.kube_version;
-            RenderError::Refused(format!(
-                "`kubeVersion` is {typed:?}; give one such as 1.34.0"
-            ))
-        })?;
-        let named = recipe.api_versions.iter().map(|it| named_api(it));
-        let mut kinds = named
-            .collect::<Result<BTreeSet<_>, _>>()
-            .map_err(RenderError::Refused)?;
-        kinds.retain(|it| !has(self.kinds, it));
-        kinds.extend(self.kinds.iter().cloned());
-        let name = Some(recipe.release.as_str()).filter(|it| !it.is_empty());
-        let release = Release {
-            namespace: self.namespace.to_owned(),
-            name: name.unwrap_or(self.name).to_owned(),
-        };
-        let names = Vec::from_iter(kinds.iter().map(|it| [it.api_version(), it.kind.clone()]));
+struct Job<'a> {
+    request: &'a Request<'a>,
+    stored: Stored<'a>,
+    /// Whether the earlier file stays if its objects are right.
+    may_stay: bool,
+}
+
+impl Job<'_> {
+    fn kustomization(&self, built: &[Document]) -> Result<Rendered, RenderError> {
+        let mut outcome = Outcome::default();
+        for document in built {
+            match SkippedHook::of(document.value(), 0) {
+                Some(hook) => outcome
+                    .notes
+                    .push(format!("{} is left out: {hook}", hook.id)),
+                None => outcome.documents.push(document.clone()),
+            }
+        }
+        let published = &self.stored.published;
+        outcome.documents = completed(outcome.documents, self.request.namespace, published)?;
+        // It generates nothing, so the earlier values are needed only to see whether they have changed.
+        match self.stored.open() {
+            _ if !self.may_stay => {}
+            Ok((earlier, _)) if are_same(&outcome.documents, &earlier) => {
+                return Ok(self.unchanged());
+            }
+            Err(RenderError::Locked(..)) if outcome.matches_what_is_readable(published) => {
+                let mut rendered = self.unchanged();
+                rendered.notes.push(format!(
+                    "the values of its Secrets are not compared, since {} cannot be decrypted; if they have changed, delete it and render",
+                    self.stored.file
+                ));
+                return Ok(rendered);
+            }
+            Ok(_) | Err(_) => {}
+        }
+        self.written(HEADER, outcome)
+    }
+
+    fn chart(&self, chart: &Chart) -> Result<Rendered, RenderError> {
+        let request = self.request;
+        let target = Target::new(chart, request.name, request.namespace, request.kinds)?;
         let inputs = chart
             .digest()
-            .map(|it| json!([it, release, version.to_string(), names]).to_string());
-        let unchanged = self.unchanged(inputs.clone());
-        let is_pinned = inputs.is_some() && unchanged.source_hash() == self.source_hash;
-        if self.replaces && is_pinned && !self.has_due(earlier) {
+            .map(|it| json!([it, target.release, target.version.to_string()]));
+        let kinds = Vec::from_iter(
+            target
+                .kinds
+                .iter()
+                .map(|it| [it.api_version(), it.kind.clone()]),
+        );
+        let source_hash = |text: &str| {
+            let Some(inputs) = &inputs else {
+                return String::new();
+            };
+            let own = sha256_hex(format!("{inputs}{}", text.trim()).as_bytes());
+            let others = sha256_hex(json!(kinds).to_string().as_bytes());
+            format!("{}{}", &own[..OF_THE_CHART], &others[OF_THE_CHART..])
+        };
+        let unchanged = Rendered {
+            source_hash: source_hash(self.stored.text),
+            ..self.unchanged()
+        };
+        let (hash, declared) = (&unchanged.source_hash, request.source_hash);
+        let is_same_chart = self.may_stay
+            && hash
+                .get(..OF_THE_CHART)
+                .is_some_and(|it| declared.starts_with(it));
+        let now = (!request.is_check).then(Timestamp::now);
+        if is_same_chart && hash == declared && now.is_none_or(|now| !self.has_due(now)) {
             return Ok(unchanged);
         }
 
-        let mut assumed = Vec::new();
-        loop {
-            let mut target = Target {
-                chart,
-                release: release.clone(),
-                version: version.clone(),
-                kinds: kinds.clone(),
-            };
-            let error = match self.next_revision(&mut target, earlier) {
-                Ok(None) => return Ok(unchanged),
-                Ok(Some((revision, mut outcome))) => {
-                    let own = defined_in(&outcome.documents);
-                    assumed.retain(|it| !has(&own, it));
-                    outcome.notes.extend(assumed.iter().map(|it| {
-                        format!(
-                            "no addon of the channel defines {} {}, which the chart uses; the cluster has to serve it",
-                            it.api_version(), it.kind
-                        )
-                    }));
-                    let body = file::body(&outcome.documents);
-                    return Ok(Rendered {
-                        text: file::with_revision(&body, revision),
-                        inputs,
-                        notes: outcome.notes,
-                    });
-                }
-                Err(error) => error,
-            };
-            let mut unserved = unserved_kinds(&error);
-            if let Some(it) = unserved.iter().find(|it| built_in::has_group(&it.group)) {
-                let (api, kind) = (it.api_version(), &it.kind);
-                return Err(RenderError::Refused(format!(
-                    "the chart has a {kind} of {api}, which Kubernetes {version} does not serve; change the chart's values or --kube-version, or if your cluster does serve it, give --api-versions {api}/{kind}"
-                )));
+        let previous = |documents| Previous {
+            documents,
+            revision: file::revision(self.stored.text),
+            is_replaced: request.replaces,
+            now,
+        };
+        let (earlier, confidential) = match self.stored.open() {
+            Err(error @ RenderError::Locked(..)) if is_same_chart && hash != declared => {
+                // Only the kinds beside it have changed, and what they do to it can be read.
+                let mut readable = self.stored.published.clone();
+                readable.retain(|it| !it.id().is_secret());
+                let previous = Previous {
+                    revision: file::revision(self.stored.text).saturating_sub(1),
+                    is_replaced: false,
+                    documents: &readable,
+                    now: None,
+                };
+                return match previous
+                    .next(target)?
+                    .1
+                    .matches_what_is_readable(&self.stored.published)
+                {
+                    true => Ok(unchanged),
+                    false => Err(error),
+                };
             }
-            // The addon cannot be applied to a cluster without them, so they are taken to be there.
-            unserved.retain(|it| kinds.insert(it.clone()));
-            if unserved.is_empty() {
-                return Err(error);
-            }
-            assumed.append(&mut unserved);
+            opened => opened?,
+        };
+        let (revision, mut outcome) = previous(&earlier).next(target)?;
+        if self.may_stay && are_same(&outcome.documents, &earlier) {
+            return Ok(unchanged);
         }
+        let exposed = set_in_secret(&chart.recipe.set, &outcome.documents);
+        if let Some((key, secret)) = exposed.filter(|_| !request.storage.secrets.plain_secrets) {
+            return Err(RenderError::Refused(format!(
+                "the value of --set {key} lands in {secret}, and would stand in the channel in plain text; give it with -f, in a file that `sops` has encrypted if it is secret"
+            )));
+        }
+        outcome.confidential.extend(&confidential);
+        outcome.confidential.extend(&chart.values()?.confidential);
+        let rendered = self.written(&file::header(revision), outcome)?;
+        Ok(Rendered {
+            source_hash: source_hash(&rendered.text),
+            ..rendered
+        })
     }
 
-    /// `None` if the earlier file is what the chart gives.
-    fn next_revision(
-        &self,
-        target: &mut Target,
-        earlier: &[Document],
-    ) -> Result<Option<(u64, Outcome)>, RenderError> {
-        let (install, before) = (Install::render(target)?, variants::unmerged(earlier));
-        let render = |revision, triggers| {
-            let mut outcome = install.with_upgrade(&before, revision, triggers, self.now)?;
-            outcome.documents = self.completed(outcome.documents, earlier)?;
-            Ok::<_, RenderError>(outcome)
-        };
-        let revision = match earlier.is_empty() {
-            true => 0,
-            false => file::revision(self.earlier),
-        };
-        if self.replaces
-            && !earlier.is_empty()
-            && self.changes_nothing(&render(revision, Triggers::Kept)?.documents, earlier)
-        {
-            return Ok(None);
-        }
-        let next = revision.saturating_add(1);
-        Ok(Some((next, render(next, Triggers::Renewed)?)))
-    }
-
-    fn has_due(&self, documents: &[Document]) -> bool {
+    /// With no key, that cannot be told of a certificate in a Secret.
+    fn has_due(&self, now: Timestamp) -> bool {
+        let (documents, _) = self.stored.open().unwrap_or_default();
         let mut certificates = documents.iter().flat_map(|it| certificates_in(it.value()));
-        self.now
-            .is_some_and(|now| certificates.any(|it| it.is_due(now)))
+        certificates.any(|it| it.is_due(now))
     }
 
-    /// Adds the Namespace. An object that has not changed keeps its text, whichever tool printed it.
-    fn completed(
-        &self,
-        mut documents: Vec<Document>,
-        earlier: &[Document],
-    ) -> Result<Vec<Document>, RenderError> {
-        if documents.is_empty() {
-            return Err(RenderError::Refused("the render has no objects".to_owned()));
+    fn written(&self, header: &str, mut outcome: Outcome) -> Result<Rendered, RenderError> {
+        let storage = &self.request.storage;
+        let plain = header.to_owned() + &file::body(&outcome.documents);
+        let text = header.to_owned() + &storage.body(&outcome.documents, &outcome.confidential)?;
+        if let Some(secrets) = self.stored.exposed().filter(|_| text != plain) {
+            outcome.notes.push(format!(
+                "the values of {secrets} are now encrypted, but they have been in {} in plain text, and are the same",
+                self.stored.file
+            ));
         }
-        let id = ObjectId::of_namespace(self.namespace);
-        if !is_system_namespace(&id) && documents.iter().all(|it| it.id() != id) {
-            let namespace =
-                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": id.name}});
-            documents.insert(0, Document::new(namespace));
-        }
-        for document in &mut documents {
-            let is_same =
-                |it: &&Document| it.source == document.source && it.value() == document.value();
-            if let Some(old) = earlier.iter().find(is_same) {
-                *document = old.clone();
-            }
-        }
-        Ok(documents)
+        Ok(Rendered {
+            text,
+            source_hash: String::new(),
+            plain: Some(plain),
+            notes: outcome.notes,
+        })
     }
 
-    fn changes_nothing(&self, documents: &[Document], earlier: &[Document]) -> bool {
-        let objects = |documents: &[Document]| {
-            BTreeSet::from_iter(documents.iter().map(|it| sorted_json(it.value())))
+    fn unchanged(&self) -> Rendered {
+        let exposed = self
+            .stored
+            .exposed()
+            .filter(|_| !self.request.storage.secrets.plain_secrets);
+        let note = |secrets| {
+            format!(
+                "{} has {secrets} in plain text; `channels render channel` encrypts it with --encrypt-to or a .sops.yaml, and accepts it with --plain-secrets",
+                self.stored.file
+            )
         };
-        self.replaces && objects(documents) == objects(earlier)
-    }
-
-    fn unchanged(&self, inputs: Option<String>) -> Rendered {
         Rendered {
-            inputs,
-            text: self.earlier.to_owned(),
-            notes: Vec::new(),
+            text: self.stored.text.to_owned(),
+            source_hash: String::new(),
+            plain: None,
+            notes: Vec::from_iter(exposed.map(note)),
         }
     }
-}
-
-/// Whether the kind is among them at that version, whatever its plural.
-fn has(kinds: &BTreeSet<ApiResource>, kind: &ApiResource) -> bool {
-    let mut kinds = kinds.iter();
-    kinds.any(|it| it.kind == kind.kind && it.api_version() == kind.api_version())
 }

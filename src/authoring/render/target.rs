@@ -12,11 +12,13 @@ use super::tools::RenderError;
 use crate::addon::helm::Release;
 use crate::addon::hooks::ON_SUCCESS;
 use crate::addon::manifest::normalise_secret;
+use crate::addon::range::loose_version;
 use crate::k8s::built_in::{self, resource_for};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::names::{is_dns_label, is_dns_subdomain, is_kind};
 use crate::k8s::object::{ObjectId, split_api_version};
 
+#[derive(Clone)]
 pub struct Target<'a> {
     pub chart: &'a Chart,
     pub release: Release,
@@ -58,7 +60,46 @@ pub fn unserved_kinds(error: &RenderError) -> Vec<ApiResource> {
     mentions.filter_map(named).collect()
 }
 
-impl Target<'_> {
+/// Whether the kind is among them at that version, whatever its plural.
+pub fn has_kind(kinds: &BTreeSet<ApiResource>, kind: &ApiResource) -> bool {
+    let mut kinds = kinds.iter();
+    kinds.any(|it| it.kind == kind.kind && it.api_version() == kind.api_version())
+}
+
+impl<'a> Target<'a> {
+    /// `defined` is what the channel's other addons bring.
+    pub fn new(
+        chart: &'a Chart,
+        addon: &str,
+        namespace: &str,
+        defined: &BTreeSet<ApiResource>,
+    ) -> Result<Self, RenderError> {
+        let recipe = &chart.recipe;
+        let version = loose_version(&recipe.kube_version).ok_or_else(|| {
+            let typed = &recipe.kube_version;
+            RenderError::Refused(format!(
+                "`kubeVersion` is {typed:?}; give one such as 1.34.0"
+            ))
+        })?;
+        let named = recipe.api_versions.iter().map(|it| named_api(it));
+        let mut kinds = named
+            .collect::<Result<BTreeSet<_>, _>>()
+            .map_err(RenderError::Refused)?;
+        kinds.retain(|it| !has_kind(defined, it));
+        kinds.extend(defined.iter().cloned());
+        let name = Some(recipe.release.as_str()).filter(|it| !it.is_empty());
+        let release = Release {
+            namespace: namespace.to_owned(),
+            name: name.unwrap_or(addon).to_owned(),
+        };
+        Ok(Self {
+            chart,
+            release,
+            version,
+            kinds,
+        })
+    }
+
     /// `existing` is what the addon has in the cluster by then.
     pub fn render(
         &self,

@@ -5,6 +5,7 @@ mod certificates;
 mod checks;
 mod generated;
 mod site;
+mod sops;
 mod upgrades;
 
 use serde_json::{Value, json};
@@ -226,7 +227,7 @@ fn generated_values_are_named_never_shown_and_never_rotated() {
         "chart/templates/secret.yaml",
         "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData:\n  password: x{{ randAlpha 20 }}\n  user: '{{ .Values.a }}'\n",
     );
-    let said = add(&files, "--helm chart")
+    let said = add(&files, "--helm chart --plain-secrets")
         .succeeds()
         .logs("Secret s differs at each render in .stringData.password");
     let password = files

@@ -47,7 +47,7 @@ impl Site {
 
     pub fn add(&self, flags: &str) -> Outcome {
         self.run(&format!(
-            "add addon web --to channel.yaml -n web --helm chart {flags}"
+            "add addon web --to channel.yaml -n web --helm chart --plain-secrets {flags}"
         ))
     }
 
