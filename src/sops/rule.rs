@@ -90,6 +90,7 @@ fn commented_lines(text: &str, regex: &Regex) -> Picker {
     let mut below = HashSet::new();
     let mut beside = HashSet::new();
     let mut leftmost = usize::MAX;
+    let mut follows_dash = false;
     for (number, line) in (1..).zip(text.lines()) {
         let content = line.trim_ascii_start();
         let column = matching.get(&number).copied();
@@ -102,9 +103,11 @@ fn commented_lines(text: &str, regex: &Regex) -> Picker {
         if is_below {
             below.insert(number);
         }
-        if column.is_some() {
+        if column.is_some() || follows_dash {
             beside.insert(number);
         }
+        // `sops` writes the comment of an item's first key after the dash, and the key below it.
+        follows_dash = column.is_some() && content.trim_start_matches(['-', ' ']).starts_with('#');
         // An item that is a block scalar starts on the line after its dash.
         let opens_block = content.starts_with("- ")
             && content
