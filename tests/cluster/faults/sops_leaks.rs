@@ -138,7 +138,20 @@ impl Site {
         stored.extend(api.list("Event", "kube-system"));
         let secrets = api.list("Secret", "kube-system").into_iter();
         stored.extend(secrets.map(|it| it["metadata"].clone()));
-        stored.iter().map(|it| format!("{it}\n")).collect()
+        // Other tests share the control plane.
+        let is_ours = |it: &String| it.contains(&self.scenario.ns) || it.contains("kops-channels");
+        stored
+            .iter()
+            .map(|it| format!("{it}\n"))
+            .filter(is_ours)
+            .collect()
+    }
+
+    fn stored_digest(&self, name: &str) -> Value {
+        let state = self.scenario.states()[0]["data"]["state.json"].clone();
+        let state: Value = serde_json::from_str(state.as_str().unwrap()).unwrap();
+        let mut entries = state["inventory"].as_array().unwrap().iter();
+        entries.find(|it| it["object"]["name"] == name).unwrap()["digest"].clone()
     }
 
     /// Has a policy quote the old and the new value of each write to the ConfigMap `settings`.
@@ -357,12 +370,7 @@ fn what_an_encrypted_override_puts_in_is_hidden_and_a_change_to_it_is_a_revision
     assert_eq!(live(), first);
 
     // The same values under another data key give other digests, so a guess cannot be tested.
-    let digest = |name: &str| {
-        let state = scenario.states()[0]["data"]["state.json"].clone();
-        let state: Value = serde_json::from_str(state.as_str().unwrap()).unwrap();
-        let mut entries = state["inventory"].as_array().unwrap().iter();
-        entries.find(|it| it["object"]["name"] == name).unwrap()["digest"].clone()
-    };
+    let digest = |name| site.stored_digest(name);
     let names = ["settings", "patched", "app", "untouched"];
     let before = names.map(digest);
     write("1");
@@ -406,4 +414,23 @@ fn a_hook_that_fails_is_reported_without_its_values() {
     });
     site.assert_clean(&(run.terminate().to_string() + &site.stored()));
     site.status().says("Failed=True (PodFailurePolicy)");
+}
+
+#[test]
+fn a_manifest_with_a_new_data_key_gets_new_digests_and_only_what_has_changed_is_sent() {
+    let site = Site::new(Scenario::new());
+    let scenario = &site.scenario;
+    let apply = |tag| {
+        let objects = [
+            scenario.map("same", &site.value("1")),
+            scenario.map("changed", &site.value(tag)),
+        ];
+        scenario.files.publish(&[site.encrypted(&objects)]);
+        site.apply(&[]).succeeds();
+        site.stored_digest("same")
+    };
+    let before = apply("1");
+    let mark = scenario.cluster.mark();
+    assert_ne!(apply("2"), before);
+    assert_eq!(scenario.object_writes(mark), ["patch configmaps/changed"]);
 }
