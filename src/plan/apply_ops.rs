@@ -14,6 +14,7 @@ use super::whole::{AddonPlan, Note, Plan};
 use super::{controllers, ownership, rollback};
 use crate::addon::channel::DriftMode;
 use crate::addon::state::{Decrypted, InventoryEntry, LastApply, Role, State};
+use crate::health;
 use crate::k8s::api_error::Rejection;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::ObjectId;
@@ -59,7 +60,7 @@ pub(super) fn new_entry(desired: &DesiredObject, role: Role) -> InventoryEntry {
 
 impl Planner<'_> {
     /// Whether the live object may hold a decrypted value, whichever addon has put it there.
-    fn was_decrypted(&self, id: &ObjectId) -> bool {
+    pub(super) fn was_decrypted(&self, id: &ObjectId) -> bool {
         let installed = self.pass.installation.addons.values();
         let is_absent =
             matches!(self.live.objects.get(id), Some(Ok(found)) if found.live().is_none());
@@ -130,12 +131,12 @@ impl Planner<'_> {
         let mut declared = object.clone();
         // Its diff, and a refusal, can show the old values as well as the new.
         declared.is_decrypted |= live.is_some() && self.was_decrypted(&object.id);
-        // An ignored field keeps its old value.
-        let decrypted = match object.is_decrypted || !desired.ignored.is_empty() {
-            true => Decrypted::Now,
-            false => Decrypted::Earlier,
+        let decrypted = match declared.is_decrypted {
+            // An ignored field keeps its old value.
+            true if object.is_decrypted || !desired.ignored.is_empty() => Some(Decrypted::Now),
+            true if health::needs_content(&object.id, &[]) => Some(Decrypted::Earlier),
+            _ => None,
         };
-        let decrypted = declared.is_decrypted.then_some(decrypted);
         Ok(Some(ApplyOp {
             handover: live.map(|live| Box::new(self.handover(addon, &declared, live))),
             object: controllers::as_sent(&declared, live, self.live_values(addon, &object.id)),

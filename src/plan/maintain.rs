@@ -12,7 +12,7 @@ use super::ops::Drifted;
 use super::planner::Planner;
 use super::whole::{AddonPlan, Plan};
 use crate::addon::channel::DriftMode;
-use crate::addon::state::{InventoryEntry, Role};
+use crate::addon::state::{Decrypted, InventoryEntry, Role};
 use crate::k8s::metadata::Metadata;
 
 impl Planner<'_> {
@@ -75,8 +75,14 @@ impl Planner<'_> {
             let changes_hands = self.owners.changes_hands(desired, entry);
             if changes_hands || self.owners.role(desired, id) == Role::Shared {
                 // It is ours again only once the apply has succeeded.
+                let decrypted = match changes_hands && self.was_decrypted(id) {
+                    // The other addon is about to forget the object.
+                    true => Some(Decrypted::Now),
+                    false => entry.decrypted,
+                };
                 addon.state_mut().update(InventoryEntry {
                     role: Role::Shared,
+                    decrypted,
                     ..entry.clone()
                 });
                 let op = apply_op(addon).filter(|_| changes_hands);

@@ -434,3 +434,21 @@ fn a_manifest_with_a_new_data_key_gets_new_digests_and_only_what_has_changed_is_
     assert_ne!(apply("2"), before);
     assert_eq!(scenario.object_writes(mark), ["patch configmaps/changed"]);
 }
+
+#[test]
+fn a_value_stays_hidden_when_another_addon_fails_to_take_its_object_over() {
+    let site = Site::new(Scenario::new());
+    let scenario = &site.scenario;
+    let other = scenario.addon("b", &[scenario.map("settings", "plain")]);
+    let publish = |name| {
+        let own = site.encrypted(&[scenario.map(name, &site.value("1"))]);
+        scenario.files.publish(&[other.clone(), own]);
+    };
+    publish("settings");
+    site.apply(&[]).succeeds();
+    assert_eq!(scenario.value("settings"), "hunter2-1");
+    site.echo("Deny");
+    publish("moved");
+    site.apply(&[]).exits(1).says("denied");
+    site.diff().says("denied");
+}
