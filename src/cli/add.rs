@@ -259,7 +259,7 @@ impl AddArgs {
         }
 
         let site = Site::new(&location, &path, &entries, sources);
-        let mut source_hash = String::new();
+        let (mut source_hash, mut unreadable) = (String::new(), 0);
         let given = self
             .manifest
             .as_deref()
@@ -284,6 +284,7 @@ impl AddArgs {
                 .or(self.manifest.clone())
                 .unwrap_or_default();
             new.manifest_hash = hash;
+            unreadable = parsed.unreadable();
             (parsed.objects.clone(), None)
         } else {
             let stored = before.source.as_ref().map(|it| it.secrets.clone());
@@ -321,7 +322,7 @@ impl AddArgs {
                 Some((place(&mut new, &site)?, manifest.text)),
             )
         };
-        if objects.is_empty() {
+        if objects.len() + unreadable == 0 {
             return Err(CommandError(format!(
                 "{} has no objects",
                 given.map_or("standard input".to_owned(), |it| it.shown())
@@ -364,7 +365,10 @@ impl AddArgs {
                 object.id
             );
         }
-        let (name, objects) = (printable(&new.name), counted(objects.len(), "object"));
+        let (name, objects) = (
+            printable(&new.name),
+            counted(objects.len() + unreadable, "object"),
+        );
         let mut stdout = to_write
             .map(|_| format!("Wrote {}\n", printable(&new.manifest)))
             .unwrap_or_default();

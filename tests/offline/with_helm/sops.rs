@@ -369,3 +369,17 @@ fn a_kustomization_and_standard_input_are_encrypted_too() {
     assert_eq!(author.objects("piped.yaml").secret("s", "p"), PASSWORD);
     author.assert_on_no_disk(PASSWORD);
 }
+
+#[test]
+fn a_file_that_is_encrypted_whole_is_added_with_no_key() {
+    let author = Author::new();
+    let secret = object("Secret", "s", "stringData: {p: x}");
+    author
+        .site
+        .files
+        .write("s.yaml", author.sops.encrypt(&secret, &[]));
+    let added = author
+        .site
+        .run("add addon s --to channel.yaml --manifest s.yaml");
+    added.succeeds().prints("(1 object)");
+}
