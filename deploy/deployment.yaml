@@ -1,4 +1,6 @@
 # Runs the loop on a cluster without kOps. Set the image and the channel's URL.
+# It applies only what your key has signed, so first give it the public half:
+#   kubectl create configmap channels-trust -n kube-system --from-file=keys=key.pub
 # The pod needs the cluster's network and DNS; a channel that installs them needs static-pod.yaml.
 apiVersion: v1
 kind: ServiceAccount
@@ -65,7 +67,10 @@ spec:
             - --interval=1m
             # On an IPv6 cluster, [::]:3986.
             - --listen=0.0.0.0:3986
+            - --trust=/etc/channels/trust/keys
             - https://addons.example.com/stable.yaml
+          volumeMounts:
+            - {name: trust, mountPath: /etc/channels/trust, readOnly: true}
           ports:
             - {name: http, containerPort: 3986}
           readinessProbe:
@@ -82,3 +87,5 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+      volumes:
+        - {name: trust, configMap: {name: channels-trust}}

@@ -18,6 +18,8 @@ mod sops;
 
 mod k8s;
 
+mod signature;
+
 mod health;
 
 mod addon;

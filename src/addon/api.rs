@@ -8,6 +8,7 @@ use super::diagnostic::Diagnostic;
 use super::{manifest, range};
 use crate::health::{self, Context, Health};
 use crate::k8s::object::Object;
+use crate::signature::{TrustedKeys, verify};
 use crate::sops::{Access, Keys, Recipients};
 
 /// Why a file or a version cannot be read. It never quotes a value of a manifest.
@@ -44,6 +45,16 @@ impl Channel {
     /// and is in that addon's [`errors`](Addon::errors).
     pub fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
         channel::parse_channel(bytes).map(Self).map_err(ParseError)
+    }
+
+    /// As [`parse`](Self::parse), for a file that one of the `keys` has signed. They are public keys
+    /// of OpenSSH or cosign, as `--trust` reads them. The manifests' hashes are left to the caller.
+    pub fn parse_signed(bytes: &[u8], keys: &[u8]) -> Result<Self, ParseError> {
+        let mut trusted = TrustedKeys::default();
+        let verified = trusted.add("the keys", keys);
+        let verified = verified.and_then(|()| verify(bytes, &trusted, jiff::Timestamp::now()));
+        verified.map_err(|why| ParseError(vec![Diagnostic::new(why)]))?;
+        Self::parse(bytes)
     }
 
     /// Every entry, in the order of the file.

@@ -7,10 +7,12 @@ mod cross_entry;
 mod edit;
 mod entries;
 mod findings;
+pub mod git;
 mod lint;
 mod pin;
 mod removed_apis;
 pub mod render;
+pub mod signing;
 #[cfg(test)]
 mod tests;
 

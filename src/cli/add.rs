@@ -8,7 +8,7 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
-use super::authoring::{failure, load_to_pin, local, save};
+use super::authoring::{failure, load_to_pin, local, save, save_channel};
 use super::concatenate::{as_documents, concatenated};
 use super::exit::{CommandError, Finished};
 use super::helm_flags::{HelmFlags, from_channel};
@@ -25,6 +25,7 @@ use crate::authoring::{self, NewEntry, capabilities};
 use crate::k8s::object::Object;
 use crate::k8s::text::{counted, printable};
 use crate::reconcile::load::Loader;
+use crate::signature;
 use crate::source::{Location, Sources};
 
 /// The newest version that this release is tested on.
@@ -348,11 +349,12 @@ impl AddArgs {
         to_write
             .iter()
             .try_for_each(|(target, text)| save(target, text.as_bytes()))?;
-        save(&path, &added)?;
+        save_channel(&path, &content, &added)?;
         if has_charts && kinds_before != capabilities::defined_by(&objects) {
             let after = authoring::entries(&added).map_err(refused)?;
             let hashes = confirm_charts(&Site::new(&location, &path, &after, sources)).await;
-            save(&path, &authoring::pin_sources(&added, &hashes))?;
+            let added = signature::unsigned(&added);
+            save_channel(&path, &added, &authoring::pin_sources(&added, &hashes))?;
         }
 
         if let Some(object) = objects

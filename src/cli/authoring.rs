@@ -17,6 +17,7 @@ use crate::k8s::text::counted;
 use crate::reconcile::load::{HashPolicy, LoadError, Loader, manifest_location};
 use crate::report::format::Format;
 use crate::runtime::files::replace;
+use crate::signature;
 use crate::source::{Location, Sources};
 
 /// Check channels and their manifests, with no cluster
@@ -133,7 +134,7 @@ impl PinArgs {
         } else {
             let pinned =
                 authoring::pin(&content, &hashes).map_err(|problems| failure(&file, &problems))?;
-            save(&path, &pinned)?;
+            save_channel(&path, &content, &pinned)?;
         }
         Ok(Finished {
             stdout,
@@ -179,6 +180,21 @@ pub fn local(argument: &str) -> Result<(Location, PathBuf), CommandError> {
             "cannot write to {location}; edit a local copy of the channel, then upload it"
         ))),
     }
+}
+
+/// Writes the channel if it has changed, without the signature that this outdates.
+pub fn save_channel(path: &Path, before: &[u8], after: &[u8]) -> Result<(), CommandError> {
+    if before == after {
+        return Ok(());
+    }
+    save(path, &signature::unsigned(after))?;
+    if signature::is_signed(after) {
+        let name = path.file_name().unwrap_or_default();
+        tracing::warn!(
+            "the signature of {name:?} is dropped, since the file has changed; sign it again with `channels sign channel`"
+        );
+    }
+    Ok(())
 }
 
 pub fn save(path: &Path, content: &[u8]) -> Result<(), CommandError> {

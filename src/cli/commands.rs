@@ -15,6 +15,7 @@ use super::get::{ChannelArgs, ManifestsArgs};
 use super::migrate::MigrateArgs;
 use super::render::RenderArgs;
 use super::rollback::{HistoryArgs, RetryArgs, RollbackArgs};
+use super::sign::SignArgs;
 use super::status::StatusArgs;
 use super::validate::ValidateArgs;
 
@@ -55,6 +56,7 @@ noun!(Validate, Cluster, ValidateArgs);
 noun!(Lint, Channel, LintArgs);
 noun!(Pin, Channel, PinArgs);
 noun!(Render, Channel, RenderArgs);
+noun!(Sign, Channel, SignArgs);
 noun!(Add, Addon, AddArgs);
 
 #[derive(Subcommand)]
@@ -179,6 +181,12 @@ pub enum Command {
         after_help = "Example:\n  channels render channel channel.yaml"
     )]
     Render(Render),
+    /// Sign a channel file
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels sign channel channel.yaml --key ~/.ssh/id_ed25519"
+    )]
+    Sign(Sign),
     /// Add an addon to a channel file
     #[command(
         subcommand,
@@ -236,6 +244,7 @@ impl Command {
             Self::Lint(Lint::Channel(args)) => return args.run(&context.sources).await,
             Self::Pin(Pin::Channel(args)) => return args.run(&context.sources).await,
             Self::Render(Render::Channel(args)) => return args.run(&context.sources).await,
+            Self::Sign(Sign::Channel(args)) => return args.run(&context.sources).await,
             Self::Add(Add::Addon(args)) => return args.run(&context.sources).await,
             Self::Schema => generated = authoring::schema().into_bytes(),
             Self::Completion { shell, .. } => {

@@ -18,7 +18,7 @@ use crate::plan::{Goal, Policy};
 use crate::reconcile::{Depth, Mode, Reconciler};
 use crate::report::format::Format;
 use crate::report::style::Style;
-use crate::source::{Location, Sources};
+use crate::source::{Location, SourcePolicy, Sources};
 
 pub const DEFAULT_HISTORY: usize = 5;
 
@@ -37,6 +37,19 @@ pub struct Global {
     /// The most requests to the API server in flight at once
     #[arg(long, global = true, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..=1024))]
     concurrency: u16,
+    /// Take only channels that are signed by one of the public keys in this file; may be repeated
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        env = "CHANNELS_TRUST",
+        value_delimiter = ','
+    )]
+    trust: Vec<PathBuf>,
+    /// Take files over plain http from other hosts, though neither a signature nor a hash covers them
+    #[arg(long, global = true, env = "CHANNELS_ALLOW_HTTP", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_default_value = true, hide_possible_values = true)]
+    allow_http: bool,
     /// How much to log: from 4 each object and retry, from 6 each request
     #[arg(
         short,
@@ -68,7 +81,13 @@ impl Global {
         };
         Environment {
             cluster: Cluster::new(target, self.request_timeout, self.concurrency.into()),
-            sources: Sources::new(self.request_timeout),
+            sources: Sources::new(
+                self.request_timeout,
+                SourcePolicy {
+                    trust: self.trust.clone(),
+                    allows_http: self.allow_http,
+                },
+            ),
             log_format: self.log_format,
         }
     }
@@ -214,6 +233,10 @@ pub struct Planning {
 
 impl Planning {
     pub fn reconciler(&self, context: &Environment) -> Result<Reconciler, CommandError> {
+        if self.skip_hash_check && context.sources.policy().needs_signatures() {
+            let why = "--skip-hash-check cannot be used with --trust or CHANNELS_TRUST, since a signature covers a manifest only through its hash; run `channels pin channel`, and sign the channel again";
+            return Err(CommandError(why.to_owned()));
+        }
         let mut reconciler = self.deletion.reconciler(context, Goal::Apply);
         for url in &self.urls {
             let at = Location::parse(url)?;

@@ -21,6 +21,7 @@ mod rendering;
 mod rollback;
 mod screen;
 mod secrets_flags;
+mod sign;
 mod signals;
 mod status;
 mod validate;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde_json::json;
 
-use super::authoring::{failure, local, save};
+use super::authoring::{failure, local, save, save_channel};
 use super::exit::{CommandError, Finished};
 use super::rendering::{Manifest, Site, about, replaceable};
 use super::secrets_flags::SecretsFlags;
@@ -18,6 +18,7 @@ use crate::authoring::{self, capabilities};
 use crate::k8s::discovery::ApiResource;
 use crate::reconcile::load::manifest_location;
 use crate::report::style::lines;
+use crate::signature;
 use crate::source::Sources;
 
 /// Charts that go on changing each other's CRDs after this many rounds never settle.
@@ -273,8 +274,9 @@ impl RenderArgs {
             for (target, text) in writes.into_iter().filter(|_| is_stale) {
                 save(target, text.as_bytes())?;
             }
-            if pinned != content {
-                save(&path, &pinned)?;
+            // A `sourceHash` alone is not worth a signature.
+            if is_stale || edited != content || !signature::is_signed(&content) {
+                save_channel(&path, &content, &pinned)?;
             }
         }
         if entries.iter().all(|it| it.source.is_none()) {

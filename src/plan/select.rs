@@ -11,6 +11,7 @@ use crate::addon::channel::{self, Diagnostic, Entry};
 use crate::addon::installed::{Installation, Installed};
 use crate::addon::overrides::{Origin, Overrides};
 use crate::addon::record::AddonKey;
+use crate::signature::Signed;
 
 /// One URL of the command line.
 #[derive(Default)]
@@ -23,6 +24,8 @@ pub struct LoadedChannel {
     pub is_blank: bool,
     /// It is one addon's manifest and no channel.
     pub is_manifest: bool,
+    /// What `--trust` has verified.
+    pub signature: Option<Signed>,
     /// If there are any, there are no entries. One with no line is about fetching the file.
     pub errors: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,

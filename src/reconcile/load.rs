@@ -1,5 +1,5 @@
-//! The one way in which every command reads a channel or a manifest: fetch, check the hash,
-//! decrypt, parse.
+//! The one way in which every command reads a channel or a manifest: fetch, verify the
+//! signature, check the hash, decrypt, parse.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -10,6 +10,7 @@ use bytes::Bytes;
 use tokio::sync::Mutex;
 
 use super::keyring::Keyring;
+use super::trust::{Trust, unpinned};
 use crate::addon::channel::{self, Diagnostic, Entry, Parsed};
 use crate::addon::hash::{self, HashCheck};
 use crate::addon::manifest::{self, Encryption, ParsedManifest};
@@ -38,6 +39,7 @@ pub struct Loader {
     /// One manifest is parsed at a time, which bounds the memory that parsing takes.
     parser: Mutex<()>,
     keyring: Keyring,
+    trust: Trust,
     /// What the pass before this one decrypted, and what this one leaves for the next.
     before: Decrypted,
     kept: Rc<RefCell<Decrypted>>,
@@ -86,6 +88,8 @@ pub enum LoadError {
     Source(#[from] SourceError),
     #[error("has the hash {0}")]
     HashMismatch(String),
+    #[error("has no full manifestHash, which --trust needs")]
+    Unpinned,
     #[error("cannot be parsed")]
     Invalid(Vec<Diagnostic>),
     /// Each with its file, unless that is the entry's channel.
@@ -118,7 +122,7 @@ impl LoadError {
                 .iter()
                 .map(|(file, it)| it.located(file.as_deref().unwrap_or(channel)))
                 .collect(),
-            Self::Empty => vec![format!("{file} {self}")],
+            Self::Empty | Self::Unpinned => vec![format!("{file} {self}")],
         }
     }
 }
@@ -133,6 +137,7 @@ impl Loader {
             sources: sources.clone(),
             liveness: cluster.and_then(Cluster::liveness),
             keyring: Keyring::new(cluster.cloned()),
+            trust: Trust::default(),
             before: kept.take(),
             kept,
             has_unreadable_channel: Cell::default(),
@@ -162,24 +167,27 @@ impl Loader {
         self.has_unreadable_channel.get()
     }
 
-    async fn fetch(&self, at: &Location) -> Result<Bytes, SourceError> {
+    /// `is_verified` says that the caller checks a signature or a hash of it.
+    async fn fetch(&self, at: &Location, is_verified: bool) -> Result<Bytes, SourceError> {
         if let Some(bytes) = self.unpinned.borrow().get(at) {
             return Ok(bytes.clone());
         }
-        let fetched = self.sources.fetch(at).await;
+        let fetched = match is_verified {
+            true => self.sources.fetch_unverified(at).await,
+            false => self.sources.fetch(at).await,
+        };
         self.liveness.iter().for_each(Liveness::record_progress);
         fetched
     }
 
     /// The file's content, which stays the same until the next `refresh`.
     pub async fn content(&self, at: &Location) -> Result<Bytes, SourceError> {
-        let bytes = self.fetch(at).await?;
-        Ok(self
-            .unpinned
-            .borrow_mut()
-            .entry(at.clone())
-            .or_insert(bytes)
-            .clone())
+        Ok(self.keep(at, self.fetch(at, false).await?))
+    }
+
+    fn keep(&self, at: &Location, bytes: Bytes) -> Bytes {
+        let mut unpinned = self.unpinned.borrow_mut();
+        unpinned.entry(at.clone()).or_insert(bytes).clone()
     }
 
     /// Parses on another thread, so that requests, watches and the Lease go on meanwhile.
@@ -263,10 +271,14 @@ impl Loader {
             ..LoadedChannel::default()
         };
         let read = async {
-            let bytes = self
-                .content(at)
-                .await
-                .map_err(|error| vec![Diagnostic::new(error.to_string())])?;
+            let is_verified = self.sources.policy().needs_signatures();
+            let bytes = self.fetch(at, is_verified).await;
+            let bytes = self.keep(
+                at,
+                bytes.map_err(|error| vec![Diagnostic::new(error.to_string())])?,
+            );
+            let signature = self.trust.verify(&self.sources, at, &bytes).await;
+            let signature = signature.map_err(|refusal| vec![refusal])?;
             let recipients = Recipients::of(&bytes);
             let parsed = match &recipients {
                 Some(recipients) => self.parse_encrypted_channel(&bytes, recipients).await?,
@@ -293,6 +305,10 @@ impl Loader {
                     loaded.is_manifest = true;
                 }
             }
+            for entry in loaded.entries.iter_mut().filter(|_| is_verified) {
+                entry.errors.extend(unpinned(entry));
+            }
+            loaded.signature = signature;
             Ok(())
         };
         loaded.errors = read.await.err().unwrap_or_default();
@@ -352,7 +368,7 @@ impl Loader {
 
     /// Checks a manifest's hash, and does not parse it.
     pub async fn check_hash(&self, at: &Location, declared: &str) -> Result<(), LoadError> {
-        match hash::check_hash(declared, &self.fetch(at).await?) {
+        match hash::check_hash(declared, &self.fetch(at, hash::is_hash(declared)).await?) {
             HashCheck::Mismatch { actual } => Err(LoadError::HashMismatch(actual)),
             HashCheck::Matches | HashCheck::NotAHash => Ok(()),
         }
@@ -372,7 +388,14 @@ impl Loader {
         if let Some(loaded) = self.verified.borrow().get(&key) {
             return Ok(loaded.clone());
         }
-        let bytes = self.fetch(at).await?;
+        let is_verified = matches!(policy, HashPolicy::Check(_)) && hash::is_hash(declared);
+        if self.sources.policy().needs_signatures()
+            && !is_verified
+            && !matches!(policy, HashPolicy::Pin)
+        {
+            return Err(LoadError::Unpinned);
+        }
+        let bytes = self.fetch(at, is_verified).await?;
         let (hash, digest) = (hash::check_hash(declared, &bytes), hash::digest(&bytes));
         if let (HashCheck::Mismatch { .. }, HashPolicy::Check(_)) = (&hash, policy) {
             return Err(LoadError::HashMismatch(digest));

@@ -30,6 +30,7 @@ mod prune;
 mod reader;
 mod reconciler;
 mod send;
+pub mod trust;
 mod writer;
 
 pub use self::driver::Driver;

@@ -7,6 +7,7 @@ mod location;
 mod store;
 mod web;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,27 +30,56 @@ pub struct Sources(Arc<Clients>);
 struct Clients {
     http: Http,
     stores: Stores,
+    policy: SourcePolicy,
+}
+
+/// What the user has said of which files to believe.
+#[derive(Default)]
+pub struct SourcePolicy {
+    /// The files of the public keys, by one of which every channel has to be signed.
+    pub trust: Vec<PathBuf>,
+    pub allows_http: bool,
+}
+
+impl SourcePolicy {
+    pub fn needs_signatures(&self) -> bool {
+        !self.trust.is_empty()
+    }
 }
 
 impl Sources {
-    pub fn new(request_timeout: Duration) -> Sources {
+    pub fn new(request_timeout: Duration, policy: SourcePolicy) -> Sources {
         let http = Http::new(request_timeout, HttpOptions::default());
         Sources(Arc::new(Clients {
             stores: Stores::new(&http),
             http,
+            policy,
         }))
+    }
+
+    pub fn policy(&self) -> &SourcePolicy {
+        &self.0.policy
     }
 
     /// The whole content at a location. Part of it is never returned.
     pub async fn fetch(&self, at: &Location) -> Result<Bytes, SourceError> {
-        let Clients { http, stores } = &*self.0;
+        self.read(at, self.0.policy.allows_http).await
+    }
+
+    /// For a caller that checks a signature or a hash, so that the way it comes need not be safe.
+    pub async fn fetch_unverified(&self, at: &Location) -> Result<Bytes, SourceError> {
+        self.read(at, true).await
+    }
+
+    async fn read(&self, at: &Location, allows_http: bool) -> Result<Bytes, SourceError> {
+        let Clients { http, stores, .. } = &*self.0;
         let content = match at.place() {
             // Never tried twice: a second read of a pipe would give only the rest.
             Place::File(path) => blocking::read(path, MAX_FILE_BYTES, http.timeout())
                 .await
                 .map(Bytes::from)
                 .map_err(FetchError::from),
-            Place::Web => retry(|| web::get(http, at.url())).await,
+            Place::Web => retry(|| web::get(http, at.url(), allows_http)).await,
             Place::Store(object) => retry(|| stores.get(object)).await,
         };
         content.map_err(|failure| SourceError(format!("cannot read {at}: {failure}")))

@@ -10,12 +10,20 @@ use url::{Position, Url};
 
 use super::failure::{FetchResult, content, permanent};
 use super::http::{Http, get as request_for, secret_header};
+use crate::runtime::proxy::is_loopback;
 
 const MAX_REDIRECTS: usize = 10;
 
-pub async fn get(http: &Http, start: &Url) -> FetchResult<Bytes> {
+pub async fn get(http: &Http, start: &Url, allows_http: bool) -> FetchResult<Bytes> {
     let mut url = start.clone();
     for _ in 0..=MAX_REDIRECTS {
+        if url.scheme() == "http" && !allows_http && !url.host().is_some_and(|it| is_loopback(&it))
+        {
+            return Err(permanent(format!(
+                "it would come over plain http from {}, so anyone on the way could change it; use https, sign a channel and give --trust, pin a manifest's hash, or accept that with --allow-http",
+                url.host_str().unwrap_or_default()
+            )));
+        }
         let address = &url[Position::BeforeHost..Position::AfterQuery];
         let mut request = request_for(&format!("{}://{address}", url.scheme()))?;
         let inherited = || login(start).filter(|_| url.origin() == start.origin());

@@ -31,6 +31,9 @@ pub fn replay(page: &str, directory: &Path, kubeconfig: Option<&Path>) {
     if page.contains("--helm ./") {
         path = format!("{}:{path}", crate::helm_directory().display());
     }
+    if page.contains("$ ssh-keygen") {
+        path = format!("{}:{path}", crate::openssh_directory().display());
+    }
     let transcript = format!("\n{}", blocks(page, "console").collect::<String>());
     let steps = Vec::from_iter(transcript.split("\n$ ").skip(1));
     assert!(!steps.is_empty(), "the page has no commands");

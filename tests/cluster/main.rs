@@ -29,6 +29,7 @@ mod removal;
 mod repeats;
 mod rollback;
 mod sharing_with_kops;
+mod signing;
 mod sops_keys;
 mod sops_manual;
 mod stale_state;

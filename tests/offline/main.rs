@@ -5,6 +5,7 @@ mod layers;
 mod limits;
 mod overrides;
 mod patches;
+mod signing;
 mod sops;
 mod sources;
 mod status;

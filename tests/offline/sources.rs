@@ -162,7 +162,9 @@ fn the_proxy_variables_are_heeded() {
     let (_files, proxy) = served();
     // This address reaches our server too, and unlike 127.0.0.1 it is not exempt from proxies.
     let url = format!("http://0.0.0.0:{}/channel.yaml", server.address().port());
-    let proxied = lint(&url).env("http_proxy", proxy.address().to_string());
+    let proxied = lint(&url)
+        .args(["--allow-http"])
+        .env("http_proxy", proxy.address().to_string());
 
     proxied.clone().run().succeeds();
     assert_eq!((proxy.count(".yaml"), server.count(".yaml")), (2, 0));

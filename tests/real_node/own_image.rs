@@ -16,10 +16,10 @@ fn manifest(test: &OnNode, file: &str) -> Vec<Value> {
 }
 
 /// Publishes an addon where the node can fetch it, and makes that the pod's channel.
-fn configure(test: &OnNode, pod_spec: &mut Value) {
+fn configure(test: &OnNode, pod_spec: &mut Value) -> String {
     let file = format!("{}.yaml", test.ns);
     let addon = test.revision(1, &[test.map("applied", "1")]);
-    SHARED.files.publish_as(&file, &addon);
+    let published = SHARED.files.publish_as(&file, &addon);
     let address = RealNode::address_of(SHARED.server.address().port());
     let container = &mut pod_spec["containers"][0];
     let channel = container["args"].as_array_mut().unwrap().last_mut();
@@ -29,6 +29,7 @@ fn configure(test: &OnNode, pod_spec: &mut Value) {
     let resources = &mut container["resources"];
     assert_eq!(resources["requests"]["memory"], "50Mi");
     resources["limits"] = json!({"memory": "50Mi"});
+    published
 }
 
 #[track_caller]
@@ -48,9 +49,13 @@ fn applies_its_addon_and_is_never_killed(test: &OnNode, selector: &str) {
 #[test]
 fn the_deployment_runs_as_its_service_account() {
     let test = OnNode::new();
+    let key = testkit::SigningKey::new();
+    let mut trust = testkit::config_map("kube-system", "channels-trust", "");
+    trust["data"] = json!({"keys": std::fs::read_to_string(key.public()).unwrap()});
+    test.api().apply(&trust);
     for mut object in manifest(&test, "deploy/deployment.yaml") {
         if object["kind"] == "Deployment" {
-            configure(&test, &mut object["spec"]["template"]["spec"]);
+            key.sign(&configure(&test, &mut object["spec"]["template"]["spec"]));
         }
         test.api().apply(&object);
     }
@@ -76,6 +81,8 @@ fn the_static_pod_runs_from_the_nodes_own_files() {
     let test = OnNode::new();
     let mut pod = manifest(&test, "deploy/static-pod.yaml").remove(0);
     configure(&test, &mut pod["spec"]);
+    let arguments = pod["spec"]["containers"][0]["args"].as_array_mut();
+    arguments.unwrap().push("--allow-http".into());
     // The kubelet would put its own values in for a `$(NAME)` in a variable.
     let env = json!([
         {"name": "CONFIG", "value": SHARED.node.kubeconfig().to_string()},
