@@ -16,6 +16,7 @@ use super::arrival::Arrival;
 use super::channel::{Entry, PruneKind, RollingUpdate};
 use super::lifecycle::{Hold, Lifecycle, Versioned};
 use super::overrides::InForce;
+use super::provenance::Provenance;
 use super::range::Range;
 use super::record::{AddonKey, Revision};
 use super::state::storage::{STATE_NAMESPACE, head_name};
@@ -68,19 +69,22 @@ pub enum Mark {
     Cause,
     /// The namespaces in which the values of its Secrets are kept.
     SecretsIn,
+    /// Who applied it and who signed it, as JSON.
+    Provenance,
 }
 
 /// Marks to set, each with its value, or to clear.
 pub type MarkEdits = Vec<(Mark, Option<String>)>;
 
 impl Mark {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::SeenReady,
         Self::Failed,
         Self::RolledBack,
         Self::HeldAt,
         Self::Cause,
         Self::SecretsIn,
+        Self::Provenance,
     ];
 
     pub fn annotation(self) -> &'static str {
@@ -90,6 +94,7 @@ impl Mark {
             Self::RolledBack => "channels.addons.k8s.io/rolled-back",
             Self::HeldAt => "channels.addons.k8s.io/held-at",
             Self::SecretsIn => "channels.addons.k8s.io/secrets-in",
+            Self::Provenance => "channels.addons.k8s.io/provenance",
             Self::Cause => "channels.addons.k8s.io/cause",
         }
     }
@@ -105,6 +110,12 @@ impl Mark {
             ""
         };
         (Self::HeldAt, Some(format!("{}{how}", hold.number)))
+    }
+
+    pub fn of_provenance(provenance: &Provenance) -> (Self, Option<String>) {
+        let is_known = *provenance != Provenance::default();
+        let text = is_known.then(|| json!(provenance).to_string());
+        (Self::Provenance, text)
     }
 
     pub fn clear(self) -> (Self, Option<String>) {
@@ -261,6 +272,12 @@ impl HistoryEntry {
         let mark = self.marks.get(&Mark::HeldAt)?;
         let number = mark.trim_end_matches(AUTOMATICALLY).parse().ok()?;
         Some((number, mark.ends_with(AUTOMATICALLY)))
+    }
+
+    pub fn provenance(&self) -> Provenance {
+        let text = self.marks.get(&Mark::Provenance);
+        text.and_then(|it| serde_json::from_str(it).ok())
+            .unwrap_or_default()
     }
 
     pub fn edit(&mut self, edits: &MarkEdits) {

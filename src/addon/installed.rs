@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use super::accepted::AcceptedFiles;
 use super::due::DueRevision;
 use super::lifecycle::{Attempt, Lifecycle, Versioned};
 use super::record::{AddonKey, RECORD_PREFIX, Record, Seen};
@@ -222,6 +223,7 @@ pub struct Installation {
     pub namespaces: BTreeSet<String>,
     /// The UID of the Namespace `kube-system`.
     pub cluster: String,
+    pub accepted: AcceptedFiles,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -234,7 +236,10 @@ pub enum NameError {
 
 impl Installation {
     pub fn new(namespaces: Vec<Metadata>, maps: &BTreeMap<String, ConfigMap>) -> Self {
-        let mut installation = Self::default();
+        let mut installation = Self {
+            accepted: AcceptedFiles::new(maps),
+            ..Self::default()
+        };
         let mut addons: BTreeMap<AddonKey, OnNamespace> = BTreeMap::new();
         for namespace in &namespaces {
             for (annotation, value) in &namespace.annotations {

@@ -1,5 +1,6 @@
 //! Addons as channels declare them, and as the cluster's records and our state describe them.
 
+pub mod accepted;
 pub mod api;
 pub mod arrival;
 pub mod channel;
@@ -15,6 +16,7 @@ pub mod lifecycle;
 pub mod manifest;
 pub mod overrides;
 pub mod pki;
+pub mod provenance;
 pub mod range;
 pub mod recipe;
 pub mod record;

@@ -6,6 +6,7 @@ use super::exit::{CommandError, Finished};
 use super::flags::{Confirmation, Deletion, Environment, Output};
 use super::printer::Printer;
 use crate::addon::installed::Installation;
+use crate::cluster::events::Event;
 use crate::plan::Goal;
 use crate::plan::error::{Error, Problem, Step, about};
 use crate::reconcile::Pass;
@@ -105,19 +106,38 @@ impl PauseArgs {
     pub async fn run(self, context: &Environment, paused: bool) -> Result<Finished, CommandError> {
         let installation = context.installation().await?;
         let (mut output, mut errors) = (Vec::new(), Vec::new());
+        let verb = if paused { "Paused" } else { "Resumed" };
+        let mut changed = Vec::new();
         for key in installation.named(&self.names)? {
             let installed = &installation.addons[&key];
             if let Some(hold) = installed.lifecycle.hold().filter(|_| !paused) {
                 tracing::warn!("{}", about(&key, hold.describe(&key)));
             }
-            let verb = if paused { "Paused" } else { "Resumed" };
             match context.cluster.set_paused(&key, installed, paused).await {
-                Ok(()) => output.push(format!("{verb} {:?}", key.name)),
+                Ok(()) => {
+                    output.push(format!("{verb} {:?}", key.name));
+                    if installed.paused != paused {
+                        changed.push(key);
+                    }
+                }
                 Err(error) => errors.push(Error::of_addon(
                     &key,
                     Problem::Request(Step::WritePause, error),
                 )),
             }
+        }
+        if !changed.is_empty() {
+            let cluster = &context.cluster;
+            let message = format!("{} by {}", verb.to_lowercase(), cluster.actor().await);
+            let events = changed.into_iter().map(|addon| Event {
+                addon,
+                is_warning: false,
+                reason: verb,
+                message: message.clone(),
+            });
+            cluster
+                .each(events, async |event| cluster.publish(&event).await)
+                .await;
         }
         let stdout = lines(output);
         Ok(Finished { stdout, code: 0 }.unless(&errors, 1))

@@ -1,5 +1,7 @@
 //! The Kubernetes API server. `Cluster` is concrete: the tests run against a real server.
 
+mod accepted;
+pub mod actor;
 pub mod connect;
 mod discovery;
 pub mod events;

@@ -225,7 +225,7 @@ impl Cluster {
         }
     }
 
-    async fn post(
+    pub(super) async fn post(
         &self,
         resource: &ApiResource,
         object: &Object,

@@ -53,6 +53,18 @@ impl Request {
         Self::built(built.map_err(BuildError::BuildRequest), accept, false)
     }
 
+    /// A question that is asked with a POST, such as a review.
+    pub fn post(
+        path: &str,
+        body: &serde_json::Value,
+        accept: &'static str,
+    ) -> Result<Self, ApiError> {
+        let built = http::Request::post(path)
+            .header(header::CONTENT_TYPE, JSON)
+            .body(body.to_string().into_bytes());
+        Self::built(built.map_err(BuildError::BuildRequest), accept, false)
+    }
+
     /// A request that `build` makes for the collection in `namespace`, or in all if that is empty.
     pub fn to(
         resource: &ApiResource,
@@ -180,6 +192,20 @@ pub fn decode<T: DeserializeOwned>(reply: &[u8]) -> Result<T, ApiError> {
 impl Cluster {
     pub(super) async fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T, ApiError> {
         self.call_with(request, |reply| decode(&reply)).await
+    }
+
+    /// As `call`, with no retry.
+    pub(super) async fn call_once<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+    ) -> Result<T, ApiError> {
+        let read = async |body| decode(&whole(body).await?).map_err(RetryError::Final);
+        self.attempt(request, &read).await.map_err(|failure| {
+            let (RetryError::Final(error)
+            | RetryError::Transient(error, _)
+            | RetryError::TimedOut(error)) = failure;
+            error
+        })
     }
 
     pub(super) async fn call_with<T>(

@@ -92,7 +92,7 @@ impl EventRecorder {
     pub async fn record_pass(&self, outcome: &Outcome, backoffs: Vec<DriftBackoff>) {
         let mut all = Vec::new();
         let mut corrected: BTreeMap<&AddonKey, Vec<String>> = BTreeMap::new();
-        // The pass itself reports a rollback, whichever command makes it.
+        // The pass itself writes the Event of a rollback or a removal, whichever command makes it.
         for (addon, happened) in outcome.events() {
             let (reason, message) = match happened {
                 outcome::Event::Updated(versions) if versions.is_empty() => {
@@ -106,7 +106,9 @@ impl EventRecorder {
                     "it is Ready, so it has been pruned and its nodes marked",
                 ),
                 outcome::Event::Removed => {
-                    ("Removed", "removed, as its channel no longer lists it")
+                    let message = "removed, as its channel no longer lists it";
+                    log(&event(addon, false, "Removed", message.to_owned()));
+                    continue;
                 }
                 outcome::Event::Corrected(id) => {
                     corrected.entry(addon).or_default().push(id.to_string());

@@ -1,6 +1,6 @@
 //! Everything that is read before an addon's next step is decided.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -22,6 +22,7 @@ use crate::health::{Restarts, Transit};
 use crate::k8s::api_error::ApiError;
 use crate::k8s::discovery::Discovery;
 use crate::k8s::object::ObjectId;
+use crate::signature::Signed;
 
 pub struct Facts {
     pub pass: PassFacts,
@@ -39,6 +40,8 @@ pub struct PassFacts {
     pub all_channels_loaded: bool,
     /// The URLs of those that are.
     pub loaded_channels: Vec<String>,
+    /// Those of them that `--trust` has verified, by URL.
+    pub signatures: BTreeMap<String, Signed>,
     /// What addons declare beyond their inventories and the manifests that the pass applies.
     pub also_declared: Vec<(AddonKey, ObjectId)>,
     /// The Namespaces that still refuse the records which are owed to them.

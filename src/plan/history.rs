@@ -1,5 +1,6 @@
 //! The operations that keep an addon's history in step with its plan.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::decide::Action;
@@ -11,12 +12,18 @@ use super::whole::{AddonPlan, Plan};
 use crate::addon::channel::Entry;
 use crate::addon::history::{History, HistoryEntry, Mark, MarkEdits, Saved};
 use crate::addon::lifecycle::{Hold, Lifecycle, Versioned};
+use crate::addon::provenance::{Provenance, SignedOverrides, Signoff};
 use crate::addon::record::AddonKey;
 use crate::k8s::text::shortened;
 
 impl Plan {
     /// `verdict` gives those that only the history needs, and that were read along with the plan.
-    pub fn add_history(&mut self, desired: &DesiredState, verdict: impl Fn(&AddonKey) -> Verdict) {
+    pub fn add_history(
+        &mut self,
+        desired: &DesiredState,
+        actor: &str,
+        verdict: impl Fn(&AddonKey) -> Verdict,
+    ) {
         for (plan, addon) in self.addons.iter_mut().zip(&desired.addons) {
             if let Some(history) = addon.history().filter(|_| plan.is_active()) {
                 let ledger = Ledger {
@@ -24,6 +31,7 @@ impl Plan {
                     ops: Vec::new(),
                     addon,
                     pass: &desired.pass,
+                    actor,
                 };
                 let is_ready = match (&addon.installed.lifecycle, plan.lifecycle()) {
                     (_, Lifecycle::Finishing { .. }) => true,
@@ -45,6 +53,7 @@ struct Ledger<'a> {
     ops: Vec<HistoryOp>,
     addon: &'a DesiredAddon,
     pass: &'a PassFacts,
+    actor: &'a str,
 }
 
 impl Ledger<'_> {
@@ -60,11 +69,15 @@ impl Ledger<'_> {
                 arrival: manifest.arrival,
                 ..running.clone()
             };
+            let provenance = Provenance {
+                channel: self.signoff(addon.channel()).unwrap_or_default(),
+                ..Provenance::default()
+            };
             self.save(
                 &previous,
                 entry,
                 manifest,
-                Vec::new(),
+                vec![Mark::of_provenance(&provenance)],
                 addon.installed.channel(),
             );
             self.save_secrets(&previous, Some(manifest));
@@ -125,6 +138,8 @@ impl Ledger<'_> {
             (_, lifecycle)
                 if addon.lacks_running_revision(self.pass) && lifecycle.hold().is_none() =>
             {
+                // It runs already, so whoever applied it is not this pass.
+                self.actor = "";
                 self.save_or_mark(&plan.target, ready);
                 self.save_secrets(&plan.target, addon.manifest());
             }
@@ -157,20 +172,54 @@ impl Ledger<'_> {
         self.mark(number, vec![(Mark::Cause, Some(cause))]);
     }
 
+    fn signoff(&self, url: &str) -> Option<Signoff> {
+        let signed = self.pass.signatures.get(url)?;
+        Some(Signoff {
+            signer: signed.signer.clone(),
+            commit: signed.commit.clone(),
+            dirty: signed.is_dirty,
+        })
+    }
+
+    /// Of the offered revision.
+    fn provenance(&self) -> Provenance {
+        let channel = self.addon.channel();
+        // A file that has taken an override away is a cause of the revision too.
+        let state = self.addon.installed.state();
+        let before = state.into_iter().flat_map(|it| &it.settings.overrides);
+        let files = before.chain(&self.addon.effect.in_force).map(|it| &it.file);
+        let files: BTreeSet<&String> = files.filter(|file| *file != channel).collect();
+        let signed = |file: &String| {
+            Some(SignedOverrides {
+                file: file.clone(),
+                signoff: self.signoff(file)?,
+            })
+        };
+        Provenance {
+            actor: self.actor.to_owned(),
+            first_actor: String::new(),
+            channel: self.signoff(channel).unwrap_or_default(),
+            overrides: files.into_iter().filter_map(signed).collect(),
+        }
+    }
+
     /// A revision that is applied again straight after itself keeps its number, unless it has been
     /// rolled back. That entry keeps its cause.
     fn save_or_mark(&mut self, target: &Versioned, mut marks: MarkEdits) {
         let (addon, saves) = (self.addon, self.pass.policy.history > 0);
+        let provenance = self.provenance();
         match (self.history.entries.last(), addon.manifest()) {
             (Some(last), manifest)
                 if last.revision == target.revision
                     && last.arrival == target.arrival
                     && !(saves && last.is(Mark::RolledBack)) =>
             {
+                marks.push(Mark::of_provenance(&provenance.after(last.provenance())));
                 marks.extend(manifest.map(|it| it.secrets(&addon.key.namespace).mark()));
                 self.mark(Some(last.number), marks)
             }
             (_, Some(manifest)) if saves => {
+                marks.push(Mark::of_provenance(&provenance));
                 self.save(target, &addon.entry, manifest, marks, addon.channel())
             }
             _ => {}

@@ -50,6 +50,20 @@ impl LoadedChannel {
         }
     }
 
+    /// Makes it a file that could not be loaded.
+    pub fn fail(&mut self, message: String) {
+        *self = Self {
+            url: std::mem::take(&mut self.url),
+            file: std::mem::take(&mut self.file),
+            errors: vec![Diagnostic::new(message)],
+            ..Self::default()
+        };
+    }
+
+    pub fn warn(&mut self, message: String) {
+        self.warnings.push(Diagnostic::new(message));
+    }
+
     pub fn origin(&self) -> Origin {
         Origin {
             url: self.url.clone(),
@@ -94,6 +108,9 @@ pub fn select(
         discovery: Default::default(),
         all_channels_loaded: channels.iter().all(|channel| channel.errors.is_empty()),
         loaded_channels: loaded.map(|it| it.url.clone()).collect(),
+        signatures: (channels.iter().filter(|it| it.errors.is_empty()))
+            .filter_map(|it| Some((it.url.clone(), it.signature.clone()?)))
+            .collect(),
         also_declared: Vec::new(),
         closed_namespaces: Default::default(),
         errors: described(|it| &it.errors)

@@ -6,7 +6,9 @@ use std::collections::{BTreeSet, HashMap};
 use super::manifests::Need;
 use super::reader::Reader;
 use super::reconciler::{Depth, Mode};
-use crate::addon::channel::{Diagnostic, DriftMode};
+use super::replay;
+use super::writer::Writer;
+use crate::addon::channel::DriftMode;
 use crate::addon::history::{Histories, Mark};
 use crate::addon::installed::{Installation, deferred_warning};
 use crate::addon::lifecycle::Lifecycle;
@@ -27,22 +29,33 @@ pub struct Offers {
     histories: Option<Histories>,
 }
 
+/// Where a pass stands with the Lease.
+#[derive(Clone, Copy)]
+pub enum Lease<'a> {
+    /// A preview takes none.
+    Never,
+    /// It will be acquired if an addon is due.
+    IfDue,
+    Held(&'a Writer),
+}
+
 impl Offers {
     /// Whether the pass is sure to write, whatever else it finds.
     pub fn are_due(&self) -> bool {
-        self.facts.addons.iter().any(|addon| {
+        let is_due = |addon: &AddonFacts| {
             let offer = addon.usable_offer();
             offer.is_some_and(|it| it.entry.depends_on.is_empty()) && addon.is_due()
-        })
+        };
+        self.facts.addons.iter().any(is_due) || replay::has_newer_file(&self.facts.pass)
     }
 }
 
 impl Reader<'_> {
-    /// `before_lease` says that the Lease will be acquired if an addon is due.
+    /// Under the Lease, this has the cluster remember each signed file that is newer.
     pub async fn offers(
         &self,
         tried: &HashMap<AddonKey, Tried>,
-        before_lease: bool,
+        lease: Lease<'_>,
     ) -> Result<Offers, Error> {
         // An idle pass of the loop has no use for discovery, nor for the histories.
         let discovery = async {
@@ -60,7 +73,7 @@ impl Reader<'_> {
         };
         let facts = async {
             match self.policy.goal {
-                Goal::Apply => self.offered().await,
+                Goal::Apply => self.offered(lease).await,
                 _ => self.named().await,
             }
         };
@@ -82,8 +95,8 @@ impl Reader<'_> {
             .iter()
             .filter(|it| it.usable_offer().is_some() && it.is_due());
         let due = due.count();
-        let lease = async {
-            if before_lease && due > 0 {
+        let prefetch = async {
+            if matches!(lease, Lease::IfDue) && due > 0 {
                 self.cluster.prefetch_lease(due).await;
             }
         };
@@ -92,7 +105,7 @@ impl Reader<'_> {
             Some(_) if addon.is_unadopted() => Need::ToAdopt,
             _ => Need::None,
         });
-        futures::join!(lease, manifests).1?;
+        futures::join!(prefetch, manifests).1?;
         Ok(Offers { facts, histories })
     }
 
@@ -119,7 +132,7 @@ impl Reader<'_> {
             .await
     }
 
-    async fn offered(&self) -> Result<Facts, Error> {
+    async fn offered(&self, lease: Lease<'_>) -> Result<Facts, Error> {
         let (mut channels, server, installation) = futures::join!(
             self.load_channels(),
             self.cluster.version(),
@@ -127,7 +140,17 @@ impl Reader<'_> {
         );
         let server = server.map_err(Step::ReadVersion.failed())?;
         let installation = installation.map_err(Step::ReadRecords.failed())?;
+        // Another runner may have accepted a file that was published after this one was read.
+        if replay::has_older_file(&channels, &installation.accepted) {
+            self.loader.refresh();
+            channels = self.load_channels().await;
+        }
         self.check_cluster(&mut channels, &installation)?;
+        let writer = match lease {
+            Lease::Held(writer) => Some(writer),
+            Lease::Never | Lease::IfDue => None,
+        };
+        replay::check(&mut channels, &installation.accepted, writer).await;
         let mut facts = select(channels, server, installation, self.policy);
         facts.keep_only(&self.policy.only)?;
         Ok(facts)
@@ -147,22 +170,15 @@ impl Reader<'_> {
             if wanted.is_empty() || wanted == actual {
                 continue;
             }
-            let (url, file) = (channel.url.clone(), channel.file.clone());
             let problem = Problem::OtherCluster {
-                file: file.clone(),
+                file: channel.file.clone(),
                 wanted,
                 actual,
             };
             if self.reconciler.mode == Mode::OneOff {
                 return Err(Error::of_pass(problem));
             }
-            let errors = vec![Diagnostic::new(problem.to_string())];
-            *channel = LoadedChannel {
-                url,
-                file,
-                errors,
-                ..LoadedChannel::default()
-            };
+            channel.fail(problem.to_string());
         }
         Ok(())
     }

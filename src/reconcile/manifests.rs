@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::load::{HashPolicy, LoadError, manifest_location};
 use super::reader::Reader;
+use crate::addon::accepted;
 use crate::addon::channel::Entry;
 use crate::addon::hash;
 use crate::addon::history::{HistoryEntry, Saved};
@@ -93,6 +94,16 @@ impl Reader<'_> {
             .begin(&key.name, format!("reading {at}"));
         let loaded = self.loader.addon(&at, entry, policy).await;
         let loaded = loaded.map_err(|error| self.unloaded(key, source, entry, &at, &error))?;
+        if let Some(object) = (loaded.objects.iter()).find(|it| accepted::is_reserved(&it.id)) {
+            let problem = Problem::File(format!(
+                "{at}:{}: {} is where the cluster remembers a signed file; take it out of the manifest",
+                object.line, object.id
+            ));
+            return Err(Unloaded {
+                errors: vec![Error::of_addon(key, problem)],
+                has_bad_overrides: false,
+            });
+        }
         let mut manifest = Manifest::new(at.to_string(), entry, loaded.objects);
         manifest.skipped = loaded.parsed.skipped.clone();
         Ok((manifest, loaded.effect))

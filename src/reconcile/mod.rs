@@ -3,6 +3,7 @@
 mod admission;
 mod apply;
 mod arrival;
+mod audit;
 mod cascade;
 mod commit;
 mod compare;
@@ -29,6 +30,7 @@ mod progress;
 mod prune;
 mod reader;
 mod reconciler;
+mod replay;
 mod send;
 pub mod trust;
 mod writer;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::manifests::Need;
 use super::reader::Reader;
+use super::replay;
 use crate::addon::installed::Installed;
 use crate::addon::lifecycle::Lifecycle;
 use crate::addon::pki::pki_ids;
@@ -87,7 +88,8 @@ impl Reader<'_> {
                 .collect(),
         );
         let load = async {
-            let channels = self.load_channels().await;
+            let mut channels = self.load_channels().await;
+            replay::check(&mut channels, &installation.accepted, None).await;
             let mut listed = select(channels, server.clone(), installation.clone(), self.policy);
             let all = listed.addons.iter().filter(|it| it.installed.is_stale);
             let all = all.map(|it| it.key.clone()).collect();

@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use super::gather::Lease;
 use super::reader::Reader;
 use super::reconciler::{Depth, Mode, Reconciler};
 use super::writer::Writer;
-use super::{cascade, crds, dry_run, execute, helm, helm_secrets, pods};
+use super::{audit, cascade, crds, dry_run, execute, helm, helm_secrets, pods};
 use crate::addon::record::AddonKey;
-use crate::cluster::events::Event as KubernetesEvent;
+use crate::cluster::actor::Actor;
 use crate::plan::desired::{DesiredAddon, DesiredState};
 use crate::plan::due::{self, Notes};
 use crate::plan::error::{Error, Problem};
@@ -39,6 +40,8 @@ pub struct Pass<'a> {
     /// `None` before the first plan.
     shown: Option<HashSet<Write>>,
     deletes: usize,
+    /// It is asked for along with the first Lease.
+    actor: Option<Actor>,
 }
 
 impl<'a> Pass<'a> {
@@ -50,6 +53,7 @@ impl<'a> Pass<'a> {
             notes: Notes::new(),
             shown: None,
             deletes: 0,
+            actor: None,
         }
     }
 
@@ -60,7 +64,7 @@ impl<'a> Pass<'a> {
     /// The plan, and the outcome of not carrying it out.
     pub async fn preview(&self) -> Result<(Plan, Outcome), Error> {
         self.connect().await?;
-        let offers = self.reader.offers(&self.tried, false).await?;
+        let offers = self.reader.offers(&self.tried, Lease::Never).await?;
         let scope = Some(offers.facts.scope());
         let plan = self
             .plan(&mut DesiredState::new(self.reader.gather(offers).await?))
@@ -106,7 +110,7 @@ impl<'a> Pass<'a> {
             if reconciler.node.is_some() && reconciler.mode == Mode::OneOff {
                 self.reader.check_cluster_first().await?;
             }
-            let offers = self.reader.offers(&self.tried, true);
+            let offers = self.reader.offers(&self.tried, Lease::IfDue);
             let (labelled, offers) = futures::join!(reconciler.label_node(), offers);
             errors.extend(labelled.err());
             let offers = offers?;
@@ -125,10 +129,13 @@ impl<'a> Pass<'a> {
             self.reader.check_names().await?;
         }
         // Another runner may have written meanwhile, so what is carried out is planned under the Lease.
-        let writer = Writer::acquire(self.reader.cluster).await?;
+        let writer = self.writer().await?;
         self.reader.loader.refresh();
         loop {
-            let offers = self.reader.offers(&self.tried, false).await?;
+            let offers = self
+                .reader
+                .offers(&self.tried, Lease::Held(&writer))
+                .await?;
             outcome.scope = Some(offers.facts.scope());
             let mut desired = DesiredState::new(self.reader.gather(offers).await?);
             let plan = self.plan(&mut desired).await?;
@@ -141,12 +148,23 @@ impl<'a> Pass<'a> {
         }
     }
 
+    async fn writer(&mut self) -> Result<Writer, Error> {
+        let cluster = self.reader.cluster;
+        let actor = async {
+            if self.actor.is_none() {
+                self.actor = Some(cluster.actor().await);
+            }
+        };
+        futures::join!(Writer::acquire(cluster), actor).0
+    }
+
     async fn plan(&self, desired: &mut DesiredState) -> Result<Plan, Error> {
         let late = self.reader.snapshot(self.reader.unproven(desired));
         let (plan, snapshot) = futures::join!(self.plan_objects(desired), late);
         let mut plan = plan?;
         if self.reader.depth == Depth::Apply {
-            plan.add_history(desired, |key| snapshot.verdict(key));
+            let actor = self.actor.as_ref().map_or("", |it| &it.0);
+            plan.add_history(desired, actor, |key| snapshot.verdict(key));
         }
         Ok(plan)
     }
@@ -256,18 +274,10 @@ impl<'a> Pass<'a> {
             done,
             reconciler.mode == Mode::Loop,
         );
-        // Whichever command makes a rollback, it is reported.
-        let rollbacks = done.events().filter_map(|(key, event)| match event {
-            Event::RolledBack(hold) => Some(KubernetesEvent {
-                addon: key.clone(),
-                is_warning: true,
-                reason: "RolledBack",
-                message: format!("rolled back; {}", hold.describe(key)),
-            }),
-            _ => None,
-        });
+        let actor = self.actor.clone().unwrap_or_default();
+        let events = audit::events(done, &policy.goal, &actor);
         cluster
-            .each(rollbacks, async |event| cluster.publish(&event).await)
+            .each(events, async |event| cluster.publish(&event).await)
             .await;
     }
 }

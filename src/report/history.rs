@@ -9,6 +9,7 @@ use super::style::{Colour, Style, lines};
 use super::table::Table;
 use crate::addon::history::{History, Mark};
 use crate::addon::lifecycle::Hold;
+use crate::addon::provenance::{Provenance, SignedOverrides, Signoff};
 use crate::k8s::object::{Object, ObjectId};
 use crate::plan::diff::{MaskedDiff, Masking};
 use crate::plan::object_diff::{DiffDetail, ObjectDiff};
@@ -27,6 +28,8 @@ struct Row {
     channel: String,
     status: &'static str,
     current: bool,
+    #[serde(flatten)]
+    provenance: Provenance,
     /// Why it failed or was rolled back, or why the current one is not Ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     cause: Option<String>,
@@ -42,6 +45,7 @@ impl HistoryReport {
             channel: entry.channel.clone(),
             status: entry.status(),
             current: Some(entry.number) == current,
+            provenance: entry.provenance(),
             cause: entry.marks.get(&Mark::Cause).cloned(),
         });
         Self {
@@ -53,32 +57,84 @@ impl HistoryReport {
         if self.revisions.is_empty() {
             return "No revision is saved yet; `channels apply channel URL --yes` saves the current one\n".to_owned();
         }
-        let mut table = Table::new(&["REVISION", "TIME", "VERSION", "HASH", "STATUS", "CHANNEL"]);
+        // A terminal has no room for columns that are empty.
+        let is_signed = |row: &Row| !row.provenance.channel.signer.is_empty();
+        let shows_signer = !is_brief(style) || self.revisions.iter().any(is_signed);
+        let mut header = vec!["REVISION", "TIME", "VERSION", "HASH", "STATUS", "ACTOR"];
+        if shows_signer {
+            header.extend(["SIGNER", "COMMIT"]);
+        }
+        header.push("CHANNEL");
+        let mut table = Table::new(&header);
         for row in &self.revisions {
             let status = format!(
                 "{}{}",
                 row.status,
                 if row.current { " (current)" } else { "" }
             );
-            table.row(vec![
+            let mut cells = vec![
                 row.revision.to_string(),
                 row.time.clone(),
                 row.version.clone(),
                 style.hash(&row.hash),
                 status,
-                row.channel.clone(),
-            ]);
+                row.provenance.actor.clone(),
+            ];
+            if shows_signer {
+                let signoff = &row.provenance.channel;
+                cells.extend([signer(signoff, style), commit(signoff, style)]);
+            }
+            cells.push(row.channel.clone());
+            table.row(cells);
         }
-        let cause = |row: &Row| {
-            Some(format!(
-                "revision {}: {}",
-                row.revision,
-                row.cause.as_ref()?
-            ))
-        };
-        let causes = lines(self.revisions.iter().filter_map(cause));
-        let gap = if causes.is_empty() { "" } else { "\n" };
-        table.render(style.width) + gap + &causes
+        let notes = lines(self.revisions.iter().flat_map(|row| row.notes(style)));
+        let gap = if notes.is_empty() { "" } else { "\n" };
+        table.render(style.width) + gap + &notes
+    }
+}
+
+impl Row {
+    /// The lines that go below the table.
+    fn notes(&self, style: Style) -> Vec<String> {
+        let mut notes = Vec::from_iter(self.cause.clone());
+        if !self.provenance.first_actor.is_empty() {
+            notes.push(format!("first applied by {}", self.provenance.first_actor));
+        }
+        for SignedOverrides { file, signoff } in &self.provenance.overrides {
+            let mut note = format!(
+                "overrides from {file}, signed by {}",
+                signer(signoff, style)
+            );
+            if !signoff.commit.is_empty() {
+                note += &format!(" at commit {}", commit(signoff, style));
+            }
+            notes.push(note);
+        }
+        let numbered = |note| format!("revision {}: {note}", self.revision);
+        notes.into_iter().map(numbered).collect()
+    }
+}
+
+fn is_brief(style: Style) -> bool {
+    style.width.is_some() && !style.wide
+}
+
+/// People get the start of the fingerprint, and the whole comment.
+fn signer(signoff: &Signoff, style: Style) -> String {
+    let signer = &signoff.signer;
+    let (fingerprint, comment) = signer.split_at(signer.find(' ').unwrap_or(signer.len()));
+    match is_brief(style) {
+        true => format!("{fingerprint:.19}{comment}"),
+        false => signer.clone(),
+    }
+}
+
+/// As `git describe --dirty` has it.
+fn commit(signoff: &Signoff, style: Style) -> String {
+    let (commit, suffix) = (&signoff.commit, if signoff.dirty { "-dirty" } else { "" });
+    match is_brief(style) {
+        true => format!("{commit:.12}{suffix}"),
+        false => format!("{commit}{suffix}"),
     }
 }
 

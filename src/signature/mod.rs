@@ -6,4 +6,4 @@ mod verify;
 
 pub use block::{Scheme, Statement, is_signed, unsigned};
 pub use keys::{SSH_NAMESPACE, TrustedKeys, Verdict};
-pub use verify::{Signed, verify};
+pub use verify::{CLOCK_SKEW, Signed, verify};

@@ -8,7 +8,7 @@ use crate::yaml;
 
 /// A cluster refuses what is older than the last file that it took. So a signer's clock that is
 /// ahead by more than this would keep later files out for as long.
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(1);
+pub const CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(1);
 const SIGN_AGAIN: &str =
     "sign it with `channels sign channel FILE --key KEY`, and publish it as it then is";
 

@@ -50,7 +50,9 @@ impl Audited {
 
     /// Whether it asked for a change.
     pub fn is_write(&self) -> bool {
-        !self.dry_run && !matches!(self.verb.as_str(), "get" | "list" | "watch" | "head")
+        !self.dry_run
+            && self.resource != "selfsubjectreviews"
+            && !matches!(self.verb.as_str(), "get" | "list" | "watch" | "head")
     }
 
     fn from_event(event: &Value) -> Self {

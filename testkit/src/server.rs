@@ -42,9 +42,11 @@ pub struct Request {
 }
 
 impl Request {
-    /// Whether it asks for a change. A dry run does not.
+    /// Whether it asks for a change. A dry run or a review does not.
     pub fn is_write(&self) -> bool {
-        !self.method.is_safe() && !self.query.contains("dryRun=All")
+        !self.method.is_safe()
+            && !self.query.contains("dryRun=All")
+            && !self.path.ends_with("/selfsubjectreviews")
     }
 
     /// Whether it opens a Kubernetes watch.

@@ -3,6 +3,7 @@
 mod admission;
 mod apply;
 mod arrival;
+mod audit_trail;
 mod bundled;
 mod certificates;
 mod connection;
@@ -27,6 +28,7 @@ mod readiness;
 mod released;
 mod removal;
 mod repeats;
+mod replay;
 mod rollback;
 mod sharing_with_kops;
 mod signing;

@@ -201,7 +201,8 @@ fn any_change_to_a_signed_file_is_refused_before_it_is_parsed() {
 #[test]
 fn a_file_is_signed_as_it_was_saved() {
     let key = SigningKey::new();
-    let json = r#"{"kind": "Addons", "spec": {"overrides": [{"addon": "web", "drift": "correct"}]}}"#;
+    let json =
+        r#"{"kind": "Addons", "spec": {"overrides": [{"addon": "web", "drift": "correct"}]}}"#;
     let plain = Site::new().text();
     for text in [
         plain.replace('\n', "\r\n"),

@@ -41,7 +41,9 @@ fn assert_same_hold(scenario: &Scenario) {
         let history = release.on_addon(scenario, "history", &["-ojson"]);
         let mut history = history.run().succeeds().json();
         for revision in history["revisions"].as_array_mut().unwrap() {
-            revision.as_object_mut().unwrap().remove("cause");
+            for field in ["cause", "actor", "firstActor", "signer", "commit", "dirty"] {
+                revision.as_object_mut().unwrap().remove(field);
+            }
         }
         history
     });

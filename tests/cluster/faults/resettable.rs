@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use testkit::{Addon, ChannelDir, ControlPlane, Run, config_map, wait_for};
 
-use super::subject::{GROUP, Kind, Revision, SOPS, STEADY, steady};
+use super::subject::{GROUP, KEY, Kind, Revision, SOPS, STEADY, steady};
 use super::traffic::Traffic;
 use super::{LEASE, node, seed};
 
@@ -55,6 +55,9 @@ impl Resettable {
     pub fn apply(&self, revision: Revision) -> Run {
         let addons: Vec<Addon> = std::iter::once(steady()).chain(revision.addon()).collect();
         self.files.publish(&addons);
+        if revision.is(Kind::Signed) {
+            KEY.sign(self.channel().to_str().unwrap());
+        }
         if let Some(overrides) = revision.overrides() {
             self.files.write("overrides.yaml", overrides.to_string());
         }
@@ -66,12 +69,15 @@ impl Resettable {
     }
 
     /// The command that applies what was last published, whether or not it can still be read.
-    fn command(&self) -> Run {
+    pub fn command(&self) -> Run {
         let run = self.traffic.channels(&["apply", "channel", "--yes"]);
         let mut run = run.args(["--remove-orphans"]).args([self.channel()]);
         let published = self.published.borrow();
         if published.iter().any(|it| it.is(Kind::Encrypted)) {
             run = run.env("SOPS_AGE_KEY", SOPS.key());
+        }
+        if published.last().unwrap().is(Kind::Signed) {
+            run = run.args(["--trust", &KEY.public()]);
         }
         match published.last().unwrap().overrides() {
             Some(_) => run.args([self.files.path().join("overrides.yaml")]),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex};
 
 use serde_json::{Value, json};
-use testkit::{Addon, Sops, by_inventory, config_map, merged, namespace};
+use testkit::{Addon, SigningKey, Sops, by_inventory, config_map, merged, namespace};
 
 use super::{crd, widget};
 
@@ -18,6 +18,7 @@ const SOUND: &str = "example.com/sound";
 pub const MARKER: &str = "revision-";
 
 pub static SOPS: LazyLock<Sops> = LazyLock::new(Sops::new);
+pub static KEY: LazyLock<SigningKey> = LazyLock::new(SigningKey::new);
 
 /// What the channel offers for `subject`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,6 +50,8 @@ pub enum Kind {
     OverriddenChart,
     /// The plain manifest, with the data of its Secret and its ConfigMaps encrypted.
     Encrypted,
+    /// The plain manifest, in a signed channel that is applied with `--trust`.
+    Signed,
 }
 
 /// Each is encrypted once, since other bytes would be another revision.

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use serde_json::Value;
-use testkit::{ControlPlane, Outcome, Scenario};
+use testkit::{ControlPlane, Outcome, Scenario, SigningKey};
 
-use super::history::{self, Channel, KINDS, OBJECTS, content, object};
+use super::history::{self, Channel, Defect, KINDS, OBJECTS, content, object};
 use super::seeds::{DEFAULT_SEEDS, seeds};
 
 const STEPS: usize = 14;
@@ -25,6 +25,10 @@ struct Model {
     /// The UIDs of the objects that a user made, and of those to which a controller has added a field.
     foreign: BTreeSet<String>,
     tuned: BTreeSet<String>,
+    /// The key that signs this history's channels, if any does.
+    key: Option<SigningKey>,
+    /// The text of each signed channel that has been applied.
+    signed: Vec<String>,
     /// What has happened, for the message of a failure.
     log: String,
 }
@@ -256,10 +260,47 @@ impl Model {
         }
     }
 
-    fn run(&mut self, verb: &str, flags: &[&str]) -> Outcome {
-        let addons = self.channel.addons(&self.scenario);
-        self.scenario
-            .run(verb, &addons, &[flags, &["-ojson"]].concat())
+    /// A channel with a wrong hash cannot be signed, and is applied without `--trust`.
+    fn key(&self) -> Option<&SigningKey> {
+        let mut defects = self.channel.0.iter().map(|entry| entry.defect);
+        let is_pinned = defects.all(|it| it != Some(Defect::WrongHash));
+        self.key.as_ref().filter(|_| is_pinned)
+    }
+
+    fn publish(&mut self) {
+        let files = &self.scenario.files;
+        let path = files.publish(&self.channel.addons(&self.scenario));
+        if let Some(key) = self.key() {
+            key.sign(&path);
+            self.signed.push(files.read("channel.yaml"));
+        }
+    }
+
+    fn run(&self, verb: &str, flags: &[&str]) -> Outcome {
+        let arguments = [verb, "channel", &self.scenario.channel(), "-ojson"];
+        let mut run = self.scenario.cluster.channels(&arguments).args(flags);
+        if let Some(key) = self.key() {
+            run = run.args(["--trust", &key.public()]);
+        }
+        run.run()
+    }
+
+    /// Wherever the addons stand, an earlier signed channel is refused and changes no object.
+    fn replay(&mut self, coverage: &mut Coverage) {
+        let Some((current, older)) = self.key().and(self.signed.split_last()) else {
+            return;
+        };
+        // A seed has the same history whether or not it is signed.
+        let Some(text) = self.rng.clone().choice(older) else {
+            return;
+        };
+        let (files, before) = (&self.scenario.files, self.live());
+        files.write("channel.yaml", text);
+        let replayed = self.run("apply", &["--yes", "--remove-orphans", "--drift=correct"]);
+        files.write("channel.yaml", current);
+        assert_eq!(self.live(), before, "{}\n{replayed}", self.log);
+        replayed.exits(1).says("may be a replay");
+        coverage.steps.insert("replay");
     }
 
     fn step(&mut self, coverage: &mut Coverage) {
@@ -282,6 +323,7 @@ impl Model {
         flags.extend((self.rng.u8(..4) == 0).then_some("--drift=correct"));
 
         let before = self.live();
+        self.publish();
         let diff = self.run("diff", &flags);
         let apply = self.run("apply", &[&flags[..], &["--yes"]].concat());
         let (after, report, declared) = (self.live(), apply.json(), self.channel.declared());
@@ -382,6 +424,7 @@ impl Model {
             coverage.converged += 1;
         }
         coverage.failures += usize::from(apply.code != Some(0));
+        self.replay(coverage);
     }
 }
 
@@ -398,6 +441,8 @@ fn random_histories_keep_every_promise() {
             with_kops: seed % 2 == 1,
             foreign: BTreeSet::new(),
             tuned: BTreeSet::new(),
+            key: (seed % 3 == 0).then(SigningKey::new),
+            signed: Vec::new(),
             log: format!("seed {seed}\n"),
         };
         (0..STEPS).for_each(|_| model.step(&mut coverage));
@@ -428,7 +473,7 @@ fn random_histories_keep_every_promise() {
         steps,
     } = coverage;
     if seeds() == DEFAULT_SEEDS {
-        let all = ["controller", "kOps", "pause", "resume", "user"];
+        let all = ["controller", "kOps", "pause", "replay", "resume", "user"];
         assert_eq!(steps, all.into());
     }
     assert!(

@@ -72,6 +72,29 @@ fn an_upgrade_of_a_sops_manifest_leaves_no_trace_of_a_fault() {
 }
 
 #[test]
+fn a_signed_upgrade_that_has_begun_cannot_be_undone_by_a_replay() {
+    let scenario = &Resettable::new();
+    let [from, to] = [1, 2].map(|number| Revision::App(number, Kind::Signed));
+    let old = std::cell::RefCell::new(Vec::new());
+    let begin = || {
+        scenario.reset_to(from);
+        old.replace(std::fs::read(scenario.channel()).unwrap());
+        scenario.apply(to)
+    };
+    begin().run().succeeds();
+    let after = checked(scenario);
+    sweep(scenario, BOTH, 10, begin, |spoilt| {
+        // The first write has the cluster remember the file.
+        if !String::from_utf8_lossy(&spoilt.write.body).contains("accepted.json") {
+            std::fs::write(scenario.channel(), &*old.borrow()).unwrap();
+            scenario.command().run().exits(1).logs("may be a replay");
+        }
+        scenario.apply(to).run().succeeds();
+        checked(scenario).assert_same(&after, &excused(spoilt), "");
+    });
+}
+
+#[test]
 fn a_chart_that_is_cut_short_goes_on_as_the_install_or_upgrade_that_it_was() {
     let scenario = &Resettable::new();
     let first = Revision::App(1, Kind::InstalledChart);
