@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use testkit::{ControlPlane, Identity, Minio, Run, Scratch, wait_for};
+use testkit::{ControlPlane, Identity, Minio, Run, Scratch, SigningKey, wait_for};
 
 const KOPS_CHANNEL: &str = "../shared/data/kops-channels/many-addons";
 const ADDONS_IN_IT: usize = 16;
@@ -210,6 +210,17 @@ fn the_deployment_applies_a_kops_channel_as_its_service_account() {
             content,
         );
     }
+    let (key, signed) = (SigningKey::new(), Scratch::create());
+    let channel = std::fs::read(format!("{KOPS_CHANNEL}/bootstrap-channel.yaml")).unwrap();
+    key.sign(
+        &signed
+            .write("bootstrap-channel.yaml", channel)
+            .to_string_lossy(),
+    );
+    store.upload(signed.path(), "cluster.example.com/addons");
+    let trust = container["volumeMounts"][0]["mountPath"].as_str().unwrap();
+    let public = std::fs::read_to_string(key.public()).unwrap();
+    image.mount(&format!("{trust}/keys"), &public);
     let mut environment = environment(container, &store);
     environment.insert("KUBERNETES_SERVICE_HOST".into(), "127.0.0.1".into());
     environment.insert(
