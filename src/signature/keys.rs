@@ -40,7 +40,8 @@ impl TrustedKeys {
             ));
         }
         let before = self.ssh.len() + self.cosign.len();
-        let mut lines = (1..).zip(text.lines().map(str::trim));
+        let text = text.replace("\r\n", "\n");
+        let mut lines = (1..).zip(text.split(['\r', '\n']).map(str::trim));
         while let Some((number, line)) = lines.next() {
             if line == PEM_START {
                 let mut pem = format!("{line}\n");
