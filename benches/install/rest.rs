@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use testkit::{ControlPlane, Run, Running, config_map, wait_for};
+use testkit::{Addon, ChannelDir, ControlPlane, Run, Running, Sops, config_map, wait_for};
 
 use crate::workload::{Workload, apply};
 use crate::{Options, floor};
@@ -15,11 +15,24 @@ const SETTLE: Duration = Duration::from_secs(10);
 const WINDOW: Duration = Duration::from_secs(120);
 
 pub fn report(options: &Options, workload: &Workload) {
-    println!("\nThe loop with live health, on {}", workload.title);
+    println!(
+        "\nThe loop with live health, on {} and an encrypted Secret",
+        workload.title
+    );
     let cluster = ControlPlane::fresh();
+    let (files, sops) = (ChannelDir::new(), Sops::new());
+    let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: token}\nstringData: {token: a}\n";
+    let encrypted = files.publish(&[Addon::new("token", sops.encrypt(secret, &[]))]);
     let start_loop = |interval| {
         let running = Run::of(&options.binary, &["apply", "channel", &workload.channel])
-            .args(["--yes", "--readiness=live", "--interval", interval])
+            .args([
+                &encrypted,
+                "--yes",
+                "--readiness=live",
+                "--interval",
+                interval,
+            ])
+            .env("SOPS_AGE_KEY", sops.key())
             .env("KUBECONFIG", cluster.kubeconfig())
             .serve();
         wait_for("a first pass", || running.metric(PASSES) >= 1.0);
