@@ -191,7 +191,7 @@ impl Environment {
 /// What `apply` and `diff` both take, so that one previews the other.
 #[derive(Args)]
 pub struct Planning {
-    /// The channels: paths, or file, http(s), s3, do, linode, hos, scw, gs, azureblob or swift URLs
+    /// The channels: paths, or file, http(s), oci, s3, do, linode, hos, scw, gs, azureblob or swift URLs
     #[arg(required = true, value_name = "URL")]
     urls: Vec<String>,
     /// What to do about edits and deletions, for addons whose entry does not say

@@ -40,6 +40,12 @@ pub enum Lease<'a> {
 }
 
 impl Offers {
+    /// A digest of each addon's stored state, to tell whether another runner has written.
+    pub fn states(&self) -> Vec<String> {
+        let addons = self.facts.addons.iter();
+        addons.map(|it| it.installed.head.content.clone()).collect()
+    }
+
     /// Whether the pass is sure to write, whatever else it finds.
     pub fn are_due(&self) -> bool {
         let is_due = |addon: &AddonFacts| {
@@ -142,6 +148,7 @@ impl Reader<'_> {
         let installation = installation.map_err(Step::ReadRecords.failed())?;
         // Another runner may have accepted a file that was published after this one was read.
         if replay::has_older_file(&channels, &installation.accepted) {
+            self.reconciler.sources.release_artifacts().await;
             self.loader.refresh();
             channels = self.load_channels().await;
         }

@@ -87,6 +87,7 @@ impl<'a> Pass<'a> {
         let cluster = self.reader.cluster;
         cluster.write_notes(std::mem::take(&mut self.notes)).await;
         cluster.release_lease().await;
+        self.reader.reconciler.sources.release_artifacts().await;
         self.tried
             .retain(|key, _| outcome.addons.get(key).is_none_or(|it| !it.is_retried));
         outcome
@@ -106,6 +107,7 @@ impl<'a> Pass<'a> {
         self.connect().await?;
         self.reader.loader.refresh();
         let reconciler = self.reader.reconciler;
+        let mut before_lease = None;
         if reconciler.policy.goal == Goal::Apply {
             if reconciler.node.is_some() && reconciler.mode == Mode::OneOff {
                 self.reader.check_cluster_first().await?;
@@ -114,6 +116,7 @@ impl<'a> Pass<'a> {
             let (labelled, offers) = futures::join!(reconciler.label_node(), offers);
             errors.extend(labelled.err());
             let offers = offers?;
+            before_lease = Some(offers.states());
             outcome.scope = Some(offers.facts.scope());
             if !offers.are_due() {
                 let mut desired = DesiredState::new(self.reader.gather(offers).await?);
@@ -136,6 +139,13 @@ impl<'a> Pass<'a> {
                 .reader
                 .offers(&self.tried, Lease::Held(&writer))
                 .await?;
+            // That runner may have seen a newer artifact, which ours would undo, so begin again.
+            if before_lease.take().is_some_and(|it| it != offers.states())
+                && reconciler.sources.release_artifacts().await
+            {
+                self.reader.loader.refresh();
+                continue;
+            }
             outcome.scope = Some(offers.facts.scope());
             let mut desired = DesiredState::new(self.reader.gather(offers).await?);
             let plan = self.plan(&mut desired).await?;

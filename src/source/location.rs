@@ -7,6 +7,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::error::SourceError;
+use super::oci::{ArtifactFile, ReferenceError};
 use super::store::{StoredObject, UrlError};
 use crate::k8s::redact;
 
@@ -23,6 +24,7 @@ pub(super) enum Place {
     File(PathBuf),
     Web,
     Store(StoredObject),
+    Artifact(Box<ArtifactFile>),
 }
 
 impl Location {
@@ -43,6 +45,9 @@ impl Location {
                     ..Location::of_path(Path::new(&*path))?
                 })
             }
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("oci") => {
+                Location::of_artifact(ArtifactFile::parse(rest))
+            }
             Some((scheme, _)) => {
                 // Where a URL cannot be parsed there is no telling which part is its password.
                 let url = Url::parse(argument).map_err(|error| {
@@ -55,6 +60,17 @@ impl Location {
 
     /// A channel entry's `manifest`, which may be relative to this, the channel's location.
     pub fn join(&self, manifest: &str) -> Result<Location, SourceError> {
+        if let Place::Artifact(channel) = &self.place
+            && Url::parse(manifest) == Err(url::ParseError::RelativeUrlWithoutBase)
+        {
+            let file = channel
+                .join(manifest)
+                .map_err(|why| SourceError(format!("the manifest's URL is not valid: {why}")))?;
+            return Location::of_artifact(Ok(file));
+        }
+        if scheme_and_rest(manifest).is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("oci")) {
+            return Location::parse(manifest);
+        }
         let url = (self.url.join(manifest))
             .map_err(|error| SourceError(format!("the manifest's URL is not valid: {error}")))?;
         if url.scheme() != "file" {
@@ -127,6 +143,17 @@ impl Location {
         })
     }
 
+    fn of_artifact(file: Result<ArtifactFile, ReferenceError>) -> Result<Location, SourceError> {
+        let invalid = |why: String| SourceError(format!("the oci URL is not valid: {why}"));
+        let file = file.map_err(|why| invalid(why.to_string()))?;
+        let recorded = file.to_string();
+        Ok(Location {
+            url: Url::parse(&recorded).map_err(|why| invalid(why.to_string()))?,
+            place: Place::Artifact(Box::new(file)),
+            recorded,
+        })
+    }
+
     fn of_url(url: Url, as_given: Option<&str>) -> Result<Location, SourceError> {
         // `as_given` is split by simpler rules than `url` was, so it may have kept a login.
         let has_no_login = |text: &String| {
@@ -140,6 +167,8 @@ impl Location {
                 .map(Place::File)
                 .map_err(|()| UrlError::OtherHost),
             "http" | "https" => Ok(Place::Web),
+            // A well-formed one never comes this way.
+            "oci" => return Location::of_artifact(Err(ReferenceError::Form)),
             _ => StoredObject::at(&url).map(Place::Store),
         };
         match place {
@@ -220,6 +249,9 @@ mod tests {
                 "../m.yaml",
                 "azureblob://a/c/m.yaml",
             ),
+            ("oci://h.test/r:1", "x/m.yaml", "oci://h.test/r:1//x/m.yaml"),
+            ("oci://h.test/r:1", "s3://b/m.yaml", "s3://b/m.yaml"),
+            ("/a/c.yaml", "oci://h.test/r:1//m", "oci://h.test/r:1//m"),
             ("/a/c.yaml", "file:///b/m.yaml", "/b/m.yaml"),
             (
                 "/a/c.yaml",
@@ -249,8 +281,10 @@ mod tests {
             " file:m.yaml",
             "fi\tle:///m.yaml",
         ] {
-            let error = joined("https://h.test/c.yaml", manifest).unwrap_err();
-            assert!(error.contains("local file"), "{error}");
+            for channel in ["https://h.test/c.yaml", "oci://h.test/r:1"] {
+                let error = joined(channel, manifest).unwrap_err();
+                assert!(error.contains("local file"), "{error}");
+            }
         }
     }
 
@@ -268,6 +302,9 @@ mod tests {
             "https:///me:hunter2@h.test/c.yaml",
             "https://me:hunter2/x@h.test/c.yaml",
             "https://me:hunter2@h.test:port/c.yaml",
+            "oci://me:hunter2@h.test/r:1",
+            "oci://me:hunter2/x@h.test/r:1",
+            "oci://h.test/r:1//c.yaml?token=hunter2",
             "ftp://me:hunter2@h.test/c.yaml",
             "https://h.test/c.yaml?token=hunter2",
         ] {

@@ -1,9 +1,10 @@
-//! Reads channels and manifests from files, web servers and object stores.
+//! Reads channels and manifests from files, web servers, object stores and OCI registries.
 
 mod error;
 pub mod failure;
 pub mod http;
 mod location;
+mod oci;
 mod store;
 mod web;
 
@@ -18,6 +19,7 @@ use self::failure::FetchError;
 use self::http::{Http, HttpOptions};
 pub use self::location::Location;
 use self::location::Place;
+use self::oci::Registries;
 use self::store::Stores;
 use crate::runtime::blocking;
 use crate::runtime::retry::retry;
@@ -30,6 +32,7 @@ pub struct Sources(Arc<Clients>);
 struct Clients {
     http: Http,
     stores: Stores,
+    registries: Registries,
     policy: SourcePolicy,
 }
 
@@ -52,6 +55,7 @@ impl Sources {
         let http = Http::new(request_timeout, HttpOptions::default());
         Sources(Arc::new(Clients {
             stores: Stores::new(&http),
+            registries: Registries::new(&http),
             http,
             policy,
         }))
@@ -81,8 +85,15 @@ impl Sources {
                 .map_err(FetchError::from),
             Place::Web => retry(|| web::get(http, at.url(), allows_http)).await,
             Place::Store(object) => retry(|| stores.get(object)).await,
+            Place::Artifact(file) => self.0.registries.get(file).await,
         };
         content.map_err(|failure| SourceError(format!("cannot read {at}: {failure}")))
+    }
+
+    /// Until this is called, a tag in a registry stays at the digest that it was first seen at.
+    /// Returns whether any artifact had been asked for.
+    pub async fn release_artifacts(&self) -> bool {
+        self.0.registries.release().await
     }
 }
 

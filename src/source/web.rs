@@ -12,7 +12,7 @@ use super::failure::{FetchResult, content, permanent};
 use super::http::{Http, get as request_for, secret_header};
 use crate::runtime::proxy::is_loopback;
 
-const MAX_REDIRECTS: usize = 10;
+pub const MAX_REDIRECTS: usize = 10;
 
 pub async fn get(http: &Http, start: &Url, allows_http: bool) -> FetchResult<Bytes> {
     let mut url = start.clone();
@@ -50,13 +50,13 @@ fn login(url: &Url) -> Option<HeaderValue> {
     secret_header(&format!("Basic {}", STANDARD.encode(pair))).ok()
 }
 
-fn redirect(reply: &Response<Bytes>) -> Option<String> {
+pub fn redirect(reply: &Response<Bytes>) -> Option<String> {
     let target = reply.headers().get(LOCATION)?;
     matches!(reply.status().as_u16(), 301..=303 | 307 | 308)
         .then(|| String::from_utf8_lossy(target.as_bytes()).into_owned())
 }
 
-fn follow(from: &Url, target: &str) -> FetchResult<Url> {
+pub fn follow(from: &Url, target: &str) -> FetchResult<Url> {
     let to = from
         .join(target)
         .map_err(|error| permanent(format!("it redirects to a bad URL: {error}")))?;

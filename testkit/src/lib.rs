@@ -70,7 +70,7 @@ pub use self_signed::{certificate_until, self_signed};
 pub use server::{Action, Reply, Request, Server};
 pub use signing_key::{SigningKey, openssh_directory};
 pub use sops::Sops;
-pub use stores::{Azurite, GcsEmulator, Minio, TemporaryKey};
+pub use stores::{Azurite, GcsEmulator, Minio, Registry, TemporaryKey};
 pub use terminal::on_terminal;
 pub use tls_front::TlsFront;
 pub use tools::{

@@ -52,7 +52,11 @@ impl Deref for Proxy {
     }
 }
 
-async fn forward(client: reqwest::Client, upstream: String, mut request: Request) -> Answer {
+pub(crate) async fn forward(
+    client: reqwest::Client,
+    upstream: String,
+    mut request: Request,
+) -> Answer {
     for name in [HOST, TRANSFER_ENCODING, ACCEPT_ENCODING] {
         request.headers.remove(name);
     }

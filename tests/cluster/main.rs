@@ -35,6 +35,7 @@ mod signing;
 mod sops_keys;
 mod sops_manual;
 mod stale_state;
+mod stores;
 mod switching;
 mod terminal;
 mod upgrades;

@@ -33,7 +33,7 @@ pub struct StoredObject {
 #[derive(Debug, thiserror::Error)]
 pub enum UrlError {
     #[error(
-        "the scheme {0:?} is not one of file, http, https, s3, do, linode, hos, scw, gs, azureblob and swift"
+        "the scheme {0:?} is not one of file, http, https, oci, s3, do, linode, hos, scw, gs, azureblob and swift"
     )]
     Scheme(String),
     #[error("it names another host")]

@@ -13,6 +13,7 @@ use std::net::SocketAddr;
 pub use guest::{BUSYBOX, REAL_NODE};
 pub use image::Image;
 use packages::Packages;
+pub(crate) use packages::unpack;
 use serde_json::Value;
 
 use crate::api::items;

@@ -103,7 +103,7 @@ fn install(directory: &Path) -> Result<(), String> {
     fs::remove_dir_all(&work).map_err(failed)
 }
 
-fn unpack(downloads: &Path, root: &Path) -> Result<(), String> {
+pub fn unpack(downloads: &Path, root: &Path) -> Result<(), String> {
     let failed = |error| format!("{}: {error}", downloads.display());
     for entry in fs::read_dir(downloads).map_err(failed)? {
         let file = entry.map_err(failed)?.path();

@@ -1,8 +1,9 @@
-//! Real object stores and emulators on loopback, installed on first use.
+//! Real object stores, emulators and a registry on loopback, installed on first use.
 
 mod azurite;
 mod gcs;
 mod minio;
+mod registry;
 
 use std::fs;
 use std::net::TcpStream;
@@ -12,6 +13,7 @@ pub use azurite::Azurite;
 pub use gcs::GcsEmulator;
 pub use minio::{Minio, TemporaryKey};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+pub use registry::Registry;
 
 use crate::{Port, Process, Scratch};
 

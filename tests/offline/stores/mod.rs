@@ -1,7 +1,9 @@
-//! Channels in object stores. The servers and emulators are installed with conda.
+//! Channels in object stores and registries. The servers and emulators are installed with conda.
 
 mod azure;
 mod gcs;
+mod oci;
+mod oci_logins;
 mod s3;
 mod swift;
 
