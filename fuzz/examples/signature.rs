@@ -14,7 +14,10 @@ const SIGNED: [&[u8]; 4] = [
 
 /// All but the last line.
 fn message(file: &[u8]) -> &[u8] {
-    let end = file.trim_ascii_end().iter().rposition(|byte| *byte == b'\n');
+    let end = file
+        .trim_ascii_end()
+        .iter()
+        .rposition(|byte| *byte == b'\n');
     &file[..end.unwrap_or_default()]
 }
 
