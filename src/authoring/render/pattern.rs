@@ -251,6 +251,12 @@ impl Part {
         let Some(after) = after else {
             return Some(line.len()).filter(|length| *length > 0);
         };
+        // Go drops the zeros at the end of a time, so its length says nothing. Its spaces do.
+        if self.is_time() {
+            let inner = self.texts[0].matches(after).count();
+            let end = line.match_indices(after).nth(inner);
+            return Some(end.map_or(line.len(), |it| it.0)).filter(|length| *length > 0);
+        }
         // The character that follows may be in the value too, so its usual length comes first.
         let usual = self.texts[0].len();
         let fits = text
@@ -331,6 +337,20 @@ mod tests {
         let times = ["2026-01-02T03:04:05Z", "2026-01-02T03:04:06Z"];
         let earlier = "built at 2025-11-30T23:59:59Z";
         assert_eq!(kept("built at {}", times, earlier), earlier);
+    }
+
+    #[test]
+    fn a_time_as_go_prints_it_is_kept_whatever_its_length() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let mut time = |second: u8| {
+            let mut fraction = || random.u32(1..1_000_000_000).to_string();
+            let [wall, monotonic] = [fraction(), fraction()];
+            format!("2026-01-02 03:04:{second}.{wall} +0000 UTC m=+0.{monotonic}")
+        };
+        for _ in 0..500 {
+            let [earlier, first, second] = [10, 20, 21].map(&mut time);
+            assert_eq!(kept("{}", [&first, &second], &earlier), earlier);
+        }
     }
 
     #[test]
