@@ -225,6 +225,9 @@ impl Command {
     }
 
     pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
+        if !matches!(self, Self::Status(_)) {
+            super::fleet::refuse_several(&context.contexts, "only `status` takes more than one")?;
+        }
         let mut generated = Vec::new();
         match self {
             Self::Apply(Apply::Channel(args)) => return args.run(context).await,

@@ -28,9 +28,11 @@ pub struct Global {
     /// The kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context to use
+    /// The kubeconfig's context to use; `status` takes several
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
+    #[arg(skip)]
+    pub contexts: Vec<String>,
     /// The deadline for each request, to the cluster or a source
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = positive_duration)]
     request_timeout: Duration,
@@ -69,6 +71,8 @@ pub struct Global {
 /// What every command works with.
 pub struct Environment {
     pub cluster: Cluster,
+    /// Each that `--context` names. `cluster` is that of the last.
+    pub contexts: Vec<String>,
     pub sources: Sources,
     pub log_format: LogFormat,
 }
@@ -81,6 +85,7 @@ impl Global {
         };
         Environment {
             cluster: Cluster::new(target, self.request_timeout, self.concurrency.into()),
+            contexts: self.contexts.clone(),
             sources: Sources::new(
                 self.request_timeout,
                 SourcePolicy {

@@ -9,6 +9,7 @@ mod concatenate;
 mod diff;
 mod exit;
 mod flags;
+mod fleet;
 mod get;
 mod helm_flags;
 mod klog;
@@ -61,8 +62,8 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
     } else {
         1
     };
-    let cli = match command
-        .try_get_matches_from(arguments)
+    let mut cli = match command
+        .try_get_matches_from(&arguments)
         .and_then(|matches| Cli::from_arg_matches(&matches))
     {
         Ok(cli) => cli,
@@ -71,6 +72,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
             return ExitCode::from(if error.use_stderr() { error_code } else { 0 });
         }
     };
+    cli.global.contexts = fleet::named_contexts(&arguments);
     crate::runtime::memory::tune_allocator();
     logging::start(
         cli.global.verbosity,

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use super::exit::{CommandError, Finished};
 use super::flags::{Environment, Output};
+use super::fleet::{FleetStatus, refuse_several};
 use super::screen;
 use crate::addon::channel::DriftMode;
 use crate::monitor::{Monitor, Scope};
@@ -28,6 +29,7 @@ const NOT_READY: u8 = 2;
 #[command(after_help = "Examples:
   channels status
   channels status cert-manager --watch
+  channels status --context staging --context production
   kubectl get deployments,pods -A -o json | channels status -f -")]
 pub struct StatusArgs {
     /// Only these: NAME, or NAMESPACE/NAME where several addons have the name
@@ -39,6 +41,9 @@ pub struct StatusArgs {
     /// Judge the objects in a file, or in standard input with `-`, with no cluster
     #[arg(short = 'f', long = "filename", value_name = "FILE", conflicts_with_all = ["addons", "watch"])]
     files: Vec<String>,
+    /// Show the clusters of all the kubeconfig's contexts side by side, as a repeated --context does
+    #[arg(long, conflicts_with_all = ["files", "watch"])]
+    all_contexts: bool,
     /// With `ignore`, show no drift for addons whose entry does not say
     #[arg(long, value_name = "MODE", default_value = "report")]
     drift: DriftMode,
@@ -48,6 +53,22 @@ pub struct StatusArgs {
 
 impl StatusArgs {
     pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
+        if self.watch || !self.files.is_empty() {
+            refuse_several(
+                &context.contexts,
+                "--watch and --filename take no more than one",
+            )?;
+        }
+        if self.all_contexts || context.contexts.len() > 1 {
+            let fleet = FleetStatus {
+                all_contexts: self.all_contexts,
+                addons: &self.addons,
+                drift: self.drift,
+                output: &self.output,
+                judge: &StatusReport::new,
+            };
+            return fleet.run(context).await;
+        }
         if !self.files.is_empty() {
             return self.judge_files(context).await;
         }

@@ -32,3 +32,9 @@ pub async fn connect(target: &Target, timeout: Duration) -> Result<Client, Conne
     )
     .await
 }
+
+/// The names of the kubeconfig's contexts, in alphabetical order. There is at least one.
+pub async fn contexts(target: &Target, timeout: Duration) -> Result<Vec<String>, ConnectError> {
+    let target = target.clone();
+    off_the_runtime(timeout, move || kubeconfig::contexts(&target)).await
+}

@@ -101,6 +101,19 @@ impl Cluster {
         }
     }
 
+    /// The cluster of another context of the same kubeconfig, which shares nothing with this one.
+    pub fn in_context(&self, context: &str) -> Self {
+        let target = Target {
+            context: Some(context.to_owned()),
+            ..self.target().clone()
+        };
+        Self::new(target, self.timeout(), self.shared.throttle.ceiling())
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.shared.target
+    }
+
     /// Reads the kubeconfig, or reads it again, for every clone.
     pub async fn connect(&self) -> Result<(), ConnectError> {
         let client = connect::connect(&self.shared.target, self.shared.timeout).await?;

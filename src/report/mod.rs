@@ -3,6 +3,7 @@
 pub mod addons;
 pub mod changes;
 mod diff;
+pub mod fleet;
 pub mod format;
 pub mod history;
 pub mod object_changes;

@@ -7,6 +7,7 @@ mod audit_trail;
 mod bundled;
 mod certificates;
 mod connection;
+mod contexts;
 mod crds;
 mod crds_folder;
 mod deploy;

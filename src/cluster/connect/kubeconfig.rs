@@ -31,7 +31,15 @@ pub struct Access {
     pub user: User,
 }
 
-pub fn load(target: &Target) -> Result<Access, ConnectError> {
+/// The files of a target, merged.
+struct Files {
+    merged: Kubeconfig,
+    /// The paths that were tried, for an error to name.
+    listed: String,
+    none_exists: bool,
+}
+
+fn read(target: &Target) -> Result<Files, ConnectError> {
     let candidates = candidates(target);
     let mut merged = Kubeconfig::default();
     // Only a file named by `--kubeconfig` has to exist.
@@ -41,13 +49,38 @@ pub fn load(target: &Target) -> Result<Access, ConnectError> {
         .collect();
     files.iter().try_for_each(|file| merged.add(file))?;
     let listed = Vec::from_iter(candidates.iter().map(|path| path.to_string_lossy())).join(", ");
+    Ok(Files {
+        merged,
+        listed,
+        none_exists: files.is_empty(),
+    })
+}
+
+pub fn contexts(target: &Target) -> Result<Vec<String>, ConnectError> {
+    let Files { merged, listed, .. } = read(target)?;
+    // An empty name cannot be chosen: it stands for the current context.
+    let names = Vec::from_iter(merged.contexts.into_keys().filter(|name| !name.is_empty()));
+    if names.is_empty() {
+        return Err(ConnectError(format!(
+            "kubeconfig {listed}: there are no contexts; name another file with --kubeconfig or KUBECONFIG"
+        )));
+    }
+    Ok(names)
+}
+
+pub fn load(target: &Target) -> Result<Access, ConnectError> {
+    let Files {
+        merged,
+        listed,
+        none_exists,
+    } = read(target)?;
     let Some(name) = target
         .context
         .as_ref()
         .filter(|name| !name.is_empty())
         .or(merged.current_context.as_ref())
     else {
-        return in_cluster().unwrap_or_else(|| match files.is_empty() {
+        return in_cluster().unwrap_or_else(|| match none_exists {
             true => Err(ConnectError(format!(
                 "no kubeconfig at {listed}; name one with --kubeconfig or KUBECONFIG"
             ))),
