@@ -105,7 +105,7 @@ impl Reply {
         self
     }
 
-    fn into_answer(self) -> Answer {
+    pub(crate) fn into_answer(self) -> Answer {
         let whole = |body| Full::new(body).map_err(io::Error::other).boxed_unsync();
         Ok(self.0.map(whole))
     }
