@@ -69,6 +69,11 @@ spec:
             - --listen=0.0.0.0:3986
             - --trust=/etc/channels/trust/keys
             - https://addons.example.com/stable.yaml
+          # For notices in Slack or Mattermost:
+          # env:
+          #   - {name: CHANNELS_CLUSTER_NAME, value: production}
+          #   - name: CHANNELS_NOTIFY_URL
+          #     valueFrom: {secretKeyRef: {name: channels-notify, key: url}}
           volumeMounts:
             - {name: trust, mountPath: /etc/channels/trust, readOnly: true}
           ports:

@@ -41,6 +41,9 @@ mod cluster;
 mod monitor;
 
 #[cfg(feature = "cli")]
+mod notify;
+
+#[cfg(feature = "cli")]
 mod reconcile;
 
 #[cfg(feature = "cli")]

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::outbox::OUTBOX;
 use super::state::storage::{ConfigMap, STATE_LABEL, STATE_NAMESPACE, config_map_id};
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::text::sha256_hex;
@@ -71,11 +72,12 @@ pub enum Refusal {
     Damaged { id: Box<ObjectId>, forget: String },
 }
 
-/// Whether a manifest's object is one of these ConfigMaps, or may be once it has a namespace.
+/// Whether a manifest's object is one of these ConfigMaps or the outbox, or may be once it has a
+/// namespace.
 pub fn is_reserved(id: &ObjectId) -> bool {
     id.group.is_empty()
         && id.kind == "ConfigMap"
-        && id.name.starts_with(PREFIX)
+        && (id.name.starts_with(PREFIX) || id.name == OUTBOX)
         && ["", STATE_NAMESPACE].contains(&id.namespace.as_str())
 }
 

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::accepted::AcceptedFiles;
 use super::due::DueRevision;
 use super::lifecycle::{Attempt, Lifecycle, Versioned};
+use super::outbox::{OUTBOX, StoredOutbox};
 use super::record::{AddonKey, RECORD_PREFIX, Record, Seen};
 use super::state::earlier::{self, Annotations, Begun, DeferredEdit};
 use super::state::storage::{self, ConfigMap, Corruption, Head, Stored};
@@ -224,6 +225,7 @@ pub struct Installation {
     /// The UID of the Namespace `kube-system`.
     pub cluster: String,
     pub accepted: AcceptedFiles,
+    pub outbox: Option<StoredOutbox>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -238,6 +240,7 @@ impl Installation {
     pub fn new(namespaces: Vec<Metadata>, maps: &BTreeMap<String, ConfigMap>) -> Self {
         let mut installation = Self {
             accepted: AcceptedFiles::new(maps),
+            outbox: maps.get(OUTBOX).map(StoredOutbox::of),
             ..Self::default()
         };
         let mut addons: BTreeMap<AddonKey, OnNamespace> = BTreeMap::new();

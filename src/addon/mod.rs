@@ -14,6 +14,7 @@ pub mod hooks;
 pub mod installed;
 pub mod lifecycle;
 pub mod manifest;
+pub mod outbox;
 pub mod overrides;
 pub mod pki;
 pub mod provenance;

@@ -15,8 +15,10 @@ use super::{screen, wait};
 use crate::daemon::{self, Readiness};
 use crate::k8s::duration::{duration, positive_duration};
 use crate::k8s::node_roles;
+use crate::notify::{Notifier, Webhook};
 use crate::plan::error::Error;
 use crate::plan::live::WatchCache;
+use crate::plan::notices;
 use crate::plan::outcome::Event;
 use crate::reconcile::{Mode, Pass, Reconciler};
 
@@ -60,6 +62,23 @@ pub struct ApplyArgs {
         help_heading = "The loop"
     )]
     readiness: Readiness,
+    /// Post a notice of each upgrade, failure, rollback and lasting fault to this webhook
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "CHANNELS_NOTIFY_URL",
+        hide_env_values = true,
+        help_heading = "Notices"
+    )]
+    notify: Option<String>,
+    /// What notices call this cluster [default: its name in kOps or the kubeconfig]
+    #[arg(
+        long,
+        value_name = "NAME",
+        env = "CHANNELS_CLUSTER_NAME",
+        help_heading = "Notices"
+    )]
+    cluster_name: Option<String>,
     /// The node to label, before the addons
     #[arg(long, value_name = "NAME", help_heading = "This node")]
     node_name: Option<String>,
@@ -97,6 +116,17 @@ impl ApplyArgs {
         ))
     }
 
+    /// The URL is checked here, since clap would quote it in its error.
+    fn notifier(&self, reconciler: &Reconciler) -> Result<Option<Notifier>, CommandError> {
+        let given = |text: &Option<String>| text.clone().filter(|it| !it.trim().is_empty());
+        let Some(url) = given(&self.notify) else {
+            return Ok(None);
+        };
+        let (webhook, name) = (Webhook::parse(&url)?, given(&self.cluster_name));
+        let notifier = || Notifier::new(&reconciler.cluster, webhook, name, &reconciler.channels);
+        Ok(self.confirmation.yes.then(notifier))
+    }
+
     pub async fn run(self, context: &Environment) -> Result<Finished, CommandError> {
         let reconciler = Reconciler {
             node: self.node(),
@@ -111,12 +141,21 @@ impl ApplyArgs {
             return self.run_loop(context, reconciler, interval).await;
         }
         let mut printer = Printer::new(&self.output, &self.confirmation, "update");
-        let mut pass = Pass::new(&reconciler, self.confirmation.depth(), None);
-        let outcome = printer.run(&mut pass).await;
-        printer.log_remarks(true);
-        if self.confirmation.yes {
-            let timeout = self.wait.then_some(self.timeout);
-            wait::follow(&reconciler, pass, outcome, timeout, &mut printer).await;
+        let notifier = self.notifier(&reconciler)?;
+        let work = Box::pin(async {
+            let mut pass = Pass::new(&reconciler, self.confirmation.depth(), None);
+            let outcome = printer.run(&mut pass).await;
+            printer.log_remarks(true);
+            let failures = notices::failures(&outcome);
+            if self.confirmation.yes {
+                let timeout = self.wait.then_some(self.timeout);
+                wait::follow(&reconciler, pass, outcome, timeout, &mut printer).await;
+            }
+            failures
+        });
+        match notifier {
+            Some(notifier) => notifier.around(work).await,
+            None => drop(work.await),
         }
         Ok(printer.finish(&self.output))
     }
@@ -127,6 +166,7 @@ impl ApplyArgs {
         reconciler: Reconciler,
         interval: Duration,
     ) -> Result<Finished, CommandError> {
+        let notifier = self.notifier(&reconciler)?;
         // Go's way to say every address.
         let address = if self.listen.starts_with(':') {
             format!("0.0.0.0{}", self.listen)
@@ -181,6 +221,7 @@ impl ApplyArgs {
                 interval,
                 readiness: self.readiness,
                 writes: self.confirmation.yes,
+                notifier,
             },
             pass,
         )

@@ -12,6 +12,7 @@ mod list_items;
 pub mod lists;
 mod nodes;
 pub mod objects;
+mod outbox;
 mod prerequisites;
 mod records;
 mod request;
@@ -30,6 +31,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use self::connect::{ConnectError, Target};
 use self::lease_guard::{HeldLease, LeaseGuard};
 use self::throttle::Throttle;
+use crate::addon::installed::Installation;
 use crate::k8s::object::{Object, ObjectId};
 use crate::runtime::activity::Activities;
 use crate::runtime::liveness::Liveness;
@@ -74,7 +76,11 @@ struct Shared {
     /// The objects that a state or a manifest has shown to hold a decrypted value. None is ever
     /// taken out, since a watch may be ahead of the state that it was started from.
     decrypted: RefCell<HashSet<ObjectId>>,
+    observer: RefCell<Option<Observer>>,
 }
+
+/// Takes what is installed, and when the read of that began.
+type Observer = Box<dyn Fn(&Installation, Instant)>;
 
 impl Cluster {
     /// Reads nothing yet: the pod may start before its kubeconfig is written.
@@ -92,6 +98,7 @@ impl Cluster {
             warming: RefCell::default(),
             admission_changed: Cell::default(),
             decrypted: RefCell::default(),
+            observer: RefCell::default(),
         };
         Self {
             shared: Rc::new(shared),
@@ -119,6 +126,16 @@ impl Cluster {
         let client = connect::connect(&self.shared.target, self.shared.timeout).await?;
         self.shared.client.replace(Some(Rc::new(client)));
         Ok(())
+    }
+
+    /// `None` until the kubeconfig has been read.
+    pub fn client(&self) -> Option<Rc<connect::Client>> {
+        self.shared.client.borrow().clone()
+    }
+
+    /// Shows `observer` each installation that any clone reads, so that it needs no request of its own.
+    pub fn on_installation(&self, observer: impl Fn(&Installation, Instant) + 'static) {
+        self.shared.observer.replace(Some(Box::new(observer)));
     }
 
     pub fn with_liveness(&self, liveness: Liveness) -> Self {

@@ -323,7 +323,7 @@ impl Cluster {
                 "the kubeconfig has not been read".to_owned(),
             ))
         };
-        let client = self.shared.client.borrow().clone().ok_or_else(unread)?;
+        let client = self.client().ok_or_else(unread)?;
         client
             .send(request.inner.clone())
             .await

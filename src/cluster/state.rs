@@ -90,8 +90,13 @@ impl Cluster {
     }
 
     pub async fn installation(&self) -> Result<Installation, ApiError> {
+        let began = std::time::Instant::now();
         let (namespaces, maps) = futures::try_join!(self.namespaces(), self.states())?;
-        Ok(self.noting_decrypted(Installation::new(namespaces, &maps)))
+        let installation = self.noting_decrypted(Installation::new(namespaces, &maps));
+        if let Some(observer) = &*self.shared.observer.borrow() {
+            observer(&installation, began);
+        }
+        Ok(installation)
     }
 
     fn noting_decrypted(&self, installation: Installation) -> Installation {

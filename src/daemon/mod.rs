@@ -19,6 +19,7 @@ use self::events::EventRecorder;
 use self::probes::Probes;
 pub use self::probes::Readiness;
 use crate::monitor::{Monitor, Scope};
+use crate::notify::Notifier;
 use crate::plan::live::WatchCache;
 use crate::plan::outcome::Outcome;
 use crate::reconcile::{Driver, Reconciler};
@@ -33,6 +34,7 @@ pub struct Options {
     pub readiness: Readiness,
     /// Without it nothing is written, not even an Event.
     pub writes: bool,
+    pub notifier: Option<Notifier>,
 }
 
 struct Daemon {
@@ -72,6 +74,7 @@ pub async fn run(
         daemon.passes(pass),
         daemon.follow_health(&untracked),
         daemon.recorder.deliver(),
+        daemon.notify(),
         daemon.heartbeat()
     );
     Ok(())
@@ -161,6 +164,12 @@ impl Daemon {
             if snapshot.settled && !before.settled {
                 crate::runtime::memory::release_freed();
             }
+        }
+    }
+
+    async fn notify(&self) {
+        if let Some(notifier) = &self.options.notifier {
+            Box::pin(notifier.run(self.snapshot.subscribe())).await;
         }
     }
 

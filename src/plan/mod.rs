@@ -28,6 +28,7 @@ mod hooks;
 pub mod live;
 mod maintain;
 pub mod next;
+pub mod notices;
 pub mod object;
 pub mod object_diff;
 pub mod obstacles;

@@ -11,7 +11,7 @@ use super::prune::Guard;
 use super::whole::{AddonPlan, Plan};
 use crate::addon::helm::Release;
 use crate::addon::history::HistoryEntry;
-use crate::addon::lifecycle::{Hold, Lifecycle};
+use crate::addon::lifecycle::{Hold, Lifecycle, Versioned};
 use crate::addon::record::{AddonKey, Revision};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::fingerprint::Fingerprint;
@@ -31,6 +31,8 @@ pub struct Outcome {
 pub struct AddonOutcome {
     /// Where it stands now.
     pub lifecycle: Lifecycle,
+    /// The revision that its plan was for.
+    pub target: Versioned,
     pub events: Vec<Event>,
     pub errors: Vec<Error>,
     /// Corrections of drift that were refused. What becomes of an addon's objects once it is
@@ -117,6 +119,7 @@ impl AddonOutcome {
         );
         Self {
             lifecycle: plan.installed.lifecycle.clone(),
+            target: plan.target.clone(),
             errors: plan.errors.clone(),
             reports_hold: plan.action == Action::RollBack
                 || (is_heeded && plan.is_offered && !plan.due),

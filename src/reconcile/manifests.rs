@@ -95,8 +95,12 @@ impl Reader<'_> {
         let loaded = self.loader.addon(&at, entry, policy).await;
         let loaded = loaded.map_err(|error| self.unloaded(key, source, entry, &at, &error))?;
         if let Some(object) = (loaded.objects.iter()).find(|it| accepted::is_reserved(&it.id)) {
+            let what = match object.id.name.as_str() {
+                crate::addon::outbox::OUTBOX => "its notices",
+                _ => "a signed file",
+            };
             let problem = Problem::File(format!(
-                "{at}:{}: {} is where the cluster remembers a signed file; take it out of the manifest",
+                "{at}:{}: {} is where the cluster remembers {what}; take it out of the manifest",
                 object.line, object.id
             ));
             return Err(Unloaded {

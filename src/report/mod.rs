@@ -6,6 +6,7 @@ mod diff;
 pub mod fleet;
 pub mod format;
 pub mod history;
+pub mod notice;
 pub mod object_changes;
 pub mod objects;
 pub mod overrides;

@@ -94,6 +94,16 @@ impl Http {
             ))))
     }
 
+    /// As `send`, for a caller to whom the status says all. The body is not waited for.
+    pub async fn send_for_head(&self, request: Request<Bytes>) -> FetchResult<Response<()>> {
+        let request = reqwest::Request::try_from(request).map_err(broken)?;
+        let client = self.client_for(request.url()).await?;
+        match tokio::time::timeout(self.timeout, client.execute(request)).await {
+            Ok(reply) => Ok(Response::from(reply.map_err(broken)?).map(drop)),
+            Err(_) => Err(RetryError::TimedOut(FetchError::TimedOut(self.timeout))),
+        }
+    }
+
     async fn client_for(&self, url: &Url) -> FetchResult<&reqwest::Client> {
         let options = self.options;
         let proxy = options

@@ -6,7 +6,7 @@ pub mod http;
 mod location;
 mod oci;
 mod store;
-mod web;
+pub mod web;
 
 use std::path::PathBuf;
 use std::sync::Arc;

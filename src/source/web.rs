@@ -41,7 +41,7 @@ pub async fn get(http: &Http, start: &Url, allows_http: bool) -> FetchResult<Byt
     )))
 }
 
-fn login(url: &Url) -> Option<HeaderValue> {
+pub fn login(url: &Url) -> Option<HeaderValue> {
     if url.username().is_empty() && url.password().is_none() {
         return None;
     }

@@ -32,8 +32,8 @@ impl Receiver {
         let notices = Arc::<Mutex<Vec<Value>>>::default();
         let received = notices.clone();
         let server = Server::start(Box::new(move |request| {
-            let is_json = (request.headers.get("content-type"))
-                .is_some_and(|it| it == "application/json");
+            let is_json =
+                (request.headers.get("content-type")).is_some_and(|it| it == "application/json");
             let reply = match serde_json::from_slice::<Value>(&request.body) {
                 _ if !request.path.ends_with(Self::TOKEN) => Reply::new(404, "no such webhook"),
                 Ok(notice) if request.method == "POST" && is_json && notice["text"].is_string() => {

@@ -20,6 +20,7 @@ mod kubeconfigs;
 mod lifecycle;
 mod manual;
 mod model;
+mod notices;
 mod one_plan;
 mod order;
 mod overrides;

@@ -74,6 +74,8 @@ pub struct Head {
     pub has_lifecycle: bool,
     pub paused: Option<bool>,
     pub has_note: bool,
+    /// When it was last written, by the API server's clock.
+    pub written: Option<jiff::Timestamp>,
     /// The names of the state's parts, with any that an interrupted write left behind.
     pub parts: Vec<String>,
 }
@@ -232,6 +234,9 @@ impl Head {
             },
             paused: map.data.get(PAUSED_KEY).map(|value| value != "false"),
             has_note: map.data.contains_key(DUE_KEY),
+            written: (map.metadata.managed_fields.iter())
+                .filter_map(|it| it.time.as_ref()?.parse().ok())
+                .max(),
             ..Self::default()
         }
     }

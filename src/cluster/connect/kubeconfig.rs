@@ -24,6 +24,8 @@ pub struct Target {
 
 /// How to reach one API server.
 pub struct Access {
+    /// `None` for a pod's service account.
+    pub context: Option<String>,
     pub server: Url,
     pub trust: Trust,
     pub tls_server_name: Option<String>,
@@ -101,6 +103,7 @@ pub fn load(target: &Target) -> Result<Access, ConnectError> {
     let cluster = cluster?;
     let user = merged.users.get(&user?).cloned().unwrap_or_default();
     access(
+        name,
         merged
             .clusters
             .get(&cluster)
@@ -141,6 +144,7 @@ fn in_cluster() -> Option<Result<Access, ConnectError>> {
         })
         .map_err(ConnectError::new)?;
         Ok(Access {
+            context: None,
             trust: Trust::Only(super::sections::Pem::File(token.with_file_name("ca.crt")).read()?),
             tls_server_name: None,
             proxy: proxy::from_environment(&server).map_err(ConnectError::new)?,
@@ -153,7 +157,7 @@ fn in_cluster() -> Option<Result<Access, ConnectError>> {
     })
 }
 
-fn access(cluster: &Section, user: &Section) -> Result<Access, ConnectError> {
+fn access(context: &str, cluster: &Section, user: &Section) -> Result<Access, ConnectError> {
     let address = cluster
         .text("server")?
         .ok_or_else(|| cluster.error("server", "the cluster has no `server`"))?;
@@ -203,6 +207,7 @@ fn access(cluster: &Section, user: &Section) -> Result<Access, ConnectError> {
         None => proxy::from_environment(&server),
     };
     Ok(Access {
+        context: Some(context.to_owned()),
         server,
         trust,
         tls_server_name,

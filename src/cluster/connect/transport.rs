@@ -55,6 +55,14 @@ impl Client {
         })
     }
 
+    pub fn context(&self) -> Option<&str> {
+        self.access.context.as_deref()
+    }
+
+    pub fn server(&self) -> &Url {
+        &self.access.server
+    }
+
     async fn renew(
         &self,
         (current, connections): &mut (Credential, Pool),

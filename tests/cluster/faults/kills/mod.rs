@@ -3,6 +3,7 @@
 
 mod by_hand;
 mod changes;
+mod notices;
 mod protected;
 mod takeover;
 
