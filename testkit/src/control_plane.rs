@@ -1,14 +1,16 @@
 //! A real etcd and kube-apiserver on loopback, as one test sees them.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::{API_SERVER, Backend, TESTER};
 use crate::{
     Api, Audited, Identity, KeyAndCertificate, Kubelets, Mark, Options, Proxy, Relay, Run, audit,
-    credentials,
+    credentials, pool,
 };
+
+const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kops-channels";
 
 /// Someone whose requests are audited.
 #[derive(Clone)]
@@ -32,12 +34,16 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// The one control plane that a test process shares. Use [`unique`](crate::unique) names on
-    /// it, and change nothing that other tests can see, such as nodes, or webhooks that match them.
+    /// A control plane that other tests use before and after this one. Each call on a thread gives
+    /// the same. Use [`unique`](crate::unique) names on it, and change nothing that other tests can
+    /// see, such as nodes, or webhooks that match them.
     pub fn shared() -> Self {
-        static SHARED: OnceLock<Arc<Backend>> = OnceLock::new();
-        let backend = SHARED.get_or_init(|| Arc::new(Backend::start(Options::default())));
-        Self::handle(backend.clone(), "admin")
+        let backend = pool::borrow(|backend| {
+            // The last test may have killed a runner, whose Lease would take long to expire.
+            let api = Self::handle(backend.clone(), "admin").api;
+            api.send(reqwest::Method::DELETE, LEASE, None);
+        });
+        Self::handle(backend, "admin")
     }
 
     /// An empty control plane of the caller's own. It takes some seconds to start.

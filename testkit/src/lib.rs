@@ -30,6 +30,7 @@ mod credentials;
 mod download;
 mod kubelets;
 mod pages;
+mod pool;
 mod port;
 mod process;
 mod proxy;
