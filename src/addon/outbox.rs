@@ -74,6 +74,9 @@ pub struct Told {
     pub failed: Vec<Revision>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejected: Option<Revision>,
+    /// A digest of the note of the failure that led to the rollback, which a retry leaves in place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unhealthy: bool,
 }

@@ -165,6 +165,20 @@ fn single_runs_tell_each_upgrade_failure_and_rollback_once() {
     apply(maps(scenario, 9, &[])).succeeds().logs("damaged");
     site.has_told(7, &["Updated 9.0.0"]);
 
+    // Over TLS, a receiver that is not trusted gets nothing, and is not named.
+    let serving = testkit::self_signed("127.0.0.1", 2099);
+    let front = testkit::TlsFront::start(receiver.address(), &serving);
+    let url = format!("--notify={}/{}", front.url(), Receiver::TOKEN);
+    let secure = site.apply(&[maps(scenario, 10, &[])]).args([url]);
+    let distrusted = secure.clone().run().succeeds().logs("certificate");
+    distrusted
+        .never_says(Receiver::TOKEN)
+        .never_says(&front.url());
+    assert_eq!(receiver.notices().len(), 8);
+    let authority = scenario.files.write("ca.pem", &serving.certificate);
+    secure.env("SSL_CERT_FILE", authority).run().succeeds();
+    site.has_told(8, &["Updated 10.0.0"]);
+
     let reserved = testkit::config_map("kube-system", OUTBOX, "1");
     let declaring = scenario.apply(&[maps(scenario, 9, &[reserved])]);
     declaring.exits(1).logs("remembers its notices");

@@ -10,9 +10,10 @@ use jiff::Timestamp;
 use super::outcome::Outcome;
 use crate::addon::due::DueReason;
 use crate::addon::installed::{Installation, Installed};
-use crate::addon::lifecycle::{Lifecycle, Versioned};
+use crate::addon::lifecycle::{Hold, Lifecycle, Versioned};
 use crate::addon::outbox::{NEWS, Notice, Outbox, Reason, Severity, Told};
 use crate::addon::record::{AddonKey, Revision};
+use crate::k8s::text::sha256_hex;
 
 #[cfg(test)]
 mod tests;
@@ -161,6 +162,12 @@ fn is_same(known: Option<&Revision>, revision: &Revision) -> bool {
     known.is_some_and(|it| it.has_the_objects_of(revision))
 }
 
+impl Failed {
+    fn digest(&self) -> String {
+        sha256_hex(format!("{} {}", self.0.label(), self.1).as_bytes())[..16].to_owned()
+    }
+}
+
 impl Standing {
     fn of(installed: &Installed) -> Self {
         // The records come from another list than the state and the outbox, which may be older.
@@ -183,7 +190,11 @@ impl Standing {
     }
 
     /// The revision that has failed, unless a rollback will see to it or has done so.
-    fn failure<'a>(&'a self, unnoted: Option<&'a Failed>) -> Option<(&'a Versioned, String)> {
+    fn failure<'a>(
+        &'a self,
+        told: &Told,
+        unnoted: Option<&'a Failed>,
+    ) -> Option<(&'a Versioned, String)> {
         let lifecycle = &self.lifecycle;
         // Any other may be gone before the pass ends. If not, the pass leaves a note.
         let refusal = lifecycle.failure().filter(|it| it.is_final);
@@ -195,19 +206,42 @@ impl Standing {
             (Lifecycle::RollingBack { .. } | Lifecycle::Removing { .. }, _) => return None,
             _ => {}
         }
-        let noted = unnoted.or(self.failed.as_ref()).map(|it| (&it.0, &it.1));
+        let noted = self.failed.iter();
+        let noted = noted.filter(|it| told.cause != Some(it.digest()));
+        let noted = unnoted.into_iter().chain(noted).map(|it| (&it.0, &it.1));
         let refused = lifecycle.target().zip(refusal.map(|it| &it.message));
-        let (failed, message) = noted.or(refused)?;
+        let mut failures = noted.chain(refused);
+        let failure = failures.find(|(failed, _)| !self.is_no_failure(&failed.revision));
+        match (failure, lifecycle) {
+            (Some((failed, message)), _) => Some((failed, message.clone())),
+            (None, Lifecycle::Verifying { running, .. }) if lifecycle.deadline().is_none() => {
+                let message = "it was not Ready by its deadline, and is not rolled back; `channels status` says why";
+                Some((running, message.to_owned()))
+            }
+            (None, _) => None,
+        }
+    }
+
+    /// Whether the revision runs already, is rolled back, or will be if it goes on failing.
+    fn is_no_failure(&self, failed: &Revision) -> bool {
+        let lifecycle = &self.lifecycle;
+        // What overrides make of a manifest is not known while that cannot be read.
+        let is_failed = |known: &Versioned| {
+            let mut known = known.revision.clone();
+            if failed.overrides.is_empty() {
+                known.overrides.clear();
+            }
+            known.has_the_objects_of(failed)
+        };
         let is_at_rest = matches!(
             lifecycle,
             Lifecycle::Recorded { .. } | Lifecycle::Current { .. } | Lifecycle::Held(_)
         );
-        let is_target = is_same(lifecycle.target().map(|it| &it.revision), &failed.revision);
-        let is_rejected = (lifecycle.hold()).is_some_and(|it| it.rejects(&failed.revision));
-        if is_rejected || (is_target && (is_at_rest || lifecycle.deadline().is_some())) {
-            return None;
-        }
-        Some((failed, message.clone()))
+        let target = lifecycle.target();
+        let is_rejected = |hold: &Hold| hold.rejects(failed) || is_failed(&hold.rejected);
+        (is_at_rest && is_same(target.map(|it| &it.revision), failed))
+            || (lifecycle.deadline().is_some() && target.is_some_and(is_failed))
+            || lifecycle.hold().is_some_and(is_rejected)
     }
 
     /// Brings `told` up to date, and returns what was not in it.
@@ -218,7 +252,12 @@ impl Standing {
         unnoted: Option<&'a Failed>,
     ) -> Vec<News<'a>> {
         let mut news = Vec::from_iter(self.ending(addon, told));
-        if let Some((failed, message)) = self.failure(unnoted)
+        if let (Lifecycle::Held(_), Some(failed)) = (&self.lifecycle, &self.failed)
+            && self.is_no_failure(&failed.0.revision)
+        {
+            told.cause = Some(failed.digest());
+        }
+        if let Some((failed, message)) = self.failure(told, unnoted)
             && !told
                 .failed
                 .iter()

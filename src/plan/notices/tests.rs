@@ -7,10 +7,13 @@ fn key() -> AddonKey {
     AddonKey::new("kube-system", "dns")
 }
 
+/// `b` is 2 with overrides.
 fn version(number: char) -> Versioned {
+    let is_overridden = number == 'b';
     Versioned {
         revision: Revision {
-            manifest_hash: format!("hash-{number}"),
+            manifest_hash: format!("hash-{}", if is_overridden { '2' } else { number }),
+            overrides: if is_overridden { "digest" } else { "" }.to_owned(),
             ..Revision::default()
         },
         version: number.to_string(),
@@ -19,7 +22,7 @@ fn version(number: char) -> Versioned {
 }
 
 /// From a step such as `applying:12` or `current:1!2`, whose digits are versions. The one after `!`
-/// has a note that it failed.
+/// has a note that it failed, in new words each time unless `=` follows.
 fn standing(step: &str, wording: usize) -> Standings {
     let (step, noted) = step.split_once('!').unwrap_or((step, ""));
     let (phase, numbers) = step.split_once(':').unwrap_or((step, "0"));
@@ -57,6 +60,11 @@ fn standing(step: &str, wording: usize) -> Standings {
             protection,
             nodes,
         },
+        "lapsed" => Lifecycle::Verifying {
+            running,
+            protection: Protection::default(),
+            nodes,
+        },
         "finishing" => Lifecycle::Finishing { running, nodes },
         "back" => Lifecycle::RollingBack {
             hold,
@@ -68,6 +76,7 @@ fn standing(step: &str, wording: usize) -> Standings {
         other => panic!("{other}"),
     };
     let failed = noted.chars().next();
+    let wording = if noted.ends_with('=') { 0 } else { wording };
     let standing = Standing {
         lifecycle,
         failed: failed.map(|it| Failed(version(it), format!("wording {wording}"))),
@@ -117,11 +126,16 @@ fn each_change_is_told_once() {
         ("current:1 current:1!1", ""),
         ("current:1 finishing:2!2 current:2", "ApplyFailed 2, UpgradeFinished 2"),
         ("current:1 verifying:2!3", "ApplyFailed 3"),
+        ("current:1 verifying:2 lapsed:2 lapsed:2!2 current:2", "ApplyFailed 2, UpgradeFinished 2"),
         // Rollbacks.
+        ("current:1 verifying:b!2 held:b1!2", "RolledBack b"),
         ("current:1 protected:12!2 protected-refused:12 verifying:2!2 back:21!2 held:21!2 held:21", "RolledBack 2"),
         ("current:1 held:21 recorded:2 back:21 held:21 current:1", "RolledBack 2"),
         ("current:1 held:21 current:1 held:21", "RolledBack 2, RolledBack 2"),
         ("current:1 held:21 held:31 held:31!4 current:5", "RolledBack 2, RolledBack 3, ApplyFailed 4, Updated 5"),
+        ("current:1 held:21!2= current:1!2= applying:12!2= current:2", "RolledBack 2, Updated 2"),
+        ("current:1 held:21!2= current:1!2= applying-refused:12!2=", "RolledBack 2, ApplyFailed 2"),
+        ("current:1 held:21!2= current:1!2", "RolledBack 2, ApplyFailed 2"),
         ("current:3 held:32 held:31", "RolledBack 3, RolledBack 3"),
         ("current:1 back-refused:21 back-refused:21 held:21", "ApplyFailed 1, RolledBack 2"),
     ];

@@ -157,6 +157,19 @@ impl Resettable {
         api.send(Method::DELETE, &lease, None);
     }
 
+    /// Saves the next run the wait for a dead runner's claim on a notice, and for the next minute's
+    /// allowance of them. Returns how many are queued.
+    pub fn settle_outbox(&self) -> usize {
+        let (api, name) = (self.cluster.api(), "channels-notices");
+        let map = api.get("ConfigMap", "kube-system", name).unwrap();
+        let mut outbox: Value = serde_json::from_str(text(&map, "/data/notices.json")).unwrap();
+        outbox["claim"] = Value::Null;
+        outbox["recent"] = json!([]);
+        let patch = json!({"data": {"notices.json": outbox.to_string()}});
+        api.patch("ConfigMap", "kube-system", name, &patch);
+        outbox["queue"].as_array().unwrap().len()
+    }
+
     /// The live objects of every kind that a manifest has.
     pub fn objects(&self) -> Vec<Value> {
         let api = self.cluster.api();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use serde_json::Value;
-use testkit::Run;
+use testkit::{Receiver, Run};
 
 use super::seeds::{DEFAULT_SEEDS, seeds};
 use crate::faults::invariants::{SOON, assert_rolls_back, check, describe, runs};
@@ -70,6 +70,9 @@ struct Coverage {
 struct Model<'a> {
     scenario: &'a Resettable,
     rng: Rng,
+    receiver: Receiver,
+    /// The notices so far that the model has accounted for.
+    told: usize,
     offered: Revision,
     is_protected: bool,
     running: Revision,
@@ -178,12 +181,19 @@ impl Model<'_> {
         assert!(!scenario.channel().exists(), "the upgrade did not begin");
         assert_rolls_back(scenario, check(scenario), || scenario.without_source());
         self.rejected = Some(self.offered);
+        scenario.settle_outbox();
+        let notifying = scenario
+            .without_source()
+            .args(["--notify", &self.receiver.webhook()]);
+        notifying.run().exits(1);
+        self.compare_notices(true, true);
     }
 
     fn command(&self) -> Run {
         // No revision may leave the history, so that the model knows where a rollback can go.
         let flags = ["--wait", "--timeout=1m", "--history=50"];
         let run = self.scenario.apply(self.offered).args(flags);
+        let run = run.args(["--notify", &self.receiver.webhook()]);
         match self.is_protected {
             true if self.offered.is(Kind::NeverReady) => run.args([SOON]),
             true => run.args(["--rollback-on-failure=1h", "--min-ready=50ms"]),
@@ -196,6 +206,7 @@ impl Model<'_> {
         let is_due = !self.is_paused
             && !is_held
             && (self.offered != self.running || self.rejected.is_some());
+        let is_news = is_due && self.offered != self.running;
         let runners = self.rng.choice(ALL_RUNNERS).unwrap();
         println!("  {runners:?}, with {:?} on offer", self.offered);
         let (mut outcomes, mut was_disturbed) = (Vec::new(), true);
@@ -210,6 +221,7 @@ impl Model<'_> {
                 let (_, write) = self.scenario.traffic.spoil(self.command(), Fault::Kill, at);
                 was_disturbed = write.is_some();
                 check(self.scenario);
+                self.scenario.settle_outbox();
                 outcomes.push(self.command().run());
             }
         }
@@ -231,6 +243,7 @@ impl Model<'_> {
         if is_due && self.offered.is_bad() {
             assert!(fails, "the rollback is not called automatic");
         }
+        self.compare_notices(is_news, runners == Runners::SecondAfterAKill);
         let jobs = self.scenario.traffic.attempt().jobs;
         if is_due && self.offered.has_hooks() {
             assert_eq!(jobs.len(), 2, "not every hook ran: {jobs:?}");
@@ -239,6 +252,29 @@ impl Model<'_> {
             let number = Snapshot::with_status(self.scenario, status).current_number();
             self.saved.insert(number, self.running);
         }
+    }
+
+    /// Each new revision gives one notice. Only a kill can have that sent again.
+    fn compare_notices(&mut self, is_news: bool, may_repeat: bool) {
+        let mut notices = self.receiver.notices().split_off(self.told);
+        self.told += notices.len();
+        // Those of rollbacks by hand.
+        notices.retain(|it| it["severity"] != "warning");
+        if may_repeat {
+            notices.dedup();
+        }
+        let is_expected = |it: &Value| {
+            let reasons: &[&str] = match self.offered.is_bad() {
+                true => &["RolledBack"],
+                false => &["Updated", "UpgradeFinished"],
+            };
+            it["version"] == self.offered.version() && reasons.contains(&text(it, "/reason"))
+        };
+        assert!(
+            notices.len() == usize::from(is_news) && notices.iter().all(is_expected),
+            "{notices:#?}"
+        );
+        self.scenario.settle_outbox();
     }
 
     /// Checks the invariants, and that the cluster is where the model says.
@@ -280,6 +316,8 @@ fn random_lifecycles_keep_every_invariant() {
         let mut model = Model {
             scenario: &scenario,
             rng: Rng::with_seed(seed),
+            receiver: Receiver::start(),
+            told: 0,
             offered: first,
             is_protected: false,
             running: first,
@@ -287,6 +325,7 @@ fn random_lifecycles_keep_every_invariant() {
             is_paused: false,
             saved: [("1".to_owned(), first)].into(),
         };
+        model.command().run().succeeds();
         for _ in 0..STEPS {
             let step = model.choose();
             println!("{step:?}");

@@ -23,17 +23,7 @@ fn an_upgrade_is_told() {
     };
     sweep(scenario, &[Fault::Kill], 9, begin, |_| {
         let sent = receiver.borrow().notices().len();
-        let api = scenario.cluster.api();
-        let mut map = api
-            .get("ConfigMap", "kube-system", "channels-notices")
-            .unwrap();
-        let text = &mut map["data"]["notices.json"];
-        let mut outbox: serde_json::Value = serde_json::from_str(text.as_str().unwrap()).unwrap();
-        let repeats = usize::from(sent == 1 && outbox["queue"][0].is_object());
-        // This saves the wait for a dead runner's claim, as `settle` does for its Lease.
-        outbox["claim"].take();
-        *text = outbox.to_string().into();
-        api.patch("ConfigMap", "kube-system", "channels-notices", &map);
+        let repeats = sent.min(scenario.settle_outbox());
         upgrade().run().succeeds();
         assert_eq!(
             receiver.borrow().headlines(),
