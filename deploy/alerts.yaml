@@ -77,3 +77,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot read some objects"
           description: Their health is unknown. The log says what cannot be read.
+
+      # Longer than a week's wait for a window, on top of a leader's time.
+      - alert: ChannelsUpgradeStarved
+        expr: max without (instance, pod, reason) (channels_addon_pending{reason=~"Follow|Window"}) == 1
+        for: 14d
+        labels:
+          severity: info
+        annotations:
+          summary: "An upgrade of addon {{ $labels.addon }} has waited for two weeks"
+          description: "`channels status {{ $labels.addon }}` says for what."

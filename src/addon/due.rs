@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::record::{AddonKey, Revision};
@@ -16,6 +17,9 @@ pub struct DueRevision {
     pub version: String,
     pub reason: DueReason,
     pub message: String,
+    /// When its wait for another cluster or a window is over, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
     /// The hash of the revision that ran. Whoever changes that has overtaken this note.
     pub recorded: Option<String>,
     /// What the revision declares, if its manifest has been read.
@@ -33,6 +37,27 @@ pub enum DueReason {
     Failed,
     /// kOps applied it, and we cannot take it over.
     NotAdopted,
+    Follow,
+    Window,
+}
+
+/// What keeps an upgrade from beginning yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gate {
+    /// `Follow` or `Window`.
+    pub reason: DueReason,
+    /// It is stored, so it must not change from one pass to the next while nothing else does.
+    pub message: String,
+    pub until: Option<Timestamp>,
+    /// By this runner's clock.
+    pub look_again: Option<Timestamp>,
+}
+
+impl DueReason {
+    /// Whether it is only a matter of time, and nothing that a person has to see to.
+    pub fn is_routine(self) -> bool {
+        matches!(self, Self::Hook | Self::Follow | Self::Window)
+    }
 }
 
 impl fmt::Display for DueRevision {

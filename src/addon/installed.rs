@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::accepted::AcceptedFiles;
-use super::due::DueRevision;
+use super::due::{DueReason, DueRevision};
 use super::lifecycle::{Attempt, Lifecycle, Versioned};
 use super::outbox::{OUTBOX, StoredOutbox};
 use super::record::{AddonKey, RECORD_PREFIX, Record, Seen};
 use super::state::earlier::{self, Annotations, Begun, DeferredEdit};
 use super::state::storage::{self, ConfigMap, Corruption, Head, Stored};
 use super::state::{InventoryEntry, State};
+use super::track::{Earlier, Published, Sighting};
 use crate::k8s::metadata::Metadata;
 
 #[derive(Clone, Debug, Default)]
@@ -21,6 +22,8 @@ pub struct Installed {
     pub is_stale: bool,
     pub paused: bool,
     pub due: Option<DueRevision>,
+    /// It may be of an earlier revision.
+    pub last_sighting: Option<Sighting>,
     pub record: Option<Record>,
     pub record_is_corrupt: bool,
     /// What the Namespace has now.
@@ -83,6 +86,8 @@ impl Installed {
         installed.due = (own.or(shared))
             .and_then(|text| serde_json::from_str::<DueRevision>(text).ok())
             .filter(|due| due.recorded == installed.running_hash());
+        installed.last_sighting = (maps.get(&name))
+            .and_then(|it| serde_json::from_str(it.data.get(storage::READY_KEY)?).ok());
         if shared.is_some() {
             installed.obsolete.keys.push((earlier::DUE_MAP, name));
         }
@@ -167,6 +172,40 @@ impl Installed {
     pub fn running_hash(&self) -> Option<String> {
         let running = self.lifecycle.running()?;
         (self.record.is_some() || !self.is_stale).then(|| running.revision.manifest_hash.clone())
+    }
+
+    /// Since when the revision that runs has been Ready, as far as is stored. `None` while a change
+    /// is unfinished or may yet be rolled back.
+    pub fn sighting(&self) -> Option<Sighting> {
+        let track = &self.trusted_state()?.track;
+        let is_open = self.lifecycle.is_unfinished() || self.lifecycle.deadline().is_some();
+        let revision = &self.lifecycle.running().filter(|_| !is_open)?.revision;
+        let last = self.last_sighting.as_ref();
+        let last = last.filter(|it| it.revision == *revision && it.began == track.began);
+        Some(Sighting {
+            revision: revision.clone(),
+            began: track.began,
+            ready_since: last.map_or(track.ready_since, |it| it.ready_since),
+        })
+    }
+
+    /// The revisions before the present one, and then any that is rejected or has been refused.
+    pub fn earlier(&self) -> Vec<Earlier> {
+        let track = self.state().map(|it| it.track.clone());
+        let mut earlier = track.unwrap_or_default().earlier;
+        let rejected = self.lifecycle.hold().map(|it| Published::of(&it.rejected));
+        let refused = self.due.iter().filter(|it| it.reason == DueReason::Failed);
+        let refused = refused.map(|it| Published::new(&it.revision, &it.version));
+        for published in rejected.into_iter().chain(refused) {
+            let known = earlier.iter().rfind(|it| it.published == published);
+            if known.is_none_or(|it| it.ready_seconds.is_some()) {
+                earlier.push(Earlier {
+                    published,
+                    ready_seconds: None,
+                });
+            }
+        }
+        earlier
     }
 
     /// Whether the record has yet to follow a change that has ended.

@@ -24,3 +24,5 @@ pub mod record;
 pub mod repeats;
 pub mod saved_secrets;
 pub mod state;
+pub mod track;
+pub mod window;

@@ -15,6 +15,7 @@ use crate::addon::hash::is_hash;
 use crate::addon::manifest::{Encryption, ParsedManifest};
 use crate::addon::overrides::{Origin, ignore};
 use crate::k8s::text::counted;
+use crate::plan::select::LoadedChannel;
 use crate::reconcile::load::{HashPolicy, LoadError, LoadedAddon, Loader, manifest_location};
 use crate::sops::is_encrypted;
 use crate::source::Location;
@@ -55,6 +56,7 @@ pub async fn lint(loader: &Loader, locations: &[Location], only: Option<&Version
     }
     for (at, mut loaded) in locations.iter().zip(files) {
         let file = at.shown();
+        findings.add(Severity::Error, &file, unusable_statuses(at, &loaded));
         if let Some(version) = only {
             loaded.entries = choose(&loaded.entries, version)
                 .into_iter()
@@ -99,6 +101,20 @@ pub async fn lint(loader: &Loader, locations: &[Location], only: Option<&Version
     }
     cross_entry::check(&channels, all_loaded, only, &mut findings);
     findings
+}
+
+/// A `follow` whose status can never be read would hold every upgrade.
+fn unusable_statuses(at: &Location, file: &LoadedChannel) -> Vec<Diagnostic> {
+    let of_entries = file.entries.iter().map(|it| &it.gates);
+    let of_overrides = file.overrides.addons.iter().map(|it| &it.gates);
+    let gates = of_entries
+        .chain(of_overrides)
+        .chain([&file.overrides.gates]);
+    let errors = gates.flat_map(|it| &it.follow).flat_map(|follow| {
+        let errors = follow.status.iter().filter_map(|it| at.of_status(it).err());
+        errors.map(|error| Diagnostic::at(follow.line, format!("in `follow`, {error}")))
+    });
+    errors.collect()
 }
 
 /// What is hidden for want of a key.

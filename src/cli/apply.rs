@@ -46,7 +46,7 @@ pub struct ApplyArgs {
     /// Apply again at this interval, for ever, and serve the probes
     #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "The loop")]
     interval: Option<Duration>,
-    /// Where to serve /readyz, /livez and /metrics
+    /// Where to serve /readyz, /livez, /metrics and /status
     #[arg(
         long,
         value_name = "ADDRESS",

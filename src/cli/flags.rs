@@ -225,6 +225,9 @@ pub struct Planning {
     /// Act on this addon alone, without waiting for its dependencies; may be repeated
     #[arg(long, value_name = "NAME")]
     only: Vec<String>,
+    /// Upgrade now, without waiting for a cluster that is followed or for a window
+    #[arg(long)]
+    now: bool,
     /// Roll an upgrade back if it fails part-way, or is not Ready in this time [default: 10m]
     #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "10m", value_parser = positive_duration)]
     rollback_on_failure: Option<Duration>,
@@ -257,6 +260,7 @@ impl Planning {
             skip_hash_check: self.skip_hash_check,
             forget_overrides: self.forget_overrides,
             only: self.only.clone(),
+            skips_gates: self.now,
             rollback_after: self.rollback_on_failure,
             min_ready: self.min_ready,
             history: self.history,

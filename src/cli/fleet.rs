@@ -13,7 +13,7 @@ use crate::addon::channel::DriftMode;
 use crate::addon::installed::NameError;
 use crate::cluster::{Cluster, connect};
 use crate::monitor::{Monitor, Scope};
-use crate::report::fleet::{Fleet, Judge, Reading};
+use crate::report::fleet::{Fleet, Reading};
 use crate::report::snapshot::StatusSnapshot;
 use crate::runtime::liveness::Liveness;
 
@@ -56,7 +56,7 @@ pub struct FleetStatus<'a> {
     pub addons: &'a [String],
     pub drift: DriftMode,
     pub output: &'a Output,
-    pub judge: Judge<'a>,
+    pub ready_for: Option<Duration>,
 }
 
 struct Turns {
@@ -84,7 +84,7 @@ impl FleetStatus<'_> {
         let fleet = Fleet {
             readings: &readings,
             names: self.addons,
-            judge: self.judge,
+            ready_for: self.ready_for,
         };
         let report = fleet.report();
         let mut code = if report.ready { 0 } else { 2 };

@@ -1,6 +1,7 @@
 //! `status`, of the cluster's addons or of objects in a file.
 
 use std::io::Read;
+use std::time::Duration;
 
 use clap::Args;
 use serde_json::Value;
@@ -11,6 +12,7 @@ use super::flags::{Environment, Output};
 use super::fleet::{FleetStatus, refuse_several};
 use super::screen;
 use crate::addon::channel::DriftMode;
+use crate::k8s::duration::duration;
 use crate::monitor::{Monitor, Scope};
 use crate::report::format::Format;
 use crate::report::objects::ObjectsReport;
@@ -44,6 +46,9 @@ pub struct StatusArgs {
     /// Show the clusters of all the kubeconfig's contexts side by side, as a repeated --context does
     #[arg(long, conflicts_with_all = ["files", "watch"])]
     all_contexts: bool,
+    /// Exit 2 unless what the channel offers has been Ready for this long
+    #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with = "files")]
+    ready_for: Option<Duration>,
     /// With `ignore`, show no drift for addons whose entry does not say
     #[arg(long, value_name = "MODE", default_value = "report")]
     drift: DriftMode,
@@ -65,7 +70,7 @@ impl StatusArgs {
                 addons: &self.addons,
                 drift: self.drift,
                 output: &self.output,
-                judge: &StatusReport::new,
+                ready_for: self.ready_for,
             };
             return fleet.run(context).await;
         }
@@ -103,11 +108,11 @@ impl StatusArgs {
     }
 
     fn show(&self, snapshot: &StatusSnapshot) -> Finished {
-        let report = StatusReport::new(snapshot);
+        let report = StatusReport::new(snapshot, self.ready_for);
         Finished {
-            stdout: self
-                .output
-                .render(&report, |style| status::render(snapshot, style)),
+            stdout: self.output.render(&report, |style| {
+                status::render(snapshot, self.ready_for, style)
+            }),
             code: if report.ready { 0 } else { NOT_READY },
         }
     }

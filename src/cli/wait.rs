@@ -17,7 +17,7 @@ use crate::k8s::text::counted;
 use crate::monitor::Monitor;
 use crate::plan::error::{Error, Problem, RollbackError};
 use crate::plan::outcome::{Event, Outcome, Wait};
-use crate::reconcile::{Driver, Pass, Reconciler};
+use crate::reconcile::{Driver, Pass, Reconciler, Sightings};
 use crate::report::snapshot::{AddonView, StatusSnapshot};
 use crate::report::style::lines;
 
@@ -91,7 +91,8 @@ pub async fn follow(
             snapshot = progress.until_ready(&mut monitor, &outcome, is_awaited, undecided.is_empty(), printer) => {
                 progress.clear();
                 reconciler.note_ready(&snapshot).await;
-                return printer.say(&conclusion(&snapshot));
+                Sightings::default().store(cluster, &snapshot).await;
+                return printer.say(&conclusion(&snapshot, &outcome));
             }
         }
         drop(monitor);
@@ -103,13 +104,24 @@ pub async fn follow(
     }
 }
 
-fn conclusion(snapshot: &StatusSnapshot) -> String {
+fn conclusion(snapshot: &StatusSnapshot, outcome: &Outcome) -> String {
     let paused = snapshot.addons.iter().filter(|addon| addon.paused).count();
-    let ready = counted(snapshot.addons.len() - paused, "addon");
-    match paused {
-        0 => format!("Ready: {ready}\n"),
-        _ => format!("Ready: {ready}; {paused} paused, and not waited for\n"),
+    let gated = outcome
+        .addons
+        .values()
+        .filter(|it| it.gate.is_some())
+        .count();
+    let mut text = format!(
+        "Ready: {}",
+        counted(snapshot.addons.len() - paused, "addon")
+    );
+    if paused > 0 {
+        text += &format!("; {paused} paused, and not waited for");
     }
+    if gated > 0 {
+        text += &format!("; {} yet to begin", counted(gated, "upgrade"));
+    }
+    text + "\n"
 }
 
 fn awaited(snapshot: &StatusSnapshot, outcome: &Outcome) -> Awaited {

@@ -15,8 +15,9 @@ use crate::addon::record::{AddonKey, AnnotationPatch};
 use crate::addon::state::State;
 use crate::addon::state::earlier::{DEFERRED_MAP, DUE_MAP, PAUSED_PREFIX};
 use crate::addon::state::storage::{
-    self, ConfigMap, DUE_KEY, Data, Head, PAUSED_KEY, STATE_LABEL, STATE_NAMESPACE,
+    self, ConfigMap, DUE_KEY, Data, Head, PAUSED_KEY, READY_KEY, STATE_LABEL, STATE_NAMESPACE,
 };
+use crate::addon::track::Sighting;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::{Metadata, OWN_MANAGER, PartialObjectMetadata};
@@ -269,6 +270,13 @@ impl Cluster {
             }
             _ => Ok(()),
         }
+    }
+
+    /// An addon that has been removed meanwhile is left so.
+    pub async fn write_sighting(&self, addon: &AddonKey, it: &Sighting) -> Result<(), ApiError> {
+        let patch = json!({"data": {READY_KEY: json!(it).to_string()}});
+        let request = patch_request(&storage::head_name(addon), patch, METADATA)?;
+        unless_absent(self.call::<PartialObjectMetadata>(&request).await).map(drop)
     }
 
     /// Sets or clears notes of due revisions, each with whether the addon has one in the shared

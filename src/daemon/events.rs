@@ -207,7 +207,7 @@ impl EventRecorder {
             {
                 self.record(event(
                     &addon.key,
-                    due.reason != DueReason::Hook,
+                    !due.reason.is_routine(),
                     "Pending",
                     due.to_string(),
                 ));

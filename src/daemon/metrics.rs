@@ -42,6 +42,8 @@ pub struct Metrics {
     held: Family<Labels, Gauge>,
     rolled_back: Family<Labels, Gauge>,
     pending: Family<Labels, Gauge>,
+    pending_until: Family<Labels, Gauge>,
+    ready_since: Family<Labels, Gauge>,
     unknown: Family<Labels, Gauge>,
     info: Family<Labels, Gauge>,
     certificate_expiry: Family<Labels, Gauge>,
@@ -127,6 +129,16 @@ impl Metrics {
                 "addon_pending",
                 "1, with the reason, while the channel offers a revision that is not applied",
             ),
+            pending_until: add(
+                all,
+                "addon_pending_until_timestamp_seconds",
+                "When the upgrade's wait for another cluster or a window is over, if that is known",
+            ),
+            ready_since: add(
+                all,
+                "addon_ready_since_timestamp_seconds",
+                "Since when the revision that runs has been Ready",
+            ),
             unknown: add(
                 all,
                 "addon_health_unknown",
@@ -179,6 +191,8 @@ impl Metrics {
         self.held.clear();
         self.rolled_back.clear();
         self.pending.clear();
+        self.pending_until.clear();
+        self.ready_since.clear();
         self.unknown.clear();
         self.info.clear();
         self.certificate_expiry.clear();
@@ -199,10 +213,21 @@ impl Metrics {
             self.held
                 .get_or_create(&addon)
                 .set(view.hold.is_some().into());
-            if let Some(certificate) = &view.certificate {
-                self.certificate_expiry
-                    .get_or_create(&addon)
-                    .set(certificate.not_after.as_second());
+            let times = [
+                (
+                    &self.certificate_expiry,
+                    view.certificate.as_ref().map(|it| it.not_after),
+                ),
+                (
+                    &self.pending_until,
+                    view.pending.as_ref().and_then(|it| it.until),
+                ),
+                (&self.ready_since, view.ready_since()),
+            ];
+            for (metric, time) in times {
+                if let Some(time) = time {
+                    metric.get_or_create(&addon).set(time.as_second());
+                }
             }
             let is_automatic = view.hold.as_ref().is_some_and(|it| it.cause.is_some());
             self.rolled_back

@@ -22,7 +22,7 @@ use crate::monitor::{Monitor, Scope};
 use crate::notify::Notifier;
 use crate::plan::live::WatchCache;
 use crate::plan::outcome::Outcome;
-use crate::reconcile::{Driver, Reconciler};
+use crate::reconcile::{Driver, Reconciler, Sightings};
 use crate::report::snapshot::StatusSnapshot;
 use crate::runtime::liveness::Liveness;
 
@@ -73,6 +73,7 @@ pub async fn run(
     futures::join!(
         daemon.passes(pass),
         daemon.follow_health(&untracked),
+        daemon.store_sightings(&untracked),
         daemon.recorder.deliver(),
         daemon.notify(),
         daemon.heartbeat()
@@ -170,6 +171,17 @@ impl Daemon {
     async fn notify(&self) {
         if let Some(notifier) = &self.options.notifier {
             Box::pin(notifier.run(self.snapshot.subscribe())).await;
+        }
+    }
+
+    /// It goes on during a pass, so that a failure in a long one is not missed.
+    async fn store_sightings(&self, cluster: &crate::cluster::Cluster) {
+        let (sightings, mut snapshots) = (Sightings::default(), self.snapshot.subscribe());
+        while self.options.writes {
+            let snapshot = snapshots.borrow_and_update().clone();
+            sightings.store(cluster, &snapshot).await;
+            // A write that has failed is tried again.
+            drop(tokio::time::timeout(self.options.interval, snapshots.changed()).await);
         }
     }
 

@@ -1,4 +1,4 @@
-//! What `/readyz`, `/readyz/addons`, `/livez` and `/metrics` answer.
+//! What `/readyz`, `/readyz/addons`, `/livez`, `/metrics` and `/status` answer.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -9,7 +9,9 @@ use super::metrics::Metrics;
 use crate::addon::record::AddonKey;
 use crate::plan::error::Error;
 use crate::plan::outcome::Outcome;
+use crate::report::format::Format;
 use crate::report::snapshot::StatusSnapshot;
+use crate::report::status::StatusReport;
 use crate::report::style::lines;
 use crate::runtime::liveness::Liveness;
 
@@ -42,6 +44,8 @@ struct Facts {
     pass_errors: Vec<String>,
     /// Each addon with the causes that fail it. `None` until they have been read.
     addons: Option<Vec<(AddonKey, Vec<String>)>>,
+    /// The last one that was whole, and whether it still holds.
+    status: Option<(StatusReport, bool)>,
     metrics: Metrics,
 }
 
@@ -67,6 +71,11 @@ fn answer(headline: &str, mut causes: Vec<String>) -> Answer {
     }
 }
 
+fn not_read_yet() -> Answer {
+    let cause = "the addons have not been read yet".to_owned();
+    answer("addon health is not known", vec![cause])
+}
+
 impl Probes {
     pub fn new(readiness: Readiness, liveness: Liveness, request_timeout: Duration) -> Self {
         let pass_errors = vec!["no pass has ended yet".to_owned()];
@@ -75,6 +84,7 @@ impl Probes {
             in_pass: false,
             pass_errors,
             addons: None,
+            status: None,
             metrics: Metrics::new(),
         };
         Self {
@@ -117,12 +127,33 @@ impl Probes {
                     .collect(),
             );
         }
+        match &mut facts.status {
+            _ if snapshot.settled && !snapshot.is_state_unreadable => {
+                facts.status = Some((StatusReport::new(snapshot, None), true));
+            }
+            Some((_, holds)) => *holds = false,
+            None => {}
+        }
         facts.metrics.note_snapshot(snapshot);
     }
 
     pub fn answer(&self, path: &str) -> Answer {
-        let facts = self.facts();
+        let mut facts = self.facts();
         match path {
+            "/status" => {
+                let is_wedged = self.wedged(&facts).is_some();
+                let Some((report, holds)) = &mut facts.status else {
+                    return not_read_yet();
+                };
+                // A follower tells by the time that this runner has lost sight of its cluster.
+                if *holds && !is_wedged {
+                    report.time = jiff::Timestamp::now();
+                }
+                Answer {
+                    status: StatusCode::OK,
+                    body: Format::Json.structured(report).unwrap_or_default(),
+                }
+            }
             "/readyz" => {
                 let errors: Vec<String> = self
                     .wedged(&facts)
@@ -184,10 +215,7 @@ impl Probes {
 impl Facts {
     fn health(&self, only: Option<&str>) -> Answer {
         let Some(addons) = &self.addons else {
-            return answer(
-                "addon health is not known",
-                vec!["the addons have not been read yet".to_owned()],
-            );
+            return not_read_yet();
         };
         let asked: Vec<_> = addons
             .iter()

@@ -26,10 +26,10 @@ fn respond(probes: &Probes, request: &Request<()>) -> Response<Bytes> {
     };
     let mut response = Response::new(Bytes::from(body));
     *response.status_mut() = status;
-    let content_type = if path == "/metrics" && status.is_success() {
-        PROMETHEUS_TEXT
-    } else {
-        "text/plain; charset=utf-8"
+    let content_type = match &*path {
+        "/metrics" if status.is_success() => PROMETHEUS_TEXT,
+        "/status" if status.is_success() => "application/json",
+        _ => "text/plain; charset=utf-8",
     };
     response
         .headers_mut()

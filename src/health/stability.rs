@@ -66,6 +66,8 @@ impl Restarts {
 pub struct Transit {
     /// Whether all its pods are the new revision's, and some of those are Ready.
     pub is_rolled_out: bool,
+    /// Whether any pod is coming or going at all. It may have none.
+    pub is_moving: bool,
     /// When the oldest pod that is yet to become Ready was made.
     pub awaited_since: Option<Timestamp>,
 }
@@ -94,6 +96,7 @@ impl Transit {
         }
         Some(Self {
             is_rolled_out: has_all_pods && has_ready && has_unready,
+            is_moving: has_unready,
             awaited_since,
         })
     }
@@ -101,6 +104,7 @@ impl Transit {
     pub fn and(self, other: Self) -> Self {
         Self {
             is_rolled_out: self.is_rolled_out && other.is_rolled_out,
+            is_moving: self.is_moving || other.is_moving,
             awaited_since: self
                 .awaited_since
                 .into_iter()

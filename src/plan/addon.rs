@@ -12,7 +12,9 @@ use crate::addon::channel::RollingUpdate;
 use crate::addon::expiry::Expiry;
 use crate::addon::lifecycle::Lifecycle;
 use crate::addon::pki::pki_ids;
-use crate::addon::state::{InventoryEntry, ObjectSet, Role, Settings, State};
+use crate::addon::state::{InventoryEntry, ObjectSet, Role, State};
+use crate::addon::track::{Earlier, Published};
+use crate::health::needs_content;
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::{Metadata, Observed};
 use crate::k8s::node_roles;
@@ -51,7 +53,7 @@ impl Planner<'_> {
         let (installed, intent) = (&desired.installed, &desired.intent);
         let offered = desired.offer.as_ref().map(|offer| offer.versioned());
         let target = match intent.action.is_idle() && !desired.is_rejected() {
-            true => offered,
+            true => offered.clone(),
             false => intent.lifecycle.target().cloned(),
         };
         let inventory = desired
@@ -68,9 +70,10 @@ impl Planner<'_> {
             installed: installed.clone(),
             action: intent.action.clone(),
             target: target.unwrap_or_default(),
-            due: desired.is_due()
+            due: (desired.is_due() && desired.gate().is_none())
                 || desired.applies_revision()
                 || self.writes_only_its_record(desired),
+            gate: desired.gate().cloned().zip(offered),
             is_offered: desired.offer.is_some(),
             is_orphan: desired.is_orphan,
             was_restored: self.was_restored(inventory),
@@ -84,6 +87,10 @@ impl Planner<'_> {
         self.begin(desired, addon.state_mut());
         if desired.has_objects_planned() {
             addon.entry.health = addon.state.settings.health.clone();
+            addon.is_static = desired.manifest().is_some()
+                && !desired
+                    .ids()
+                    .any(|id| needs_content(id, &addon.entry.health));
             self.plan_pki(desired, &mut addon, plan);
             self.find_helm_releases(desired, &mut addon);
             self.take_hooks_from_inventory(desired, &mut addon);
@@ -124,6 +131,7 @@ impl Planner<'_> {
         let (before, intent) = (&desired.installed.lifecycle, &desired.intent);
         state.addon = desired.key.clone();
         state.channel = desired.channel().to_owned();
+        self.keep_track(desired, state);
         state.lifecycle = intent.lifecycle.clone();
         if !before.is_same_change(&intent.lifecycle) {
             state.nodes_to_mark.clear();
@@ -138,7 +146,7 @@ impl Planner<'_> {
             state.rejected = ObjectSet::default();
         }
         if desired.has_objects_planned() {
-            state.settings = Settings::of(&desired.entry, &desired.effect);
+            state.settings = desired.settings();
         }
         let server = &self.pass.server;
         let chosen_by_newer = Version::parse(&state.server_version).is_ok_and(|it| it > *server);
@@ -151,6 +159,34 @@ impl Planner<'_> {
         if chooses && (!chosen_by_newer || self.pass.policy.allow_downgrade) {
             state.server_version = server.to_string();
         }
+    }
+
+    /// Notes how a revision has fared as it is left. `state` still has the stored lifecycle.
+    fn keep_track(&self, desired: &DesiredAddon, state: &mut State) {
+        let (installed, next, now) = (&desired.installed, &desired.intent.lifecycle, self.pass.now);
+        if let (Some(protection), Lifecycle::Finishing { .. }) =
+            (state.lifecycle.protection(), next)
+        {
+            state.track.ready_since = Some(protection.steady.as_ref().map_or(now, |it| it.since));
+        }
+        let Some(target) = next.target() else { return };
+        // The two differ where kOps has been at work.
+        let [stored, live] = [&state.lifecycle, &installed.lifecycle].map(Lifecycle::target);
+        if [stored, live]
+            .iter()
+            .all(|it| it.is_some_and(|it| it.revision == target.revision))
+        {
+            return;
+        }
+        let since = installed.sighting().and_then(|it| it.ready_since);
+        let since = since.filter(|_| next.hold().is_none());
+        let left = stored.map(|left| Earlier {
+            published: Published::of(left),
+            ready_seconds: since.map(|it| now.duration_since(it).as_secs().max(0).unsigned_abs()),
+        });
+        let mut track = std::mem::take(&mut state.track);
+        track.earlier = installed.earlier();
+        state.track = track.advanced(left, &Published::of(target), now);
     }
 
     fn plan_revision(&self, desired: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {

@@ -54,7 +54,7 @@ impl AddonFacts {
         (!self.is_due() && !has_failed)
             || matches!(
                 self.skip,
-                Some(SkipReason::Paused | SkipReason::NewerServer(_))
+                Some(SkipReason::Paused | SkipReason::NewerServer(_) | SkipReason::Gated(_))
             )
     }
 }

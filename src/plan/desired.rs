@@ -5,7 +5,7 @@ use std::ops::Deref;
 use super::decide::{Action, Intent, decide};
 use super::error::{Error, about};
 use super::facts::{AddonFacts, Facts, Offer, PassFacts};
-use super::object::{DesiredObject, Manifest};
+use super::object::{DesiredObject, Manifest, Sending};
 use super::policy::Policy;
 use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::history::Saved;
@@ -13,7 +13,7 @@ use crate::addon::hooks::Hook;
 use crate::addon::lifecycle::Lifecycle;
 use crate::addon::overrides::Effect;
 use crate::addon::saved_secrets::SavedSecrets;
-use crate::addon::state::InventoryEntry;
+use crate::addon::state::{InventoryEntry, Settings};
 use crate::k8s::object::ObjectId;
 
 pub struct DesiredState {
@@ -29,7 +29,7 @@ pub struct DesiredAddon {
     /// The offer's, or else what the state remembers. A rollback changes both to the revision's.
     pub entry: Entry,
     pub effect: Effect,
-    /// The revision that it is held at, once that has been read from the history.
+    /// The revision that it is held at or stays at, once that has been read from the history.
     restored: Option<Manifest>,
 }
 
@@ -72,13 +72,18 @@ impl DesiredAddon {
         // A rollback goes by the channel's entry only if that is the one which it leaves.
         let is_left = |offer: &&Offer| {
             let hold = intent.lifecycle.hold();
-            hold.is_none_or(|hold| hold.rejects(&offer.revision()))
+            hold.is_none_or(|hold| hold.rejects(&offer.revision())) && facts.gate().is_none()
         };
         let (mut entry, mut effect) = match facts.offer.as_ref().filter(is_left) {
             Some(offer) => (offer.entry.clone(), offer.effect.clone()),
             None => (stored.entry(&facts.key), Effect::default()),
         };
-        if intent.lifecycle.hold().is_some() {
+        if let Some(offer) = facts.offer.as_ref().filter(|_| facts.gate().is_some()) {
+            // What the operator says of drift does not wait for the upgrade.
+            entry.drift = offer.entry.drift;
+            entry.ignore.extend(offer.entry.ignore.iter().cloned());
+        }
+        if intent.lifecycle.hold().is_some() || facts.gate().is_some() {
             entry.version = stored.version;
             entry.health = stored.health;
             effect = Effect {
@@ -131,6 +136,45 @@ impl DesiredAddon {
         self.restored = Some(manifest);
     }
 
+    /// Takes in the objects of the revision that stays while an upgrade waits.
+    pub fn keep_running(&mut self, mut manifest: Manifest) {
+        // A rollback leaves a CRD alone, as it may be newer. This one is as we last applied it.
+        for crd in manifest
+            .objects
+            .iter_mut()
+            .filter(|it| it.object.id.is_crd())
+        {
+            let applied = self.applied(&crd.object.id);
+            let is_applied = applied.is_some_and(|it| {
+                !it.is_anothers_crd() && it.digest.as_ref() == Some(&crd.digest())
+            });
+            if is_applied && crd.ignored.is_empty() {
+                crd.sending = Sending::Always;
+            }
+        }
+        self.restored = Some(manifest);
+    }
+
+    /// What commands that have no channel are to know of it.
+    pub fn settings(&self) -> Settings {
+        let stored = self.installed.state().map(|it| it.settings.clone());
+        let stored = stored.unwrap_or_default();
+        let is_known = self.usable_offer().is_some() || self.gate().is_some();
+        let kept = stored
+            .overrides
+            .iter()
+            .filter(|it| !is_known && it.is_gate());
+        let given = self.offer.iter().flat_map(|it| &it.entry.gates_in_force);
+        let gates = Vec::from_iter(kept.chain(given).cloned());
+        let mut settings = Settings::of(&self.entry, &self.effect);
+        if self.gate().is_some() {
+            settings.ignore = stored.ignore;
+        }
+        settings.overrides.retain(|it| !it.is_gate());
+        settings.overrides.extend(gates);
+        settings
+    }
+
     /// The objects that are to be in the cluster. They are loaded only when they are needed.
     pub fn manifest(&self) -> Option<&Manifest> {
         match self.takes_from_history() {
@@ -153,7 +197,8 @@ impl DesiredAddon {
     }
 
     pub fn takes_from_history(&self) -> bool {
-        self.intent.lifecycle.hold().is_some() && !self.intent.action.is_idle()
+        let is_offer_kept_out = self.intent.lifecycle.hold().is_some() || self.gate().is_some();
+        is_offer_kept_out && !self.intent.action.is_idle()
     }
 
     pub fn objects(&self) -> &[DesiredObject] {

@@ -378,7 +378,8 @@ impl<'a> Draft<'a> {
         let due = || plan.addons.iter().filter(|addon| addon.due);
         let failed = due().find(|addon| !addon.errors.is_empty());
         let skipped = due().find(|addon| matches!(addon.action, Action::Skip(_) | Action::Store));
-        let Some(replacement) = failed.or(skipped).map(|addon| addon.key.clone()) else {
+        let gated = plan.addons.iter().find(|addon| addon.gate.is_some());
+        let Some(replacement) = failed.or(skipped).or(gated).map(|addon| addon.key.clone()) else {
             return;
         };
         for orphan in plan

@@ -6,6 +6,7 @@ use super::desired::{DesiredAddon, DesiredState};
 use super::facts::SkipReason;
 use super::outcome::Outcome;
 use super::policy::Goal;
+use super::resolve::possible_ids;
 use crate::addon::due::{DueReason, DueRevision};
 use crate::addon::installed::Installed;
 use crate::addon::record::AddonKey;
@@ -31,6 +32,7 @@ fn why(addon: &DesiredAddon, done: &Outcome) -> Option<(DueReason, String)> {
             outcome.hook(),
         ) {
             (Some(SkipReason::NotAdopted(why)), ..) => (DueReason::NotAdopted, why.clone()),
+            (Some(SkipReason::Gated(gate)), None, _) => (gate.reason, gate.message.clone()),
             _ if outcome.is_done() || !is_open => return None,
             (_, Some(error), _) => (DueReason::Failed, error.detail()),
             (_, _, Some(hook)) => (
@@ -53,8 +55,9 @@ fn why(addon: &DesiredAddon, done: &Outcome) -> Option<(DueReason, String)> {
 
 fn note(addon: &DesiredAddon, done: &Outcome) -> Option<DueRevision> {
     let ((reason, message), offer) = (why(addon, done)?, addon.offer.as_ref());
+    let gate = addon.gate().filter(|it| it.reason == reason);
     let offered = offer
-        .filter(|_| !addon.takes_from_history())
+        .filter(|_| gate.is_some() || !addon.takes_from_history())
         .map(|it| it.versioned());
     let target = offered.or(addon.intent.lifecycle.target().cloned())?;
     let earlier = addon
@@ -62,7 +65,16 @@ fn note(addon: &DesiredAddon, done: &Outcome) -> Option<DueRevision> {
         .due
         .as_ref()
         .filter(|it| it.revision == target.revision);
-    let objects = addon.manifest().map(|it| ObjectSet::of(it.all_ids()));
+    let objects = match gate {
+        // Nothing has resolved the manifest of an upgrade that waits.
+        Some(_) => offer.and_then(|it| it.manifest.as_ref()).map(|manifest| {
+            let ids = manifest
+                .all_ids()
+                .flat_map(|id| possible_ids(id, &addon.key.namespace));
+            ObjectSet::of(Vec::from_iter(ids).iter())
+        }),
+        None => addon.manifest().map(|it| ObjectSet::of(it.all_ids())),
+    };
     Some(DueRevision {
         addon: addon.key.clone(),
         channel: addon.channel().to_owned(),
@@ -70,6 +82,7 @@ fn note(addon: &DesiredAddon, done: &Outcome) -> Option<DueRevision> {
         version: target.version,
         reason,
         message: shortened(&message, 600).into_owned(),
+        until: gate.and_then(|it| it.until),
         recorded: addon.installed.running_hash(),
         objects: objects
             .or(earlier.map(|it| it.objects.clone()))

@@ -40,6 +40,10 @@ pub enum Problem {
     )]
     OverridesMissing(String),
     #[error(
+        "its drift cannot be put back while its upgrade waits, as neither its history nor its channel has the revision that runs"
+    )]
+    RunningUnknown,
+    #[error(
         "the manifests hold more than {MAX_OBJECTS} objects, the limit for one pass; apply the channel in parts"
     )]
     TooManyObjects,

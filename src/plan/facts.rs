@@ -12,12 +12,14 @@ use super::object::Manifest;
 use super::policy::Policy;
 use crate::addon::arrival::Arrival;
 use crate::addon::channel::Entry;
+use crate::addon::due::Gate;
 use crate::addon::history::History;
 use crate::addon::installed::{Installation, Installed};
 use crate::addon::lifecycle::{Failure, Lifecycle, Versioned};
 use crate::addon::overrides::Effect;
 use crate::addon::record::{AddonKey, Revision};
 use crate::addon::state::InventoryEntry;
+use crate::addon::track::Published;
 use crate::health::{Restarts, Transit};
 use crate::k8s::api_error::ApiError;
 use crate::k8s::discovery::Discovery;
@@ -66,6 +68,8 @@ pub struct AddonFacts {
     pub history: Option<Result<History, ApiError>>,
     /// Whether Helm has a release of its objects. It is read only if `may_follow_helm`.
     pub has_helm_release: bool,
+    /// Whether the revision that runs is not for this server. It is read only if that may open a gate.
+    pub is_for_other_server: bool,
     pub verdict: Verdict,
     pub restarts: Restarts,
     /// Its objects, if it is to be removed and they are known.
@@ -87,6 +91,8 @@ pub struct Offer {
     pub manifest: Option<Manifest>,
     /// The channel's entry for the revision that runs, if that is another, with its manifest.
     pub previous: Option<(Entry, Option<Manifest>)>,
+    /// The channel's other entries for this server, which may be taken while this one has to wait.
+    pub steps: Vec<Entry>,
     /// No hash can tell, and it has turned out to differ from what was applied.
     pub differs_from_cluster: bool,
 }
@@ -123,6 +129,8 @@ pub enum SkipReason {
     NotAdopted(String),
     /// It failed earlier in this pass.
     NextPass,
+    /// Its upgrade waits for another cluster or a window. What runs is still looked after.
+    Gated(Gate),
 }
 
 /// How the revision that runs is doing.
@@ -193,6 +201,10 @@ impl Offer {
         }
     }
 
+    pub fn published(&self) -> Published {
+        Published::new(&self.revision(), &self.entry.version)
+    }
+
     pub fn rollback_after(&self, policy: &Policy) -> Option<Duration> {
         let own = self.entry.rollback.map(|it| it.after);
         own.or(policy.rollback_after)
@@ -231,6 +243,13 @@ impl AddonFacts {
     pub fn usable_offer(&self) -> Option<&Offer> {
         let is_usable = self.skip.is_none() && self.errors.is_empty();
         self.offer.as_ref().filter(|_| is_usable)
+    }
+
+    pub fn gate(&self) -> Option<&Gate> {
+        match &self.skip {
+            Some(SkipReason::Gated(gate)) => Some(gate),
+            _ => None,
+        }
     }
 
     /// Whether the operator has told the pass to keep away, even from a rollback.
@@ -353,12 +372,19 @@ impl AddonFacts {
         self.is_due() || self.is_unadopted() || (self.is_rejected() && !has_rejected)
     }
 
+    /// Whether its note tells what the offered revision declares.
+    pub fn has_noted_objects(&self) -> bool {
+        let noted = self.installed.due.as_ref().zip(self.offer.as_ref());
+        noted
+            .is_some_and(|(due, offer)| due.revision == offer.revision() && !due.objects.is_empty())
+    }
+
     /// Whether the entry has just begun to ask for pruning by inventory, with no new revision.
     pub fn starts_pruning(&self) -> bool {
         let asks = self
             .offer
             .as_ref()
-            .is_some_and(|it| it.entry.prune.inventory);
+            .is_some_and(|it| it.entry.prune.inventory && self.gate().is_none());
         asks && self
             .installed
             .state()
@@ -385,6 +411,7 @@ impl fmt::Display for SkipReason {
             ),
             Self::OverridesMissing(file) => Problem::OverridesMissing(file.clone()).fmt(f),
             Self::NotAdopted(why) => f.write_str(why),
+            Self::Gated(gate) => f.write_str(&gate.message),
             Self::NextPass => f.write_str("it is left to the next pass"),
         }
     }

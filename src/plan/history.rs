@@ -95,12 +95,8 @@ impl Ledger<'_> {
         }
         let first = std::mem::take(&mut self.ops);
         let mut failed = self.clone();
-        // Nothing will ever report on objects such as ConfigMaps.
-        let rules = &plan.entry.health;
-        let is_static = !addon
-            .ids()
-            .any(|id| crate::health::needs_content(id, rules));
-        let ready = Vec::from_iter((is_static && !plan.defers()).then(|| Mark::SeenReady.set()));
+        let is_ready = plan.is_static && !plan.defers();
+        let ready = Vec::from_iter(is_ready.then(|| Mark::SeenReady.set()));
         let cleared = [Mark::Failed, Mark::RolledBack, Mark::HeldAt, Mark::Cause].map(Mark::clear);
         match (&plan.action, plan.lifecycle()) {
             (Action::Install | Action::Upgrade, lifecycle) => {
@@ -135,9 +131,7 @@ impl Ledger<'_> {
                 // Were it to stay, an addon that took the name could be rolled back to this one.
                 self.delete(self.history.to_evict(0, &[]));
             }
-            (_, lifecycle)
-                if addon.lacks_running_revision(self.pass) && lifecycle.hold().is_none() =>
-            {
+            _ if addon.lacks_running_revision(self.pass) && !addon.takes_from_history() => {
                 // It runs already, so whoever applied it is not this pass.
                 self.actor = "";
                 self.save_or_mark(&plan.target, ready);

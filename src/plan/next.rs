@@ -128,6 +128,7 @@ impl Outcome {
         let (mut times, mut wake_on) = (Vec::new(), Vec::new());
         for (key, addon) in &self.addons {
             times.extend(addon.deadline);
+            times.extend(addon.gate.as_ref().and_then(|it| it.look_again));
             match &addon.wait {
                 _ if addon.is_retried => times.push(now),
                 // The pass failed before it could make that plan.

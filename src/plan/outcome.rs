@@ -9,6 +9,7 @@ use super::error::{Error, Problem};
 use super::facts::SkipReason;
 use super::prune::Guard;
 use super::whole::{AddonPlan, Plan};
+use crate::addon::due::Gate;
 use crate::addon::helm::Release;
 use crate::addon::history::HistoryEntry;
 use crate::addon::lifecycle::{Hold, Lifecycle, Versioned};
@@ -41,6 +42,7 @@ pub struct AddonOutcome {
     /// Whether an automatic rollback fails the pass, as it does until someone has dealt with it.
     pub reports_hold: bool,
     pub wait: Option<Wait>,
+    pub gate: Option<Gate>,
     /// When its protected upgrade is next decided on, if this runner is to see to that.
     pub deadline: Option<Timestamp>,
     /// Whether its upgrade or rollback has met a fault that may pass, and is tried again soon.
@@ -122,7 +124,8 @@ impl AddonOutcome {
             target: plan.target.clone(),
             errors: plan.errors.clone(),
             reports_hold: plan.action == Action::RollBack
-                || (is_heeded && plan.is_offered && !plan.due),
+                || (is_heeded && plan.is_offered && !plan.due && plan.gate.is_none()),
+            gate: plan.gate.as_ref().map(|(gate, _)| gate.clone()),
             saved: plan.history.running.clone().filter(|_| !plan.writes()),
             ..Self::default()
         }

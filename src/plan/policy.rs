@@ -47,6 +47,8 @@ pub struct Policy {
     pub history: usize,
     /// The only addons to apply, as the operator typed them. Empty for all.
     pub only: Vec<String>,
+    /// Whether upgrades wait for no other cluster and no window.
+    pub skips_gates: bool,
     pub forget_overrides: bool,
     pub skip_hash_check: bool,
     pub diff_detail: DiffDetail,

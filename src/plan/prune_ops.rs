@@ -49,7 +49,7 @@ impl Planner<'_> {
     pub fn plan_prunes(&self, desired: &DesiredAddon, addon: &mut AddonPlan, plan: &mut Plan) {
         let prune = &desired.entry.prune;
         // A current addon prunes only what its revision would have, had something not kept it.
-        let is_held = desired.takes_from_history();
+        let is_held = desired.takes_from_history() && desired.intent.lifecycle.hold().is_some();
         let is_unproven =
             addon.action == Action::Maintain && addon.lifecycle().protection().is_some();
         let is_due = (desired.applies_revision() || desired.starts_pruning()) && !is_held;

@@ -7,7 +7,7 @@ use semver::Version;
 use super::error::{Error, Problem, about};
 use super::facts::{AddonFacts, Facts, Offer, PassFacts, SkipReason};
 use super::policy::Policy;
-use crate::addon::channel::{self, Diagnostic, Entry};
+use crate::addon::channel::{self, Diagnostic, Entry, Gates};
 use crate::addon::installed::{Installation, Installed};
 use crate::addon::overrides::{Origin, Overrides};
 use crate::addon::record::AddonKey;
@@ -165,14 +165,20 @@ fn offered(channels: &[LoadedChannel], pass: &mut PassFacts) -> Vec<AddonFacts> 
                 pass.warnings.push(about(&key, text));
             }
             let running = installed.lifecycle.running().map(|it| &it.revision);
-            let previous = channel.entries.iter().find(|other| {
-                key_of(other) == key
+            let runs = |other: &&Entry| {
+                running
+                    .is_some_and(|it| it.id == other.id && it.manifest_hash == other.manifest_hash)
+            };
+            let pinned = channel.entries.iter().filter(|other| {
+                other.name == entry.name
+                    && other.namespace == entry.namespace
                     && other.errors.is_empty()
                     && !other.manifest_hash.is_empty()
-                    && running.is_some_and(|it| {
-                        it.id == other.id && it.manifest_hash == other.manifest_hash
-                    })
             });
+            let fits = |other: &&Entry| other.range.matches(&pass.server);
+            let previous = pinned.clone().filter(runs).min_by_key(|it| !fits(it));
+            let is_at_rest = runs(&entry) && !installed.lifecycle.is_unfinished();
+            let steps = pinned.filter(|it| !is_at_rest && fits(it) && !std::ptr::eq(*it, entry));
             let offer = Offer {
                 entry: entry.clone(),
                 source,
@@ -180,6 +186,7 @@ fn offered(channels: &[LoadedChannel], pass: &mut PassFacts) -> Vec<AddonFacts> 
                 previous: previous
                     .filter(|it| !std::ptr::eq(*it, entry))
                     .map(|it| (it.clone(), None)),
+                steps: steps.cloned().collect(),
                 ..Offer::default()
             };
             let mut addon = AddonFacts {
@@ -243,6 +250,23 @@ fn not_offered(
     addons
 }
 
+/// Gives an entry of the channel at `source` its gates and its overrides, and returns what is wrong
+/// with those. The publisher's gates give way to the operator's, and those for all addons to those for one.
+fn attach(entry: &mut Entry, source: usize, channels: &[LoadedChannel]) -> Vec<String> {
+    entry.gates.fall_back_on(&channels[source].overrides.gates);
+    let files = channels.iter().enumerate();
+    let files = files.filter(|(_, it)| it.overrides.is_present);
+    for (_, file) in files.clone().filter(|(position, _)| *position != source) {
+        entry.override_gates(&file.overrides.gates, &file.origin());
+    }
+    let mut problems = Vec::new();
+    for (_, file) in files {
+        let found = file.overrides.attach(&file.origin(), entry);
+        problems.extend(found.iter().map(|it| it.located(&file.file)));
+    }
+    problems
+}
+
 /// What is wrong with an override fails its addon alone, and never the channel that lists that.
 fn attach_overrides(addons: &mut [AddonFacts], channels: &[LoadedChannel], pass: &mut PassFacts) {
     let unread = channels
@@ -250,17 +274,11 @@ fn attach_overrides(addons: &mut [AddonFacts], channels: &[LoadedChannel], pass:
         .find(|it| !pass.loaded_channels.contains(&it.url));
     for addon in addons.iter_mut() {
         let mut problems = Vec::new();
-        for channel in channels {
-            if let Some(offer) = addon
-                .offer
-                .as_mut()
-                .filter(|_| channel.overrides.is_present)
-            {
-                let found = channel
-                    .overrides
-                    .attach(&channel.origin(), &mut offer.entry);
-                problems.extend(found.iter().map(|it| it.located(&channel.file)));
-            }
+        if let Some(offer) = &mut addon.offer {
+            problems = attach(&mut offer.entry, offer.source, channels);
+            let has_gates = offer.entry.gates != Gates::default();
+            (offer.steps)
+                .retain_mut(|it| has_gates && attach(it, offer.source, channels).is_empty());
         }
         for problem in problems {
             addon.fail(Problem::File(problem));

@@ -13,6 +13,7 @@ use super::ops::{
 };
 use super::prune::{self, Guard, PruneDecision};
 use crate::addon::channel::Entry;
+use crate::addon::due::Gate;
 use crate::addon::hooks::{HookPhase, ON_FAILURE, ON_SUCCESS};
 use crate::addon::installed::Installed;
 use crate::addon::lifecycle::{Lifecycle, Versioned};
@@ -50,6 +51,10 @@ pub struct AddonPlan {
     /// The revision that it applies, or that it would if it could.
     pub target: Versioned,
     pub due: bool,
+    /// What keeps its upgrade waiting, and the revision that waits.
+    pub gate: Option<(Gate, Versioned)>,
+    /// Whether nothing will ever report on its objects, as on ConfigMaps.
+    pub is_static: bool,
     /// Whether a channel of the pass offers it.
     pub is_offered: bool,
     /// Whether its channel no longer lists it. It may have been renamed.
@@ -159,9 +164,16 @@ impl AddonPlan {
 
     /// The change of version, as in `1.18.2 → 1.19.5`. It is empty if the entries give none.
     pub fn versions(&self) -> String {
-        match (self.running_version(), self.target.version.as_str()) {
-            (from, to) if from.is_empty() || from == to || !self.due => to.to_owned(),
-            (from, _) => format!("{from} → {}", self.target.label()),
+        match self.due {
+            true => self.versions_to(&self.target),
+            false => self.target.version.clone(),
+        }
+    }
+
+    pub fn versions_to(&self, target: &Versioned) -> String {
+        match (self.running_version(), target.version.as_str()) {
+            (from, to) if from.is_empty() || from == to => to.to_owned(),
+            (from, _) => format!("{from} → {}", target.label()),
         }
     }
 

@@ -293,6 +293,11 @@ async fn prepare<'a>(
         if addon.action.applies_revision() || addon.action == Action::Remove {
             progress.draft.state_mut().lifecycle = next;
         }
+        let is_new = addon.action.applies_revision() || addon.action == Action::Adopt;
+        if is_new && addon.is_static && !addon.defers() {
+            let track = &mut progress.draft.state_mut().track;
+            track.ready_since.get_or_insert_with(jiff::Timestamp::now);
+        }
         if addon.action == Action::Remove {
             progress.draft.state_mut().inventory.clear();
         }

@@ -83,7 +83,7 @@ impl Reader<'_> {
                 _ => self.named().await,
             }
         };
-        let (facts, discovery, histories) = futures::join!(facts, discovery, histories);
+        let (facts, discovery, mut histories) = futures::join!(facts, discovery, histories);
         let mut facts = facts?;
         if facts.pass.discovery.is_empty() {
             facts.pass.discovery = discovery.unwrap_or_default();
@@ -96,6 +96,7 @@ impl Reader<'_> {
         }
         self.identify_revisions(&mut facts).await;
         facts.report_missing_overrides();
+        self.close_gates(&mut facts, &mut histories).await;
         let due = facts
             .addons
             .iter()
@@ -109,6 +110,8 @@ impl Reader<'_> {
         let manifests = self.load_offers(&mut facts, |addon| match addon.usable_offer() {
             Some(_) if addon.is_due() => Need::ToApply,
             Some(_) if addon.is_unadopted() => Need::ToAdopt,
+            // Its note keeps other addons' prunes from what it declares.
+            None if addon.gate().is_some() && !addon.has_noted_objects() => Need::IfItCan,
             _ => Need::None,
         });
         futures::join!(prefetch, manifests).1?;
@@ -117,11 +120,18 @@ impl Reader<'_> {
 
     /// Reads the rest of the facts.
     pub async fn gather(&self, offers: Offers) -> Result<Facts, Error> {
-        let mut facts = offers.facts;
+        let Offers {
+            mut facts,
+            mut histories,
+        } = offers;
         self.compare_offers(&mut facts).await?;
-        self.read_histories(&mut facts, offers.histories).await;
+        self.read_histories(&mut facts, histories.take()).await;
         self.settle_arrivals(&mut facts).await?;
         self.compare_rejected_secrets(&mut facts).await;
+        let mut offers = facts.addons.iter().flat_map(|it| &it.offer);
+        if offers.any(|it| it.differs_from_cluster) {
+            self.close_gates(&mut facts, &mut histories).await;
+        }
         self.judge(&mut facts).await;
         facts.pass.now = jiff::Timestamp::now();
         self.load_the_rest(&mut facts).await?;

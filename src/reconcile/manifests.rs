@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use super::load::{HashPolicy, LoadError, manifest_location};
 use super::reader::Reader;
 use crate::addon::accepted;
+use crate::addon::arrival::Arrival;
 use crate::addon::channel::Entry;
 use crate::addon::hash;
-use crate::addon::history::{HistoryEntry, Saved};
+use crate::addon::history::{History, HistoryEntry, Saved};
 use crate::addon::lifecycle::Lifecycle;
 use crate::addon::manifest::MAX_OBJECTS;
 use crate::addon::overrides::Effect;
@@ -211,7 +212,7 @@ impl Reader<'_> {
     }
 
     /// The result is a warning.
-    async fn find_effect(&self, addon: &mut AddonFacts) -> Option<String> {
+    pub(super) async fn find_effect(&self, addon: &mut AddonFacts) -> Option<String> {
         let (effects, offer) = (&self.reconciler.effects, addon.offer.as_mut()?);
         let known = effects
             .borrow()
@@ -337,7 +338,7 @@ impl Reader<'_> {
         };
         let history = history.map_err(|error| Problem::Request(Step::ReadHistory, error))?;
         let Some(hold) = addon.intent.lifecycle.hold() else {
-            return Ok(());
+            return self.load_running(addon, &history).await;
         };
         let lost = || RollbackError::Lost(hold.number, addon.key.name.clone());
         let entry = history.held_at(hold).ok_or_else(lost)?;
@@ -367,6 +368,41 @@ impl Reader<'_> {
         let secrets =
             secrets.map_err(|error| Problem::Request(Step::ReadSecrets(entry.number), error))?;
         addon.restore(entry.number, saved, &secrets, left);
+        Ok(())
+    }
+
+    /// Loads the revision that stays while an upgrade waits: from the history, or else from the
+    /// channel if that still tells all of it.
+    async fn load_running(
+        &self,
+        addon: &mut DesiredAddon,
+        history: &History,
+    ) -> Result<(), Problem> {
+        if let Some(entry) = history.running(&addon.intent.lifecycle) {
+            let saved = saved_revision(self.cluster, entry).await?;
+            let secrets = self.cluster.saved_secrets(entry).await;
+            let secrets = secrets
+                .map_err(|error| Problem::Request(Step::ReadSecrets(entry.number), error))?;
+            addon.keep_running(Manifest::saved(
+                entry.number,
+                &addon.entry,
+                &saved,
+                &secrets,
+            ));
+            return Ok(());
+        }
+        let listed = async {
+            let (offer, running) = (addon.offer.as_ref()?, addon.staying()?);
+            let (entry, _) = offer.previous.as_ref()?;
+            if entry.is_customised() || !running.revision.overrides.is_empty() {
+                return None;
+            }
+            let (mut manifest, _) = self.load(&addon.key, offer.source, entry).await.ok()?;
+            manifest.select(entry, running.arrival.unwrap_or(Arrival::Upgrade));
+            Some(manifest)
+        };
+        let manifest = listed.await.ok_or(Problem::RunningUnknown)?;
+        addon.keep_running(manifest);
         Ok(())
     }
 }

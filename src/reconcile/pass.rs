@@ -106,6 +106,7 @@ impl<'a> Pass<'a> {
     ) -> Result<(), Error> {
         self.connect().await?;
         self.reader.loader.refresh();
+        self.reader.leaders.take();
         let reconciler = self.reader.reconciler;
         let mut before_lease = None;
         if reconciler.policy.goal == Goal::Apply {

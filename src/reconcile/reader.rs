@@ -8,6 +8,7 @@ use crate::cluster::Cluster;
 use crate::plan::Policy;
 use crate::plan::error::{Error, Step};
 use crate::plan::facts::PassFacts;
+use crate::plan::gates::Leaders;
 use crate::plan::live::WatchCache;
 use crate::source::Location;
 
@@ -20,6 +21,8 @@ pub struct Reader<'a> {
     pub loader: Loader,
     /// The given channels, or for a command that names addons the recorded ones.
     pub channels: RefCell<Vec<Location>>,
+    /// Each is read once for all the plans that a pass makes without waiting.
+    pub leaders: RefCell<Leaders>,
 }
 
 impl<'a> Reader<'a> {
@@ -35,6 +38,7 @@ impl<'a> Reader<'a> {
                 Some((&reconciler.cluster, &reconciler.decrypted)),
             ),
             channels: RefCell::new(reconciler.channels.clone()),
+            leaders: RefCell::default(),
         }
     }
 

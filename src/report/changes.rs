@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::history::Held;
 use super::object_changes::{ChangeKind, ObjectChange, objects};
+use crate::addon::due::DueReason;
 use crate::addon::overrides::InForce;
 use crate::addon::record::AddonKey;
 use crate::k8s::object::ObjectId;
@@ -67,11 +68,21 @@ pub struct AddonChanges {
     /// Why it is held or waits.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
+    /// Set if it waits for another cluster or a window.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<Waiting>,
     pub objects: Vec<ObjectChange>,
     /// To be marked for rolling.
     pub nodes: Vec<String>,
     /// Whether this run installed, upgraded or removed it.
     pub done: bool,
+}
+
+#[derive(Serialize)]
+pub struct Waiting {
+    reason: DueReason,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    until: Option<jiff::Timestamp>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -109,7 +120,13 @@ impl AddonChanges {
 
     fn new(addon: &AddonPlan) -> Self {
         let awaited = addon.waits_for.join(", ");
+        // A rollback goes ahead, and is what there is to say.
+        let gate = addon
+            .gate
+            .as_ref()
+            .filter(|_| !matches!(addon.action, Action::RollBack | Action::Refuse));
         let (action, reason) = match &addon.action {
+            _ if let Some((gate, _)) = gate => (ActionKind::Wait, gate.message.clone()),
             Action::Remove if addon.is_waiting() => (
                 ActionKind::Wait,
                 format!("it is removed once {awaited}, which may replace it, has been applied"),
@@ -127,7 +144,8 @@ impl AddonChanges {
             Action::Refuse => (ActionKind::Fail, String::new()),
             Action::Skip(reason) => (ActionKind::Hold, reason.to_string()),
         };
-        let update = &addon.target.revision.manifest_hash;
+        let target = gate.map_or(&addon.target, |(_, offered)| offered);
+        let due = addon.due || gate.is_some();
         let losses = addon.notes.iter().filter_map(|(_, note)| match note {
             Note::DataLoss(text) => Some(text.clone()),
             _ => None,
@@ -136,29 +154,36 @@ impl AddonChanges {
         Self {
             key: addon.key.clone(),
             action,
-            due: addon.due,
+            due,
             current: addon.installed.running_hash().unwrap_or_default(),
-            update: if addon.due {
-                update.clone()
-            } else {
-                String::new()
+            update: match due {
+                true => target.revision.manifest_hash.clone(),
+                false => String::new(),
             },
-            version: addon.target.version.clone(),
+            version: target.version.clone(),
             current_version: addon.running_version().to_owned(),
-            versions: addon.versions(),
+            versions: match gate {
+                Some(_) => addon.versions_to(target),
+                None => addon.versions(),
+            },
             held: addon
                 .lifecycle()
                 .hold()
+                .filter(|_| gate.is_none())
                 .map(|it| Held::new(it, it.describe(&addon.key))),
             rollback_after: protection.map(|it| it.seconds),
             min_ready: protection.map(|it| it.min_ready().as_secs_f64()),
             irreversible: addon.irreversible.clone(),
-            overrides: addon.state.settings.overrides.clone(),
+            overrides: addon.state.settings.changes(),
             helm: addon.helm.clone(),
             data_losses: losses.collect(),
             finishes: addon.action == Action::Finish,
             pki: addon.prerequisites.iter().any(|(id, _)| !id.is_namespace()),
             reason,
+            waiting: gate.map(|(gate, _)| Waiting {
+                reason: gate.reason,
+                until: gate.until,
+            }),
             objects: objects(addon),
             nodes: addon.nodes.iter().map(|node| node.name.clone()).collect(),
             done: false,
@@ -276,7 +301,8 @@ impl Changes {
     /// Whether any object or node would be written, or has drifted.
     pub fn has_differences(&self) -> bool {
         self.addons.iter().any(|addon| {
-            matches!(addon.action, ActionKind::Wait | ActionKind::Remove)
+            (matches!(addon.action, ActionKind::Wait | ActionKind::Remove)
+                && addon.waiting.is_none())
                 || !addon.nodes.is_empty()
                 || addon.helm.iter().any(|it| it.retires)
                 || addon.objects.iter().any(ObjectChange::is_difference)

@@ -44,6 +44,9 @@ impl AddonChanges {
             ActionKind::Install => "install",
             ActionKind::Upgrade => "upgrade",
             ActionKind::Remove => "remove",
+            ActionKind::Wait if self.waiting.is_some() => {
+                &format!("later, as {}; --now shows the upgrade", self.reason)
+            }
             ActionKind::Wait => &format!("later, as {}", self.reason),
             ActionKind::Hold if self.due => &format!("not checked, as {}", self.reason),
             ActionKind::Fail => "fails",

@@ -1,6 +1,7 @@
 //! The addons of several clusters side by side, as `status --all-contexts` reports them.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -25,14 +26,11 @@ pub struct Reading {
     pub snapshot: Result<StatusSnapshot, String>,
 }
 
-/// Says whether the addons of a snapshot are well, as `status` would for that cluster alone.
-pub type Judge<'a> = &'a dyn Fn(&StatusSnapshot) -> StatusReport;
-
 pub struct Fleet<'a> {
     pub readings: &'a [Reading],
     /// The addons that were asked for by name.
     pub names: &'a [String],
-    pub judge: Judge<'a>,
+    pub ready_for: Option<Duration>,
 }
 
 #[derive(Serialize)]
@@ -72,7 +70,8 @@ impl Reading {
 impl Fleet<'_> {
     pub fn report(&self) -> FleetReport {
         let row = |reading: &Reading| {
-            let status = reading.snapshot.as_ref().ok().map(self.judge);
+            let status = reading.snapshot.as_ref().ok();
+            let status = status.map(|it| StatusReport::new(it, self.ready_for));
             let errors = reading.errors();
             let missing = self.missing(reading);
             let is_well = status.as_ref().is_some_and(|it| it.ready);
@@ -157,13 +156,13 @@ impl Fleet<'_> {
         text
     }
 
-    /// Why the addon is not well, and nothing if it is.
+    /// Why the addon is not well, and what its upgrade waits for.
     fn causes(&self, addon: &AddonView, style: Style) -> Vec<String> {
-        let alone = StatusSnapshot {
-            addons: vec![addon.clone()],
-            ..StatusSnapshot::default()
-        };
-        if (self.judge)(&alone).ready {
+        let now = jiff::Timestamp::now();
+        let shortfall = self
+            .ready_for
+            .and_then(|length| addon.short_of(length, now));
+        if addon.is_well() && shortfall.is_none() && addon.pending.is_none() {
             return Vec::new();
         }
         let mut causes = Vec::from_iter(addon.rollback_note());
@@ -171,9 +170,7 @@ impl Fleet<'_> {
         let due = addon.pending.iter().filter(|it| Some(&it.message) != noted);
         causes.extend(due.map(DueRevision::to_string));
         causes.extend(addon.causes());
-        if causes.is_empty() {
-            causes.push("it has not been Ready for long enough".to_owned());
-        }
+        causes.extend(shortfall);
         if causes.len() > SHOWN && !style.wide {
             let hidden = causes.split_off(SHOWN).len();
             causes.push(format!("and {hidden} more; -o wide shows all"));

@@ -15,13 +15,18 @@ pub fn orphan_note(name: &str) -> String {
 
 impl AddonChanges {
     fn is_in_table(&self) -> bool {
-        self.pki || (self.due && self.action != ActionKind::Hold && !self.finishes)
+        let is_left = self.action == ActionKind::Hold || self.waiting.is_some();
+        self.pki || (self.due && !is_left && !self.finishes)
     }
 
     fn notes(&self) -> Vec<String> {
         let name = &self.key.name;
         let mut notes = Vec::new();
         match self.action {
+            ActionKind::Wait if self.waiting.is_some() => notes.push(format!(
+                "Hold the upgrade of {name:?}: {}; --now skips the wait",
+                self.reason
+            )),
             ActionKind::Wait => notes.push(format!("Hold {name:?}: {}", self.reason)),
             ActionKind::Hold if self.due => notes.push(format!("Hold {name:?}: {}", self.reason)),
             ActionKind::Remove => notes.push(format!("Remove {name:?}")),
@@ -51,7 +56,7 @@ impl AddonChanges {
                 | ActionKind::Rollback
                 | ActionKind::Remove
                 | ActionKind::Wait
-        );
+        ) && self.waiting.is_none();
         for object @ ObjectChange {
             id, change, reason, ..
         } in &self.objects

@@ -1,6 +1,9 @@
 //! How the installed addons are doing, from their state and the last read of their objects.
 
 use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
 
 use crate::addon::channel::DriftMode;
 use crate::addon::due::{DueReason, DueRevision};
@@ -10,6 +13,7 @@ use crate::addon::lifecycle::{Hold, Lifecycle, Protection};
 use crate::addon::overrides::InForce;
 use crate::addon::record::{AddonKey, Revision};
 use crate::addon::state::Role;
+use crate::addon::track::{Earlier, Sighting};
 use crate::health::{Cause, Health, Restart, Restarts, Rule, Transit, reason};
 use crate::k8s::object::ObjectId;
 use crate::plan::drift::Drift;
@@ -41,6 +45,9 @@ pub struct AddonView {
     pub revision: Option<Revision>,
     pub hold: Option<Hold>,
     pub protection: Option<Protection>,
+    /// As it is stored. `ready_since` takes what its objects say now into account.
+    pub sighting: Option<Sighting>,
+    pub earlier: Vec<Earlier>,
     pub overrides: BTreeSet<InForce>,
     pub rules: Vec<Rule>,
     pub pending: Option<DueRevision>,
@@ -214,7 +221,9 @@ impl AddonView {
         Self {
             key: key.clone(),
             version: shown.map(|it| it.version.clone()).unwrap_or_default(),
-            overrides: settings.overrides,
+            sighting: installed.sighting(),
+            earlier: installed.earlier(),
+            overrides: settings.changes(),
             rules: settings.health,
             pending: installed.due.clone(),
             is_installed: installed.exists(),
@@ -281,6 +290,43 @@ impl AddonView {
         failing.map(ObjectView::cause).collect()
     }
 
+    /// Whether something has failed that a node roll cannot account for. An aggregated API, or a
+    /// custom resource, may only echo a pod that is moving.
+    pub fn has_surely_failed(&self) -> bool {
+        let is_moving = |object: &ObjectView| object.transit.is_some_and(|it| it.is_moving);
+        let has_pods = self.objects.iter().any(|it| it.id.group == "apps");
+        let mut failing = self.objects.iter().filter(|it| it.health.fails_probe());
+        failing.any(|object| match object.id.group_kind() {
+            _ if object.has_reason(reason::MISSING) => true,
+            ("apps", _) => !is_moving(object),
+            ("apiregistration.k8s.io", _) if has_pods => false,
+            _ => !self.objects.iter().any(is_moving),
+        })
+    }
+
+    pub fn ready_since(&self) -> Option<Timestamp> {
+        (self.sighting.as_ref()?.ready_since).filter(|_| !self.has_surely_failed())
+    }
+
+    /// Why what its channel offers cannot be said to have been Ready here for so long.
+    pub fn short_of(&self, ready_for: Duration, now: Timestamp) -> Option<String> {
+        let enough = |since: Timestamp| since.checked_add(ready_for).unwrap_or(Timestamp::MAX);
+        Some(match self.ready_since() {
+            _ if self.pending.is_some() || self.hold.is_some() => {
+                "it does not run what its channel offers".to_owned()
+            }
+            Some(since) if enough(since) <= now => return None,
+            Some(since) => format!(
+                "it has been Ready since {since:.0}, which is long enough at {:.0}",
+                enough(since)
+            ),
+            None if self.sighting.is_none() || !self.health().is_ready() => {
+                "its time as Ready has not begun".to_owned()
+            }
+            None => "no runner has seen it Ready; the loop does, and so does `apply --wait`".into(),
+        })
+    }
+
     pub fn has_unread_objects(&self) -> bool {
         self.objects
             .iter()
@@ -341,7 +387,7 @@ impl AddonView {
     }
 
     pub fn certificate_warning(&self) -> Option<String> {
-        self.certificate.as_ref()?.warning(jiff::Timestamp::now())
+        self.certificate.as_ref()?.warning(Timestamp::now())
     }
 
     pub fn drifted(&self) -> impl Iterator<Item = (&ObjectId, &Drift)> {

@@ -1,7 +1,9 @@
 //! How the addons are doing, as `status` reports it.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::addons::NO_ADDONS;
@@ -13,6 +15,7 @@ use super::table::Table;
 use crate::addon::due::{DueReason, DueRevision};
 use crate::addon::expiry::Expiry;
 use crate::addon::overrides::InForce;
+use crate::addon::track::Earlier;
 use crate::health::Health;
 use crate::k8s::object::ObjectId;
 use crate::plan::drift::Drift;
@@ -24,6 +27,8 @@ const SHOWN: usize = 10;
 #[derive(Serialize)]
 pub struct StatusReport {
     pub ready: bool,
+    /// When it was known to be true.
+    pub time: Timestamp,
     cluster: String,
     addons: Vec<AddonRow>,
 }
@@ -37,22 +42,39 @@ struct AddonRow {
     message: String,
     version: String,
     hash: String,
+    /// The manifest's digest, where the entry has no hash.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    content: String,
     channel: String,
     paused: bool,
+    #[serde(rename = "readySince", skip_serializing_if = "Option::is_none")]
+    ready_since: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    earlier: Vec<Earlier>,
     #[serde(skip_serializing_if = "Option::is_none")]
     held: Option<Held>,
     #[serde(rename = "rollbackDeadline", skip_serializing_if = "Option::is_none")]
-    rollback_deadline: Option<jiff::Timestamp>,
+    rollback_deadline: Option<Timestamp>,
     objects: Vec<DriftRow>,
     leftovers: Vec<ObjectId>,
     #[serde(rename = "inUse", skip_serializing_if = "Vec::is_empty")]
     in_use: Vec<ObjectId>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pending: Option<serde_json::Value>,
+    pending: Option<PendingRow>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     overrides: BTreeSet<InForce>,
     #[serde(skip_serializing_if = "Option::is_none")]
     certificate: Option<CertificateRow>,
+}
+
+#[derive(Serialize)]
+struct PendingRow {
+    version: String,
+    hash: String,
+    reason: DueReason,
+    message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    until: Option<Timestamp>,
 }
 
 #[derive(Serialize)]
@@ -72,8 +94,12 @@ struct DriftRow {
 }
 
 impl StatusReport {
-    pub fn new(snapshot: &StatusSnapshot) -> Self {
-        let addons = &snapshot.addons;
+    /// With `ready_for`, it is `ready` only if there are addons, and all have been for so long.
+    pub fn new(snapshot: &StatusSnapshot, ready_for: Option<Duration>) -> Self {
+        let (addons, time) = (&snapshot.addons, Timestamp::now());
+        let has_lasted = |length| {
+            !addons.is_empty() && addons.iter().all(|it| it.short_of(length, time).is_none())
+        };
         let row = |addon: &AddonView| {
             let health = addon.health();
             let object = |object: &crate::report::snapshot::ObjectView| DriftRow {
@@ -94,17 +120,31 @@ impl StatusReport {
                     .unwrap_or_default(),
                 version: addon.version.clone(),
                 hash: addon.hash.clone(),
+                content: addon
+                    .revision
+                    .as_ref()
+                    .map(|it| it.content.clone())
+                    .unwrap_or_default(),
+                ready_since: addon.ready_since(),
+                earlier: addon.earlier.clone(),
                 channel: addon.channel.clone(),
                 paused: addon.paused,
-                held: addon.hold.as_ref().zip(addon.hold_note()).map(|(hold, note)| Held::new(hold, note)),
+                held: addon
+                    .hold
+                    .as_ref()
+                    .zip(addon.hold_note())
+                    .map(|(hold, note)| Held::new(hold, note)),
                 rollback_deadline: addon.protection.as_ref().and_then(|it| it.deadline),
                 objects: addon.objects.iter().map(object).collect(),
                 leftovers: addon.leftovers.clone(),
                 in_use: addon.in_use.clone(),
-                pending: addon
-                    .pending
-                    .as_ref()
-                    .map(|due| serde_json::json!({"version": due.version, "hash": due.revision.manifest_hash, "reason": due.reason, "message": due.message})),
+                pending: addon.pending.as_ref().map(|due| PendingRow {
+                    version: due.version.clone(),
+                    hash: due.revision.manifest_hash.clone(),
+                    reason: due.reason,
+                    message: due.message.clone(),
+                    until: due.until,
+                }),
                 overrides: addon.overrides.clone(),
                 certificate: addon.certificate.clone().map(|expiry| CertificateRow {
                     expiry,
@@ -113,21 +153,22 @@ impl StatusReport {
             }
         };
         Self {
-            ready: addons.iter().all(AddonView::is_well),
+            ready: addons.iter().all(AddonView::is_well) && ready_for.is_none_or(has_lasted),
+            time,
             cluster: snapshot.cluster.clone(),
             addons: addons.iter().map(row).collect(),
         }
     }
 }
 
-pub fn render(snapshot: &StatusSnapshot, style: Style) -> String {
+pub fn render(snapshot: &StatusSnapshot, ready_for: Option<Duration>, style: Style) -> String {
     let cluster = style
         .wide
         .then(|| [String::new(), format!("Cluster UID: {}", snapshot.cluster)]);
-    render_addons(&snapshot.addons, style) + &lines(cluster.into_iter().flatten())
+    render_addons(&snapshot.addons, ready_for, style) + &lines(cluster.into_iter().flatten())
 }
 
-fn render_addons(addons: &[AddonView], style: Style) -> String {
+fn render_addons(addons: &[AddonView], ready_for: Option<Duration>, style: Style) -> String {
     if addons.is_empty() {
         return NO_ADDONS.to_owned();
     }
@@ -140,8 +181,9 @@ fn render_addons(addons: &[AddonView], style: Style) -> String {
         "NAMESPACE",
         "HASH",
         "CHANNEL",
+        "READY-SINCE",
     ];
-    let mut table = Table::new(&header[..if style.wide { 8 } else { 5 }]);
+    let mut table = Table::new(&header[..if style.wide { 9 } else { 5 }]);
     for addon in addons {
         let ready = addon
             .objects
@@ -186,17 +228,21 @@ fn render_addons(addons: &[AddonView], style: Style) -> String {
             &addon.key.namespace,
             &addon.hash,
             &addon.channel,
+            &addon
+                .ready_since()
+                .map(|it| format!("{it:.0}"))
+                .unwrap_or_default(),
         ];
         table.row(cells.map(str::to_owned).into());
     }
     table.render(style.width)
         + &addons
             .iter()
-            .map(|addon| details(addon, style))
+            .map(|addon| details(addon, ready_for, style))
             .collect::<String>()
 }
 
-fn details(addon: &AddonView, style: Style) -> String {
+fn details(addon: &AddonView, ready_for: Option<Duration>, style: Style) -> String {
     let mut details = Vec::from_iter(addon.rollback_note());
     let is_new = |due: &&DueRevision| {
         addon
@@ -212,6 +258,7 @@ fn details(addon: &AddonView, style: Style) -> String {
             .map(DueRevision::to_string),
     );
     details.extend(addon.causes());
+    details.extend(ready_for.and_then(|length| addon.short_of(length, Timestamp::now())));
     details.extend(addon.certificate_warning());
     details.extend(
         addon

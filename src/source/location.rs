@@ -88,6 +88,15 @@ impl Location {
         }
     }
 
+    /// The `status` of a `follow` in this file. Nothing of it is applied or quoted, so unlike a
+    /// manifest it may be a local file wherever this one is.
+    pub fn of_status(&self, status: &str) -> Result<Location, SourceError> {
+        match scheme_and_rest(status) {
+            Some(_) => Location::parse(status),
+            None => self.join(status),
+        }
+    }
+
     /// A file under the working directory is named from there, as compilers do.
     pub fn shown(&self) -> String {
         let here = std::env::current_dir().ok();

@@ -154,6 +154,13 @@ impl Running {
         });
     }
 
+    /// The URL of a path on its `--listen` address. It needs [`Run::serve`].
+    #[track_caller]
+    pub fn url(&self, path: &str) -> String {
+        let (port, _) = self.listener.as_ref().expect("a run started with serve()");
+        format!("http://{}{path}", port.address())
+    }
+
     /// The status and body of a `GET` on its `--listen` address. It needs [`Run::serve`].
     #[track_caller]
     pub fn get(&self, path: &str) -> (u16, String) {

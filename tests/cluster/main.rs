@@ -14,6 +14,7 @@ mod deploy;
 mod diff;
 mod faults;
 mod field_loss;
+mod fleet;
 mod helm_secrets;
 mod hooks;
 mod kubeconfigs;

@@ -2,17 +2,20 @@
 //!
 //! The comments on these types are also what an editor shows, through the JSON Schema.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Diagnostic;
 use super::fields::{Diagnostics, Fields, quoted};
+use super::gates::{self, Gates};
 use super::prune::{self, Prune};
 use super::settings::{AutomaticRollback, DriftMode, drift, health_rule, rollback};
 use crate::addon::hash;
-use crate::addon::overrides::Attached;
 use crate::addon::overrides::ignore::Ignore;
 use crate::addon::overrides::values::Values;
+use crate::addon::overrides::{Attached, InForce};
 use crate::addon::range::Range;
 use crate::addon::recipe::{Recipe, Source};
 use crate::health::rule::Rule;
@@ -64,6 +67,11 @@ pub struct Entry {
     pub depends_on: Vec<String>,
     /// Rolls an upgrade back if it fails, or is not Ready in time. Overrides `--rollback-on-failure`.
     pub rollback: Option<AutomaticRollback>,
+    #[schemars(flatten)]
+    pub gates: Gates,
+    /// The files of overrides that `gates` come from. Without one of them, nothing is upgraded.
+    #[schemars(skip)]
+    pub gates_in_force: BTreeSet<InForce>,
     /// Names that are replaced where `${name}` stands in the manifest's strings, each with its default.
     /// With `null`, an override has to give the value.
     pub values: Values,
@@ -180,6 +188,7 @@ pub(super) fn read(node: &Node, channel_name: &str, warnings: &mut Vec<Diagnosti
         allow_field_loss: fields.flag("allowFieldLoss"),
         depends_on: fields.texts("dependsOn"),
         rollback: rollback(&mut fields),
+        gates: gates::read(&mut fields),
         range_text: node
             .field("kubernetesVersion")
             .and_then(|pair| pair.value.text().filter(|_| !pair.value.is_null()))
@@ -193,7 +202,10 @@ pub(super) fn read(node: &Node, channel_name: &str, warnings: &mut Vec<Diagnosti
     if entry.manifest.trim().is_empty() {
         fields.error("manifest", "the addon has no `manifest`");
     }
-    fields.warn_of_unknown_keys();
+    match gates::has_misspelt_key(node) {
+        true => fields.refuse_unknown_keys(),
+        false => fields.warn_of_unknown_keys(),
+    }
 
     let named = |problem: Diagnostic| problem.of_addon(&entry.name);
     warnings.extend(diagnostics.warnings.into_iter().map(named));

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use super::fields::{Diagnostics, Fields, quoted};
+use super::gates::{self, Gates};
 use super::{Diagnostic, Entry, entry};
 use crate::addon::overrides::Overrides;
 use crate::k8s::selector::LabelSelector;
@@ -190,6 +191,7 @@ fn read_entries(
     let mut fields = Fields::new(spec, "`spec`", diagnostics);
     let nodes = fields.list("addons");
     *overrides = super::overrides::read(&mut fields);
+    overrides.is_present |= nodes.is_empty() && overrides.gates != Gates::default();
     if nodes.len() > MAX_ENTRIES {
         fields.error(
             "addons",
@@ -217,6 +219,7 @@ fn read_entries(
     };
     if nodes.is_empty()
         || overrides.is_present
+        || gates::has_misspelt_key(spec)
         || spec.pairs().unwrap_or_default().iter().any(is_misspelt)
     {
         fields.refuse_unknown_keys();

@@ -58,6 +58,7 @@ pub(super) fn read(spec: &mut Fields) -> Overrides {
         images: each(spec, "images", image_rule),
         health: each(spec, "health", strict_rule),
         addons: each(spec, "overrides", read_override),
+        gates: super::gates::read(spec),
         is_present: ["cluster", "images", "health", "overrides"]
             .into_iter()
             .any(|key| spec.written(key).is_some()),
@@ -114,6 +115,7 @@ fn read_override(node: &Node, diagnostics: &mut Diagnostics) -> Override {
         depends_on: fields.get("dependsOn").map(|_| fields.texts("dependsOn")),
         health: each(&mut fields, "health", strict_rule),
         rollback: rollback(&mut fields),
+        gates: super::gates::read(&mut fields),
         take_ownership: optional_flag(&mut fields, "takeOwnership"),
         allow_field_loss: optional_flag(&mut fields, "allowFieldLoss"),
         prune: PruneOverride {

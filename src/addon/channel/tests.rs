@@ -254,3 +254,63 @@ fn the_schema_has_exactly_the_keys_that_are_read() {
         assert_eq!(Vec::from_iter(described.unwrap().keys()), read);
     }
 }
+
+#[test]
+fn a_gate_is_read_as_people_type_it_or_is_refused() {
+    let gates = |text: &str| {
+        let file =
+            format!("kind: Addons\nspec:\n  addons: [{{name: a, manifest: a.yaml}}]\n  {text}\n");
+        let channel = super::parse_channel(file.as_bytes());
+        channel
+            .map(|it| it.overrides.gates)
+            .map_err(|errors| errors[0].message.clone())
+    };
+    for (typed, clean) in [
+        (
+            "windows: [{from: 22:00, to: 4:00}]",
+            r#"windows: [{from: "22:00", to: "04:00", timeZone: UTC}]"#,
+        ),
+        (
+            "windows: [{days: [saturday, SUN]}]",
+            r#"windows: [{days: [Sat, Sun], from: "00:00", to: "24:00"}]"#,
+        ),
+        (
+            "windows: [{timezone: europe/berlin}]",
+            "windows: [{timeZone: Europe/Berlin}]",
+        ),
+        (
+            "follow: {status: ' a.json', readyFor: 1440m}",
+            "follow: {status: [a.json], readyFor: 24h}",
+        ),
+    ] {
+        assert_eq!(gates(typed), Ok(gates(clean).unwrap()), "{typed}");
+    }
+    for (text, expected) in [
+        ("window: [{days: [Sat]}]", "did you mean `windows`?"),
+        ("folow: {status: a.json}", "did you mean `follow`?"),
+        (
+            "follow: {status: a.json}\n  readyFor: 24h",
+            "unknown key \"readyFor\"",
+        ),
+        ("follow:", "nothing follows `follow`"),
+        ("follow: https://a.test/status", "must be a mapping"),
+        ("follow: {readyFor: 1h}", "needs a `status`"),
+        ("follow: {status: a.json, readyFor: 2d}", "such as 48h"),
+        ("follow: {status: a.json, readyFor: }", "such as 48h"),
+        ("follow: {status: a.json, ready: 1h}", "unknown key"),
+        ("windows: {days: [Sat]}", "must be a list"),
+        ("windows: [{days: []}]", "lists no day"),
+        ("windows: [{days: [Mon-Fri]}]", "list each day"),
+        ("windows: [{from: '22:00'}]", "`to` is \"\""),
+        ("windows: [{from: 10pm, to: 4am}]", "24-hour clock"),
+        ("windows: [{from: '24:00', to: '02:00'}]", "the next day"),
+        (
+            "windows: [{timeZone: Europe/Berln}]",
+            "did you mean Europe/Berlin?",
+        ),
+        ("windows: [{timeZone: '+02:00'}]", "IANA"),
+    ] {
+        let error = gates(text).unwrap_err();
+        assert!(error.contains(expected), "{text}: {error}");
+    }
+}

@@ -36,6 +36,15 @@ pub struct InForce {
     pub target: String,
 }
 
+impl InForce {
+    pub(super) const GATES: &str = "gates";
+
+    /// Whether it says only when an upgrade may begin, and so changes nothing of what runs.
+    pub fn is_gate(&self) -> bool {
+        self.target == Self::GATES
+    }
+}
+
 impl Origin {
     pub(super) fn in_force(&self, target: String) -> InForce {
         InForce {

@@ -1,9 +1,9 @@
 //! Merges a file's overrides into the entries that they are for.
 
-use super::attached::{Attached, Origin};
+use super::attached::{Attached, InForce, Origin};
 use super::images;
 use super::spec::{Override, Overrides};
-use crate::addon::channel::{Entry, nearest};
+use crate::addon::channel::{Entry, Gates, nearest};
 use crate::addon::diagnostic::Diagnostic;
 use crate::addon::record::AddonKey;
 use crate::k8s::text::MASK;
@@ -46,6 +46,7 @@ impl Override {
             ),
             ("health", !self.health.is_empty()),
         ];
+        entry.override_gates(&self.gates, origin);
         entry.health.retain(|own| {
             self.health
                 .iter()
@@ -151,6 +152,21 @@ impl Overrides {
 }
 
 impl Entry {
+    /// Replaces its gates with those that are given.
+    pub fn override_gates(&mut self, given: &Gates, origin: &Origin) {
+        if *given == Gates::default() {
+            return;
+        }
+        let mut gates = given.clone();
+        if let Some(follow) = &mut gates.follow {
+            follow.file = Some(origin.url.clone());
+        }
+        gates.fall_back_on(&self.gates);
+        self.gates = gates;
+        let in_force = origin.in_force(InForce::GATES.to_owned());
+        self.gates_in_force.insert(in_force);
+    }
+
     /// Takes its image rules away, and returns what they make of an image, as it may be shown.
     pub fn take_image_rules(&mut self) -> impl Fn(&str) -> Option<String> + use<> {
         let rules = std::mem::take(&mut self.overrides.images);

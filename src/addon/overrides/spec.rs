@@ -10,7 +10,7 @@ use super::ignore::Ignore;
 use super::images::ImageRule;
 use super::patch::Patch;
 use super::values::Values;
-use crate::addon::channel::{AutomaticRollback, DriftMode};
+use crate::addon::channel::{AutomaticRollback, DriftMode, Gates};
 use crate::health::Rule;
 use crate::sops::Salt;
 
@@ -27,7 +27,10 @@ pub struct Overrides {
     /// Changes to addons of this or any other channel. Later ones win.
     #[schemars(rename = "overrides")]
     pub addons: Vec<Override>,
-    /// Whether the file has a key for any of these, if only with an empty list.
+    #[schemars(flatten)]
+    pub gates: Gates,
+    /// Whether the file has a key for any of these, if only with an empty list. A channel that has
+    /// only `gates` is no file of overrides, and they are for its own addons.
     #[schemars(skip)]
     pub is_present: bool,
     /// Set if the file was encrypted.
@@ -57,6 +60,8 @@ pub struct Override {
     pub health: Vec<Rule>,
     /// Replaces the entry's `rollback`.
     pub rollback: Option<AutomaticRollback>,
+    #[schemars(flatten)]
+    pub gates: Gates,
     /// Replaces the entry's `takeOwnership`.
     pub take_ownership: Option<bool>,
     /// Replaces the entry's `allowFieldLoss`.

@@ -16,6 +16,7 @@ use super::expiry::Expiry;
 use super::lifecycle::Lifecycle;
 use super::overrides::ignore::Ignore;
 use super::overrides::{Effect, InForce};
+use super::track::Track;
 use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::record::{AddonKey, Seen};
 use crate::health::rule::Rule;
@@ -28,7 +29,7 @@ use crate::k8s::object::ObjectId;
 pub struct State {
     pub addon: AddonKey,
     pub channel: String,
-    /// This and the next three are stored under a key of their own.
+    /// This and the next four are stored under a key of their own.
     #[serde(skip)]
     pub lifecycle: Lifecycle,
     #[serde(skip)]
@@ -39,6 +40,8 @@ pub struct State {
     /// What a rejected revision declares.
     #[serde(skip)]
     pub rejected: ObjectSet,
+    #[serde(skip)]
+    pub track: Track,
     /// The newest API server that chose the revision.
     pub server_version: String,
     #[serde(default)]
@@ -92,6 +95,12 @@ impl Settings {
         entry.needs_pki = self.needs_pki;
         entry.prune.inventory = self.prune_inventory;
         entry
+    }
+
+    /// The overrides that bear on what runs.
+    pub fn changes(&self) -> BTreeSet<InForce> {
+        let changes = self.overrides.iter().filter(|it| !it.is_gate());
+        changes.cloned().collect()
     }
 
     pub fn of(entry: &Entry, effect: &Effect) -> Self {

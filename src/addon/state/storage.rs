@@ -10,6 +10,7 @@ use super::earlier::Fields;
 use super::{InventoryEntry, ObjectSet, State};
 use crate::addon::lifecycle::Lifecycle;
 use crate::addon::record::{AddonKey, Revision, Seen};
+use crate::addon::track::Track;
 use crate::k8s::metadata::{Metadata, or_default};
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::text::sha256_hex;
@@ -24,6 +25,7 @@ const HEAD_KEY: &str = "state.json";
 const LIFECYCLE_KEY: &str = "lifecycle.json";
 pub const PAUSED_KEY: &str = "paused";
 pub const DUE_KEY: &str = "due.json";
+pub const READY_KEY: &str = "ready.json";
 const PART_KEY: &str = "inventory.json";
 /// A ConfigMap holds 1 MiB, and the head needs room for the rest of the state.
 const PART_BYTES: usize = 512 * 1024;
@@ -102,6 +104,8 @@ struct LifecycleJson {
     hooks: BTreeSet<ObjectId>,
     #[serde(default, skip_serializing_if = "ObjectSet::is_empty")]
     rejected: ObjectSet,
+    #[serde(default)]
+    track: Track,
 }
 
 pub type Data = BTreeMap<String, String>;
@@ -185,6 +189,7 @@ pub fn encode(state: &State) -> (Vec<Object>, Data) {
         seen: state.seen.clone(),
         hooks: state.hooks.clone(),
         rejected: state.rejected.clone(),
+        track: state.track.clone(),
     };
     let lifecycle = serde_json::to_string(&lifecycle).unwrap_or_default();
     let (mut whole, mut parts) = (state_json(state, &[]), Vec::new());
@@ -309,6 +314,7 @@ pub fn decode(
             state.seen = own.seen;
             state.hooks = own.hooks;
             state.rejected = own.rejected;
+            state.track = own.track;
         } else {
             (state.lifecycle, state.seen) = from_pieces(&fields);
             // These were the rejected revision's.

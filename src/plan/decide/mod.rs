@@ -172,7 +172,15 @@ impl Decision<'_> {
             }
         }
         let intent = match offer {
-            Some(offer) => self.follow(offer)?,
+            Some(offer) => self.take_offer(offer)?,
+            // While its upgrade waits, the revision that runs is looked after.
+            None if addon.gate().is_some()
+                && addon.errors.is_empty()
+                && addon.installed.trusted_state().is_some()
+                && !self.lifecycle.is_unfinished() =>
+            {
+                self.keep(Action::Maintain)
+            }
             None => self.leave_alone(),
         };
         Ok(match warning {
@@ -271,7 +279,7 @@ impl Decision<'_> {
     }
 
     /// What the channel's offer means for the addon.
-    fn follow(&self, offer: &Offer) -> Decided {
+    fn take_offer(&self, offer: &Offer) -> Decided {
         let (addon, running) = (self.addon, offer.versioned());
         let last = addon.history().and_then(|it| it.last_of(&running.revision));
         // Without its state, only the history can tell that the record names a rejected revision.

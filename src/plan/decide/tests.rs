@@ -192,6 +192,7 @@ impl Case {
             Verdict::InTransit(
                 String::new(),
                 Transit {
+                    is_moving: true,
                     is_rolled_out,
                     awaited_since,
                 },

@@ -1,6 +1,6 @@
 //! A control plane on which `subject` can be brought to each revision, and wiped again.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Mutex;
 
 use reqwest::Method;
@@ -25,6 +25,8 @@ pub struct Resettable {
     pub published: RefCell<Vec<Revision>>,
     /// The UIDs that the objects of `steady` had after the last reset.
     pub steady_uids: RefCell<[Option<Value>; 3]>,
+    /// Whether `subject` is published with a window that is closed.
+    pub is_window_closed: Cell<bool>,
 }
 
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
@@ -46,6 +48,7 @@ impl Resettable {
             files: ChannelDir::new(),
             published: RefCell::default(),
             steady_uids: RefCell::default(),
+            is_window_closed: Cell::default(),
         };
         this.wipe();
         this
@@ -53,7 +56,13 @@ impl Resettable {
 
     /// Publishes the revision, and returns the command that brings the cluster to it.
     pub fn apply(&self, revision: Revision) -> Run {
-        let addons: Vec<Addon> = std::iter::once(steady()).chain(revision.addon()).collect();
+        let subject = revision
+            .addon()
+            .map(|it| match self.is_window_closed.get() {
+                true => crate::fleet::closed(it),
+                false => it,
+            });
+        let addons: Vec<Addon> = std::iter::once(steady()).chain(subject).collect();
         self.files.publish(&addons);
         if revision.is(Kind::Signed) {
             KEY.sign(self.channel().to_str().unwrap());
@@ -129,6 +138,7 @@ impl Resettable {
         self.roll_nodes();
         self.settle();
         self.published.take();
+        self.is_window_closed.set(false);
         self.traffic.lose_with_broken_deployment(None);
     }
 

@@ -79,7 +79,10 @@ impl Snapshot {
         all.insert("marked nodes".into(), scenario.marked_nodes().into());
 
         // These hold times, and the words of whatever went wrong.
-        remove(&mut status.row, &["message", "pending"]);
+        remove(
+            &mut status.row,
+            &["message", "pending", "readySince", "earlier"],
+        );
         if let Some(held) = status.row.get_mut("held") {
             remove(held, &["message"]);
         }

@@ -33,6 +33,8 @@ enum Step {
     Pause,
     Resume,
     LoseTheSource,
+    CloseTheWindow,
+    OpenTheWindow,
 }
 
 /// Who runs the pass.
@@ -43,7 +45,7 @@ enum Runners {
     SecondAfterAKill,
 }
 
-const ALL_STEPS: [Step; 13] = [
+const ALL_STEPS: [Step; 15] = [
     Step::Upgrade,
     Step::ProtectedUpgrade,
     Step::UpgradeWithHooks,
@@ -57,6 +59,8 @@ const ALL_STEPS: [Step; 13] = [
     Step::Pause,
     Step::Resume,
     Step::LoseTheSource,
+    Step::CloseTheWindow,
+    Step::OpenTheWindow,
 ];
 const ALL_RUNNERS: [Runners; 3] = [Runners::One, Runners::TwoAtOnce, Runners::SecondAfterAKill];
 
@@ -92,14 +96,18 @@ impl Model<'_> {
 
     fn allows(&self, step: Step) -> bool {
         let is_current = self.offered == self.running && !self.is_paused;
+        let is_closed = self.scenario.is_window_closed.get();
         match step {
+            Step::CloseTheWindow => !is_closed,
+            Step::OpenTheWindow => is_closed,
             Step::AddOverride => {
                 is_current
                     && !self.offered.is_overridden()
                     && (self.offered.is(Kind::Plain) || self.offered.is_chart())
             }
             Step::DropOverride => is_current && self.offered.is_overridden(),
-            Step::UpgradeThatCutsOffTheSource | Step::Pause => !self.is_paused,
+            Step::UpgradeThatCutsOffTheSource => !self.is_paused && !is_closed,
+            Step::Pause => !self.is_paused,
             Step::RollBack => self.rollback_target().is_some(),
             Step::Retry => self.rejected == Some(self.offered) && !self.is_paused,
             Step::Resume => self.is_paused,
@@ -112,7 +120,7 @@ impl Model<'_> {
         // These are seldom possible, and so are likelier when they are.
         let seldom = [Step::AddOverride, Step::DropOverride, Step::Retry];
         steps.extend(seldom.repeat(3));
-        steps.extend([Step::Resume].repeat(6));
+        steps.extend([Step::Resume, Step::OpenTheWindow].repeat(6));
         steps.push(Step::RollBack);
         steps.retain(|step| self.allows(*step));
         self.rng.choice(steps).unwrap()
@@ -162,6 +170,8 @@ impl Model<'_> {
                 let verb = if self.is_paused { "pause" } else { "resume" };
                 scenario.tell(verb).run().succeeds();
             }
+            Step::CloseTheWindow => scenario.is_window_closed.set(true),
+            Step::OpenTheWindow => scenario.is_window_closed.set(false),
             Step::LoseTheSource => drop(scenario.without_source().run().exits(1)),
         }
         self.compare();
@@ -206,6 +216,8 @@ impl Model<'_> {
         let is_due = !self.is_paused
             && !is_held
             && (self.offered != self.running || self.rejected.is_some());
+        let waits = is_due && self.offered != self.running && self.scenario.is_window_closed.get();
+        let is_due = is_due && !waits;
         let is_news = is_due && self.offered != self.running;
         let runners = self.rng.choice(ALL_RUNNERS).unwrap();
         println!("  {runners:?}, with {:?} on offer", self.offered);
@@ -236,7 +248,13 @@ impl Model<'_> {
         }
         let status = self.compare();
         // An automatic rollback fails every pass, until a person has looked at the addon.
-        let fails = status.row["held"]["automatic"] == true && !self.is_paused;
+        let fails = status.row["held"]["automatic"] == true && !self.is_paused && !waits;
+        assert_eq!(
+            status.row["pending"]["reason"] == "Window",
+            waits,
+            "{}",
+            status.row
+        );
         for outcome in outcomes {
             outcome.exits(fails.into());
         }
@@ -300,6 +318,18 @@ impl Model<'_> {
             self.rejected.map(Revision::number),
             "{context}"
         );
+        // No follower may take what this cluster has rejected.
+        if let Some(rejected) = self
+            .rejected
+            .filter(|it| it.number() != self.running.number())
+        {
+            let mut earlier = status.row["earlier"].as_array().unwrap().iter();
+            let last = earlier.rfind(|it| it["version"] == rejected.version());
+            assert!(
+                last.is_some_and(|it| it["readySeconds"].is_null()),
+                "{context}"
+            );
+        }
         assert_eq!(status.row["paused"], self.is_paused, "{context}");
         status
     }

@@ -95,7 +95,7 @@ pub fn events(scenario: &Scenario, reason: &str) -> Vec<String> {
 }
 
 /// A cluster with controllers and nodes. A pod with an image or a ConfigMap named `bad` crashes.
-fn with_nodes() -> (Scenario, Kubelets) {
+pub fn with_nodes() -> (Scenario, Kubelets) {
     let scenario = Scenario::on(ControlPlane::fresh());
     let kubelets = scenario.cluster.start_nodes();
     kubelets.decide(|pod| match pod["spec"].to_string().contains("bad") {

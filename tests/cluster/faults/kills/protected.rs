@@ -39,6 +39,28 @@ fn a_good_upgrade_ends_ready() {
     });
 }
 
+#[test]
+fn a_window_that_closes_stops_only_an_upgrade_that_has_not_begun() {
+    let (scenario, next) = (&Resettable::new(), Revision::App(2, Kind::Hooks));
+    let upgrade = || waiting(scenario.apply(next)).args([LATE, BRIEFLY]);
+    let begin = || {
+        scenario.reset_to(FIRST);
+        upgrade()
+    };
+    sweep(scenario, &[Fault::Kill], 9, begin, |spoilt| {
+        let has_begun = spoilt.status.row["version"] == next.version();
+        scenario.is_window_closed.set(true);
+        upgrade().run().succeeds();
+        let status = check(scenario);
+        assert!(runs(
+            if has_begun { next } else { FIRST },
+            &scenario.objects()
+        ));
+        assert!(status.row["readySince"].is_string(), "{}", status.row);
+        assert_eq!(status.row["pending"]["reason"] == "Window", !has_begun);
+    });
+}
+
 fn ends_rolled_back(kind: Kind, flag: &str, source: Source, faults: &[Fault]) {
     let (scenario, bad) = (&Resettable::new(), Revision::App(2, kind));
     let upgrade = || scenario.apply(bad).args([flag]);
