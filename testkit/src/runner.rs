@@ -107,6 +107,10 @@ impl Run {
             command.env("PATH", "/usr/bin:/bin");
             // No test may ask the machine that it runs on for cloud credentials.
             command.env("AWS_EC2_METADATA_DISABLED", "true");
+            // Helm, kubectl and sops then take less time. The benchmark must run them as they come.
+            if cfg!(debug_assertions) {
+                command.env("GOGC", "400");
+            }
             command.envs(self.environment.iter().cloned());
             command.stdout(output("stdout")).stderr(output("stderr"));
             if let Some(directory) = &self.directory {

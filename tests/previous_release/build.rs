@@ -33,9 +33,11 @@ fn path_of(commit: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("release-{commit}/channels"))
 }
 
-/// One target directory serves all, so that the crates which they share are compiled once.
+/// They use our own build directory, where most of their dependencies are compiled already. Only
+/// the binary goes elsewhere, since it has the same name as ours.
 fn build_all() {
-    let scratch = Path::new(env!("CARGO_TARGET_TMPDIR")).join("release-builds");
+    let temporary = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let scratch = temporary.join("release-builds");
     let target = scratch.join("target");
     for commit in COMMITS {
         let binary = path_of(commit);
@@ -44,7 +46,19 @@ fn build_all() {
         }
         let source = scratch.join(commit);
         unpack(commit, &source);
-        run(Command::new(env!("CARGO"))
+        let mut cargo = Command::new(env!("CARGO"));
+        // Some build scripts run again whenever the variables that `cargo test` sets differ.
+        for (name, _) in std::env::vars_os() {
+            let text = name.to_string_lossy();
+            if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+                cargo.env_remove(name);
+            }
+        }
+        run(cargo
+            .env("CARGO_BUILD_BUILD_DIR", temporary.parent().unwrap())
+            .env("CARGO_INCREMENTAL", "0")
+            // A setting of its own keeps Cargo from ever taking this crate's build for ours.
+            .args(["--config", "profile.dev.package.channels.codegen-units=15"])
             .args(["build", "--locked", "--bin", "channels", "--target-dir"])
             .arg(&target)
             .current_dir(&source));
