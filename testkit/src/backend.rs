@@ -135,9 +135,10 @@ impl Backend {
                 &format!("--listen-peer-urls={peers}"),
                 &format!("--initial-advertise-peer-urls={peers}"),
                 &format!("--initial-cluster=default={peers}"),
-                // A lone member still waits out an election before it serves.
-                "--heartbeat-interval=20",
-                "--election-timeout=100",
+                // A lone member still waits out an election before it serves. Shorter times
+                // make an idle etcd busier, and several are idle at any moment.
+                "--heartbeat-interval=50",
+                "--election-timeout=250",
             ],
         );
         // An API server that finds etcd closed backs off for a second.

@@ -14,7 +14,7 @@ use super::{LEASE, node, seed};
 pub const CRD: &str = "CustomResourceDefinition";
 const NODES: [&str; 2] = ["first", "second"];
 
-/// Starting a control plane costs as much as a short test, so some are kept for the next ones.
+/// Starting a control plane costs as much as a short test, so two are kept for the next ones.
 static SPARE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
 
 pub struct Resettable {
@@ -218,7 +218,7 @@ impl Resettable {
 impl Drop for Resettable {
     fn drop(&mut self) {
         let mut spare = SPARE.lock().unwrap();
-        if spare.len() < 4 && !std::thread::panicking() {
+        if spare.len() < 2 && !std::thread::panicking() {
             spare.push(self.cluster.clone());
         }
     }
