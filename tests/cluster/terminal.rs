@@ -94,12 +94,11 @@ fn a_slow_install_says_how_far_it_is_and_what_it_waits_for() {
     );
 
     let shown = on_terminal(40, proxy.kubeconfig(), &arguments);
-    assert!(shown.replace("\n  ", " ").contains(&line), "{shown}");
-    assert!(!shown.contains(&line), "it is not wrapped: {shown}");
+    assert!(shown.contains(&line), "{shown}");
     // The progress is erased before the result is printed.
-    let (_, last) = shown.rsplit_once("\x1b[J").unwrap();
+    let (_, last) = shown.rsplit_once("\x1b[2K").unwrap();
     assert!(
-        shown.contains("\x1b[JError: ") && !last.contains("applying"),
+        last.contains("Error: ") && !last.contains("applying"),
         "{shown}"
     );
 
