@@ -57,7 +57,8 @@ mod tests {
 
     #[test]
     fn a_hash_outlives_a_change_of_encoding_but_not_of_content() {
-        let utf16 = yaml::encode_like(b"\xff\xfe", "a: 1\r\nb: 2\r\n");
+        let utf16 = "\u{feff}a: 1\r\nb: 2\r\n".encode_utf16();
+        let utf16 = Vec::from_iter(utf16.flat_map(u16::to_le_bytes));
         for declared in [
             digest(CLEAN),
             sha256_hex(CLEAN),

@@ -61,8 +61,12 @@ impl<'a> Source<'a> {
         Edit::insert(key_end + colon, format!(" {text}"))
     }
 
-    /// The bytes of `original`, which this text was read from, with the edits made.
+    /// The bytes of `original`, which this text was read from, with the edits made. A file that
+    /// changes is written as UTF-8.
     pub fn edited(&self, original: &[u8], mut edits: Vec<Edit>) -> Vec<u8> {
+        if edits.is_empty() {
+            return original.to_vec();
+        }
         let newline = match &self.0[self.line_end(0)..] {
             rest if rest.starts_with("\r\n") => "\r\n",
             rest if rest.starts_with('\r') => "\r",
@@ -79,7 +83,7 @@ impl<'a> Source<'a> {
             copied = edit.span.end;
         }
         text += &self.0[copied..];
-        yaml::encode_like(original, &text)
+        text.into_bytes()
     }
 }
 

@@ -1,7 +1,6 @@
 use std::path::Path;
 
 use super::*;
-use crate::yaml::encode_like;
 
 const HEAD: &str = "kind: Addons\nspec:\n  addons:\n";
 
@@ -92,16 +91,18 @@ fn entries_that_share_an_anchor_get_their_own_hashes() {
 }
 
 #[test]
-fn edits_keep_the_encoding_and_line_ends() {
+fn edits_keep_the_line_ends_and_give_utf8() {
     let before = format!("{HEAD}  - manifest: é\n");
     let pinned = format!("{before}    manifestHash: h\n");
     let added = format!(
         "{before}  - name: b\n    version: \"1.10\"\n    manifest: b.yaml\n    manifestHash: h\n"
     );
-    for mark in [&b"\xef\xbb\xbf"[..], b"\xff\xfe"] {
-        let saved = |text: &str| encode_like(mark, &text.replace('\n', "\r\n"));
-        assert_eq!(pin(&saved(&before), &["h".into()]), Ok(saved(&pinned)));
-        assert_eq!(add(&saved(&before), &new_entry()), Ok(saved(&added)));
+    let crlf = |text: &str| text.replace('\n', "\r\n");
+    let marked = crlf(&format!("\u{feff}{before}"));
+    let utf16 = Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes));
+    for saved in [marked.as_bytes(), &utf16] {
+        assert_eq!(pin(saved, &["h".into()]), Ok(crlf(&pinned).into()));
+        assert_eq!(add(saved, &new_entry()), Ok(crlf(&added).into()));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::UTF_8;
 use serde::de::IgnoredAny;
 use serde_json::Deserializer;
 
@@ -55,18 +55,4 @@ fn escaped_if_json(text: Cow<'_, str>) -> Cow<'_, str> {
         }
     }
     Cow::Owned(escaped)
-}
-
-/// `text` in the encoding of `original`, with a byte order mark if that has one.
-pub fn encode_like(original: &[u8], text: &str) -> Vec<u8> {
-    let (encoding, mark) = Encoding::for_bom(original).unwrap_or((UTF_8, 0));
-    let mut bytes = original[..mark].to_vec();
-    if encoding == UTF_16LE {
-        bytes.extend(text.encode_utf16().flat_map(u16::to_le_bytes));
-    } else if encoding == UTF_16BE {
-        bytes.extend(text.encode_utf16().flat_map(u16::to_be_bytes));
-    } else {
-        bytes.extend(text.as_bytes());
-    }
-    bytes
 }

@@ -15,7 +15,7 @@ mod tests;
 
 pub use comments::comments;
 pub use document::documents;
-pub use encoding::{MAX_FILE_BYTES, decode, encode_like};
+pub use encoding::{MAX_FILE_BYTES, decode};
 pub use error::YamlError;
 pub use loader::{trees, unmerged_trees};
 pub use node::{Content, Node, Pair};

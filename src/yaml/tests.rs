@@ -64,10 +64,11 @@ fn every_way_to_separate_documents_gives_them_all() {
 }
 
 #[test]
-fn encodings_survive_a_round_trip() {
-    for mark in [&b""[..], b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"] {
-        let bytes = encode_like(mark, "a: |\r\n  é𝄞\r\n");
-        assert!(bytes.starts_with(mark));
+fn a_byte_order_mark_names_the_encoding() {
+    let text = "\u{feff}a: |\r\n  é𝄞\r\n";
+    let utf16 = [u16::to_le_bytes, u16::to_be_bytes]
+        .map(|order| text.encode_utf16().flat_map(order).collect());
+    for bytes in utf16.into_iter().chain([text.as_bytes().to_vec()]) {
         assert_eq!(values(bytes), Ok(vec![json!({"a": "é𝄞\n"})]));
     }
 }
