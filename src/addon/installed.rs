@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::accepted::AcceptedFiles;
+use super::channel::did_you_mean;
 use super::due::{DueReason, DueRevision};
 use super::lifecycle::{Attempt, Lifecycle, Versioned};
 use super::outbox::{OUTBOX, StoredOutbox};
@@ -269,10 +270,20 @@ pub struct Installation {
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum NameError {
-    #[error("no addon named {0:?} is installed; `channels get addons` lists those that are")]
-    Unknown(String),
+    #[error("no addon named {0:?} is installed; `channels get addons` lists those that are{1}")]
+    Unknown(String, String),
     #[error("several addons are named {0:?}; say which: {choices}", choices = .1.join(" or "))]
     Ambiguous(String, Vec<String>),
+}
+
+impl NameError {
+    pub fn unknown<'a>(typed: &str, known: impl Iterator<Item = &'a AddonKey>) -> Self {
+        let name = typed.rsplit('/').next().unwrap_or(typed);
+        Self::Unknown(
+            typed.to_owned(),
+            did_you_mean(name, known.map(|it| it.name.as_str())),
+        )
+    }
 }
 
 impl Installation {
@@ -356,7 +367,7 @@ impl Installation {
         let qualified = |key: &&AddonKey| format!("{}/{}", key.namespace, key.name);
         match matching[..] {
             [only] => Ok(only),
-            [] => Err(NameError::Unknown(typed.to_owned())),
+            [] => Err(NameError::unknown(typed, self.listed().map(|(key, _)| key))),
             _ => Err(NameError::Ambiguous(
                 typed.to_owned(),
                 matching.iter().map(qualified).collect(),

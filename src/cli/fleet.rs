@@ -78,7 +78,7 @@ impl FleetStatus<'_> {
         let readings = futures::future::join_all(contexts.into_iter().map(read)).await;
         for name in self.addons {
             if readings.iter().all(|it| it.lacks(name)) {
-                return Err(NameError::Unknown(name.clone()).into());
+                return Err(NameError::unknown(name, std::iter::empty()).into());
             }
         }
         let fleet = Fleet {

@@ -139,6 +139,11 @@ impl Discovery {
         self.served.is_empty()
     }
 
+    pub fn kinds_in(&self, group: &str) -> impl Iterator<Item = &str> {
+        let kinds = self.served.get(group).into_iter().flat_map(BTreeMap::keys);
+        kinds.map(String::as_str)
+    }
+
     pub fn add_unavailable(&mut self, group: &str) {
         self.unavailable.insert(group.to_owned());
     }

@@ -12,7 +12,7 @@ use super::order::{ADMISSION, Stage};
 use super::planner::Planner;
 use super::whole::{AddonPlan, Note, Plan};
 use super::{controllers, ownership, rollback};
-use crate::addon::channel::DriftMode;
+use crate::addon::channel::{DriftMode, did_you_mean};
 use crate::addon::state::{Decrypted, InventoryEntry, LastApply, Role, State};
 use crate::health;
 use crate::k8s::api_error::Rejection;
@@ -25,7 +25,7 @@ fn may_be_fixed_by_the_rest(error: &Unsendable, id: &ObjectId, addon: &AddonPlan
         Unsendable::GroupUnavailable(_) => true,
         Unsendable::Unreadable(error) => error.rejection() == Rejection::WebhookDown,
         // An operator may make the CRD from something new, or bring it with its own upgrade.
-        Unsendable::VersionNotServed { .. } | Unsendable::KindNotServed(_) => {
+        Unsendable::VersionNotServed { .. } | Unsendable::KindNotServed(..) => {
             let may_make_crd = |op: &ApplyOp| {
                 op.change == Change::Create
                     || matches!(Stage::of(&op.object.id), Stage::Workload | Stage::Custom)
@@ -123,6 +123,10 @@ impl Planner<'_> {
                 format!("{}/{}", object.id.group, object.version)
                     .trim_start_matches('/')
                     .to_owned(),
+                did_you_mean(
+                    &object.id.kind,
+                    self.pass.discovery.kinds_in(&object.id.group),
+                ),
             ),
         })?;
         let origin = live
@@ -261,7 +265,7 @@ found, ..unapplied
         let comes_later = addon.is_waiting() || addon.has_hooks_first();
         let has_job_first = addon.job_before_objects().is_some();
         let is_unplanned = |error: &Unsendable, id: &ObjectId| match error {
-            Unsendable::KindNotServed(_) => comes_later,
+            Unsendable::KindNotServed(..) => comes_later,
             Unsendable::VersionNotServed { .. } => has_job_first && Stage::of(id) == Stage::Custom,
             _ => false,
         };

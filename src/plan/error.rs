@@ -217,9 +217,9 @@ pub enum Unsendable {
     #[error("the API server does not serve this kind at {wanted}; use {served}")]
     VersionNotServed { wanted: String, served: String },
     #[error(
-        "the API server does not serve this kind in {0:?}, and no addon that is being applied has its CRD; unless an operator is about to make that, add the CRD, or check apiVersion and kind"
+        "the API server does not serve this kind in {0:?}, and no addon that is being applied has its CRD; unless an operator is about to make that, add the CRD, or check apiVersion and kind{1}"
     )]
-    KindNotServed(String),
+    KindNotServed(String, String),
     #[error("its {0} cannot be read: {1}")]
     CrdUnreadable(ObjectId, ApiError),
     #[error("its {0} was not applied")]

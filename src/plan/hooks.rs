@@ -177,7 +177,7 @@ impl Planner<'_> {
     ) -> Result<HookStep, Problem> {
         let (id, runs) = (&desired.object.id, Hook::runs(&desired.object.id));
         let apply = match self.apply_op(addon, desired, Role::Owned) {
-            Err(Unsendable::KindNotServed(_)) => return Ok(HookStep::Unplanned),
+            Err(Unsendable::KindNotServed(..)) => return Ok(HookStep::Unplanned),
             apply => apply?,
         };
         let is_anothers = self.owners.applier(id).is_some_and(|it| *it != addon.key);

@@ -375,9 +375,7 @@ impl Facts {
         if let Some(name) = names.iter().find(is_unknown)
             && self.pass.all_channels_loaded
         {
-            let hint = channel::nearest(name, known.iter().map(|key| key.name.as_str()))
-                .map(|it| format!("; did you mean {it:?}?"))
-                .unwrap_or_default();
+            let hint = channel::did_you_mean(name, known.iter().map(|key| key.name.as_str()));
             let server = self.pass.server.clone();
             return Err(Error::of_pass(Problem::NotListed(
                 name.clone(),

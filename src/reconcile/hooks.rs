@@ -284,8 +284,12 @@ impl HookRun<'_> {
     /// Takes the next hook as far as it goes now. Returns it if it has to be waited for.
     async fn step(&mut self, op: &HookOp) -> Result<Option<AwaitedHook>, Problem> {
         let (object, token) = (&op.hook.object, self.hooks.token(op.phase, self.hooks.done));
-        let unserved =
-            || Unsendable::KindNotServed(format!("{}/{}", object.id.group, object.version));
+        let unserved = || {
+            Unsendable::KindNotServed(
+                format!("{}/{}", object.id.group, object.version),
+                String::new(),
+            )
+        };
         let resource = op.resource.as_ref().ok_or_else(unserved)?;
         self.hooks
             .retry_at

@@ -174,6 +174,13 @@ pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&
         .map(|(_, name)| name)
 }
 
+/// The end of a message that names that one, or nothing.
+pub fn did_you_mean<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let near = nearest(word, known.filter(|it| *it != word));
+    near.map(|it| format!("; did you mean {it:?}?"))
+        .unwrap_or_default()
+}
+
 /// Text from a channel, for a message.
 pub fn quoted(text: &str) -> String {
     format!("{:?}", shortened(text, 100))

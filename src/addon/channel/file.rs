@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::fields::{Diagnostics, Fields, quoted};
+use super::fields::{Diagnostics, Fields, did_you_mean, quoted};
 use super::gates::{self, Gates};
 use super::{Diagnostic, Entry, entry};
 use crate::addon::overrides::Overrides;
@@ -16,6 +16,7 @@ use crate::yaml::{self, Content, Node};
 const MAX_ENTRIES: usize = 10_000;
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "There is one for each file.")]
 pub enum Parsed {
     Channel(ChannelFile),
     /// Not `kind: Addons`, and so one addon's manifest.
@@ -90,9 +91,12 @@ pub fn parse_by(bytes: &[u8], access: &Access) -> Result<Parsed, Vec<Diagnostic>
             return Ok(Parsed::Manifest);
         }
         let line = root.field("kind").map_or(&root, |pair| &pair.key).line();
+        let hint = did_you_mean(kind.unwrap_or_default(), ["Addons"].into_iter());
         return Err(fail(
             line,
-            "this is neither a channel, which has `kind: Addons`, nor a manifest, which has an `apiVersion`",
+            &format!(
+                "this is neither a channel, which has `kind: Addons`, nor a manifest, which has an `apiVersion`{hint}"
+            ),
         ));
     }
     if let Some(second) = documents.next().transpose()? {

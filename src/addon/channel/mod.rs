@@ -17,7 +17,7 @@ mod tests;
 pub use choice::choose;
 pub use dependencies::dependency_problems;
 pub use entry::{DEFAULT_NAMESPACE, Entry, RollingUpdate};
-pub use fields::nearest;
+pub use fields::{did_you_mean, nearest};
 pub use file::{ChannelFile, Parsed, parse, parse_by, parse_channel};
 pub use gates::{Follow, Gates};
 pub use prune::PruneKind;
