@@ -66,6 +66,18 @@ impl<'a> Bench<'a> {
         channel
     }
 
+    /// The addon has to be named `large`.
+    fn through_a_rollback(&self, addon: impl Fn(&str) -> Addon) {
+        let protection = json!({"after": "10m", "minReady": "0s"});
+        self.install_diff_and_upgrade(|version| {
+            addon(version).with("rollback", protection.clone())
+        });
+        self.show(
+            "rollback",
+            &["rollback", "addon", &self.scenario.name("large"), "--yes"],
+        );
+    }
+
     fn start_loop(&self, channel: &str, interval: &str) -> Running {
         let running = Run::of(
             &self.options.binary,
@@ -173,7 +185,26 @@ pub fn crds(options: &Options) {
         options,
         &format!("{:.1} MB of CRDs in one manifest", bytes as f64 / 1e6),
     );
-    bench.install_diff_and_upgrade(|version| bench.scenario.addon("crds", &all(version)));
+    bench.through_a_rollback(|version| bench.scenario.addon("large", &all(version)));
+}
+
+pub fn data(options: &Options) {
+    let bench = Bench::start(
+        options,
+        "20 MB of data that does not compress, in one manifest",
+    );
+    bench.through_a_rollback(|version| {
+        let mut rng = fastrand::Rng::with_seed(version.parse().expect("a number"));
+        let map = |number| {
+            let bytes = Vec::from_iter((0..options.shrunk(600_000)).map(|_| rng.u8(..)));
+            bench
+                .scenario
+                .map(&format!("data-{number}"), &BASE64_STANDARD.encode(bytes))
+        };
+        bench
+            .scenario
+            .addon("large", &Vec::from_iter((0..25).map(map)))
+    });
 }
 
 pub fn env(options: &Options) {

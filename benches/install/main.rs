@@ -78,8 +78,10 @@ enum Scenario {
     Idle,
     /// Memory beside 300 Secrets of 200 KB that are someone else's (Linux)
     Secrets,
-    /// Memory for 20 MB of CRDs
+    /// Memory to install, `diff`, upgrade with protection and roll back 20 MB of CRDs
     Crds,
+    /// The same for 20 MB of data that does not compress
+    Data,
     /// CPU time as a container's `env` grows from 500 to 5,000 entries
     Env,
     /// The loop while a DaemonSet of 3,000 pods loses and regains one (Linux)
@@ -138,6 +140,7 @@ impl Options {
             Scenario::Idle => upgrade::nothing_to_do(self, &self.real_channel()),
             Scenario::Secrets => growth::secrets(self),
             Scenario::Crds => growth::crds(self),
+            Scenario::Data => growth::data(self),
             Scenario::Env => growth::env(self),
             Scenario::Pods => growth::pods(self),
             Scenario::Removal => growth::removal(self),

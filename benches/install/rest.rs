@@ -4,7 +4,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use testkit::{Addon, ChannelDir, ControlPlane, Run, Running, Sops, config_map, wait_for};
+use testkit::{
+    Addon, ChannelDir, ControlPlane, Receiver, Registry, Run, Running, SigningKey, Sops,
+    config_map, wait_for,
+};
 
 use crate::workload::{Workload, apply};
 use crate::{Options, floor};
@@ -16,17 +19,43 @@ const WINDOW: Duration = Duration::from_secs(120);
 
 pub fn report(options: &Options, workload: &Workload) {
     println!(
-        "\nThe loop with live health, on {} and an encrypted Secret",
+        "\nThe loop with live health, on {} and an encrypted Secret, signed and in a registry",
         workload.title
     );
     let cluster = ControlPlane::fresh();
     let (files, sops) = (ChannelDir::new(), Sops::new());
     let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: token}\nstringData: {token: a}\n";
-    let encrypted = files.publish(&[Addon::new("token", sops.encrypt(secret, &[]))]);
+    let encrypted = files.publish_as(
+        "token.yaml",
+        &[Addon::new("token", sops.encrypt(secret, &[]))],
+    );
+    let (registry, key) = (Registry::start(), SigningKey::new());
+    let channel = url::Url::parse(&workload.channel)
+        .expect("a URL")
+        .to_file_path()
+        .expect("a path");
+    let [from, to] = [channel.with_file_name("."), files.path().to_owned()];
+    Run::of("cp", &["-R"]).args([from, to]).run().succeeds();
+    let name = channel.file_name().expect("a file").to_string_lossy();
+    let copy = files.path().join(&*name).display().to_string();
+    for file in [&copy, &encrypted] {
+        Run::of(&options.binary, &["pin", "channel", file])
+            .run()
+            .succeeds();
+        key.sign(file);
+    }
+    registry.flux_push("addons:v1", files.path());
+    let [channel, encrypted] =
+        [&name, "token.yaml"].map(|file| format!("oci://{}/addons:v1//{file}", registry.host()));
+    let receiver = Receiver::start();
     let start_loop = |interval| {
-        let running = Run::of(&options.binary, &["apply", "channel", &workload.channel])
+        let running = Run::of(&options.binary, &["apply", "channel", &channel])
             .args([
                 &encrypted,
+                "--trust",
+                &key.public(),
+                "--notify",
+                &receiver.webhook(),
                 "--yes",
                 "--readiness=live",
                 "--interval",
