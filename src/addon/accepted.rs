@@ -27,7 +27,7 @@ pub struct Accepted {
 }
 
 /// One URL's ConfigMap as it was read.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Remembered {
     pub resource_version: String,
     /// `None` if it is damaged.
@@ -35,7 +35,7 @@ pub struct Remembered {
 }
 
 /// Every URL's, by the name of its ConfigMap.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct AcceptedFiles(BTreeMap<String, Remembered>);
 
 /// How a file that is not refused stands to the last.

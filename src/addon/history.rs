@@ -1,30 +1,20 @@
 //! The revisions that an addon has had, kept in Secrets. `docs/state.md` describes the format.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
+use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flate2::Compression;
-use flate2::read::GzDecoder;
-use flate2::write::GzEncoder;
-use serde::ser::{Error as _, SerializeSeq};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::arrival::Arrival;
-use super::channel::{Entry, PruneKind, RollingUpdate};
 use super::lifecycle::{Hold, Lifecycle, Versioned};
-use super::overrides::InForce;
 use super::provenance::Provenance;
 use super::range::Range;
 use super::record::{AddonKey, Revision};
 use super::state::storage::{STATE_NAMESPACE, head_name};
-use crate::health::Rule;
 use crate::k8s::metadata::Metadata;
-use crate::k8s::object::{Object, ObjectId, parse_json};
+use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::text::sha256_hex;
-use crate::sops::Salt;
 
 /// Its value tells addons apart.
 pub const HISTORY_LABEL: &str = "channels.addons.k8s.io/history";
@@ -34,8 +24,6 @@ const AUTOMATICALLY: &str = ", automatically";
 pub const DATA_KEY: &str = "revision.json.gz";
 /// A Secret holds 1 MiB.
 pub(super) const PART_BYTES: usize = 900 * 1024;
-/// Several times the largest manifest, which can grow as JSON.
-const MAX_BYTES: u64 = 256 << 20;
 
 /// What is known of a saved revision without reading its objects.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,128 +108,6 @@ impl Mark {
 
     pub fn clear(self) -> (Self, Option<String>) {
         (self, None)
-    }
-}
-
-/// A revision's objects, and the settings that a rollback needs when it has no channel.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Saved {
-    pub needs_rolling_update: Option<RollingUpdate>,
-    pub recreate: bool,
-    pub prune_kinds: Vec<PruneKind>,
-    pub health: Vec<Rule>,
-    /// Each has its place in the list for a line.
-    #[serde(serialize_with = "write_objects", deserialize_with = "read_objects")]
-    objects: Vec<Object>,
-    #[serde(serialize_with = "write_objects", deserialize_with = "read_objects")]
-    hooks: Vec<Object>,
-    /// The salt of each that is decrypted, by its place among the objects and then the hooks.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    decrypted: BTreeMap<usize, Salt>,
-    /// The overrides that it was applied with, where that is known.
-    pub overrides: Option<BTreeSet<InForce>>,
-}
-
-fn write_objects<S: Serializer>(objects: &[Object], out: S) -> Result<S::Ok, S::Error> {
-    let mut list = out.serialize_seq(Some(objects.len()))?;
-    for object in objects {
-        let raw: &RawValue = serde_json::from_slice(object.json()).map_err(S::Error::custom)?;
-        list.serialize_element(raw)?;
-    }
-    list.end()
-}
-
-fn read_objects<'de, D: Deserializer<'de>>(reader: D) -> Result<Vec<Object>, D::Error> {
-    let read = |(raw, line): (&RawValue, usize)| {
-        Object::new(&parse_json(raw.get().as_bytes()).unwrap_or_default(), line)
-    };
-    Ok(Vec::<&RawValue>::deserialize(reader)?
-        .into_iter()
-        .zip(1..)
-        .map(read)
-        .collect())
-}
-
-impl Saved {
-    /// Of a Secret only the name is kept.
-    pub fn new<'a>(
-        entry: &Entry,
-        objects: impl Iterator<Item = &'a Object>,
-        hooks: impl Iterator<Item = &'a Object>,
-        overrides: &BTreeSet<InForce>,
-    ) -> Self {
-        let without_values = |object: &Object| match &object.id {
-            id if id.is_secret() => Object::new(
-                &json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": id.name, "namespace": id.namespace}}),
-                0,
-            ),
-            _ => object.clone(),
-        };
-        Self {
-            needs_rolling_update: entry.needs_rolling_update,
-            recreate: entry.recreate,
-            prune_kinds: entry.prune.kinds.clone(),
-            health: entry.health.clone(),
-            objects: objects.map(without_values).collect(),
-            hooks: hooks.map(without_values).collect(),
-            decrypted: BTreeMap::new(),
-            overrides: Some(overrides.clone()),
-        }
-        .noting_marks()
-    }
-
-    fn noting_marks(mut self) -> Self {
-        let all = self.objects.iter().chain(&self.hooks).enumerate();
-        let marked = all.filter(|(_, it)| it.is_decrypted);
-        self.decrypted = marked.map(|(place, it)| (place, it.salt)).collect();
-        self
-    }
-
-    pub(super) fn of_objects(objects: Vec<Object>) -> Self {
-        Self {
-            objects,
-            ..Self::default()
-        }
-        .noting_marks()
-    }
-
-    pub fn objects(&self) -> Vec<Object> {
-        self.objects.clone()
-    }
-
-    /// Only its settings.
-    pub fn without_objects(self) -> Self {
-        Self {
-            objects: Vec::new(),
-            hooks: Vec::new(),
-            ..self
-        }
-    }
-
-    pub fn hooks(&self) -> &[Object] {
-        &self.hooks
-    }
-
-    pub fn compress(&self) -> std::io::Result<Vec<u8>> {
-        let mut writer = std::io::BufWriter::new(GzEncoder::new(Vec::new(), Compression::new(2)));
-        serde_json::to_writer(&mut writer, self)?;
-        writer.into_inner()?.finish()
-    }
-
-    pub fn decompress(compressed: &[u8]) -> std::io::Result<Self> {
-        let mut json = Vec::new();
-        GzDecoder::new(compressed)
-            .take(MAX_BYTES)
-            .read_to_end(&mut json)?;
-        let mut saved: Self = parse_json(&json)?;
-        for (place, object) in saved.objects.iter_mut().chain(&mut saved.hooks).enumerate() {
-            if let Some(salt) = saved.decrypted.get(&place) {
-                object.is_decrypted = true;
-                object.salt = *salt;
-            }
-        }
-        Ok(saved)
     }
 }
 
@@ -333,33 +199,26 @@ impl HistoryEntry {
 
     /// The Secrets to create, in order. The last makes the revision exist. Parts are named after
     /// their content, so two runners that save at once cannot mix theirs.
-    pub fn encode(&mut self, compressed: &[u8]) -> Vec<Object> {
+    pub fn encode<'a>(&'a mut self, compressed: &'a [u8]) -> impl Iterator<Item = Object> {
         let (name, label) = (self.secret_name(), label_value(&self.addon));
-        let secret = |name: &str, annotations: Value, data: &[u8]| {
+        let mut chunks = compressed.chunks(PART_BYTES);
+        let first = chunks.next().unwrap_or_default();
+        let part_name = |chunk| format!("{name}.{}", &sha256_hex(chunk)[..16]);
+        self.parts = chunks.clone().map(part_name).collect();
+        let mut annotations = json!({ENTRY_ANNOTATION: json!(self).to_string()});
+        for (mark, value) in &self.marks {
+            annotations[mark.annotation()] = json!(value);
+        }
+        let parts = self.parts.iter().zip(chunks);
+        let parts = parts.map(|(name, chunk)| (name.clone(), json!({}), chunk));
+        // Each is made only when its turn comes, as together they may be tens of megabytes.
+        parts.chain([(name, annotations, first)]).map(move |(name, annotations, data)| {
             let metadata = json!({"name": name, "namespace": STATE_NAMESPACE, "labels": {HISTORY_LABEL: label}, "annotations": annotations});
             Object::new(
                 &json!({"apiVersion": "v1", "kind": "Secret", "type": SECRET_TYPE, "immutable": true, "metadata": metadata, "data": {DATA_KEY: BASE64_STANDARD.encode(data)}}),
                 0,
             )
-        };
-        let mut chunks = compressed.chunks(PART_BYTES);
-        let first = chunks.next().unwrap_or_default();
-        let mut secrets: Vec<Object> = chunks
-            .map(|chunk| {
-                secret(
-                    &format!("{name}.{}", &sha256_hex(chunk)[..16]),
-                    json!({}),
-                    chunk,
-                )
-            })
-            .collect();
-        self.parts = secrets.iter().map(|part| part.id.name.clone()).collect();
-        let mut annotations = json!({ENTRY_ANNOTATION: json!(self).to_string()});
-        for (mark, value) in &self.marks {
-            annotations[mark.annotation()] = json!(value);
-        }
-        secrets.push(secret(&name, annotations, first));
-        secrets
+        })
     }
 
     fn decode(secret: &Metadata) -> Option<Self> {
@@ -372,7 +231,7 @@ impl HistoryEntry {
 }
 
 /// One addon's history.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct History {
     /// Oldest first.
     pub entries: Vec<HistoryEntry>,
@@ -381,7 +240,7 @@ pub struct History {
 }
 
 /// Every addon's, by the value of its label.
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Histories(BTreeMap<String, History>);
 
 impl Histories {

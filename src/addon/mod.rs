@@ -22,6 +22,7 @@ pub mod range;
 pub mod recipe;
 pub mod record;
 pub mod repeats;
+pub mod saved;
 pub mod saved_secrets;
 pub mod state;
 pub mod track;

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::history::{DATA_KEY, HISTORY_LABEL, HistoryEntry, Mark, PART_BYTES, Saved, label_value};
+use super::history::{DATA_KEY, HISTORY_LABEL, HistoryEntry, Mark, PART_BYTES, label_value};
+use super::saved::Saved;
 use crate::k8s::object::{Object, ObjectId};
 
 const SECRET_TYPE: &str = "channels.addons.k8s.io/revision-secrets.v1";
@@ -88,9 +89,8 @@ impl HistoryEntry {
     }
 }
 
-/// Adds a part's bytes to `compressed`, and returns the number of parts. `None` if it is damaged.
-pub fn read_part(secret: &Value, compressed: &mut Vec<u8>) -> Option<usize> {
-    let value = |key| BASE64_STANDARD.decode(secret["data"][key].as_str()?).ok();
-    compressed.append(&mut value(DATA_KEY)?);
-    String::from_utf8(value(PARTS_KEY)?).ok()?.parse().ok()
+/// How many Secrets hold a namespace's, as each of them says. `None` if it is damaged.
+pub fn count_of_parts(secret: &Value) -> Option<usize> {
+    let count = BASE64_STANDARD.decode(secret["data"][PARTS_KEY].as_str()?);
+    String::from_utf8(count.ok()?).ok()?.parse().ok()
 }

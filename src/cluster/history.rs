@@ -1,14 +1,14 @@
 //! Reads and writes the Secrets that hold addons' histories.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use super::Cluster;
 use super::lists::Query;
 use crate::addon::history::{
-    DATA_KEY, HISTORY_LABEL, Histories, HistoryEntry, MarkEdits, Saved, label_value, secret_id,
+    HISTORY_LABEL, Histories, HistoryEntry, MarkEdits, label_value, secret_id,
 };
-use crate::addon::saved_secrets::{SavedSecrets, read_part};
+use crate::addon::saved::{Parts, Saved};
+use crate::addon::saved_secrets::{SavedSecrets, count_of_parts};
 use crate::addon::state::storage::STATE_NAMESPACE;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
@@ -35,18 +35,17 @@ impl Cluster {
         &self,
         entry: &HistoryEntry,
     ) -> Result<Result<Saved, ObjectId>, ApiError> {
-        let (head, mut compressed) = (entry.secret_name(), Vec::new());
+        let (head, mut compressed) = (entry.secret_name(), Parts::default());
         for id in std::iter::once(&head)
             .chain(&entry.parts)
             .map(|name| secret_id(name))
         {
             let secret: Value = self.get(&secrets(), &id).await?.unwrap_or_default();
-            let data = secret["data"][DATA_KEY].as_str();
-            if data.is_none_or(|data| BASE64_STANDARD.decode_vec(data, &mut compressed).is_err()) {
+            if compressed.add(&secret).is_none() {
                 return Ok(Err(id));
             }
         }
-        Ok(Saved::decompress(&compressed).map_err(|_| secret_id(&head)))
+        Ok(Saved::decompress(compressed).map_err(|_| secret_id(&head)))
     }
 
     pub async fn save_revision(
@@ -66,17 +65,17 @@ impl Cluster {
     /// What is missing or damaged is left out, as if it had not been saved.
     pub async fn saved_secrets(&self, entry: &HistoryEntry) -> Result<SavedSecrets, ApiError> {
         let read = async |namespace: &str| {
-            let (mut compressed, mut count, mut index) = (Vec::new(), 1, 0);
+            let (mut compressed, mut count, mut index) = (Parts::default(), 1, 0);
             while index < count {
                 let part: Option<Value> = self
                     .get(&secrets(), &entry.secrets_part(namespace, index))
                     .await?;
                 count = part
-                    .and_then(|it| read_part(&it, &mut compressed))
+                    .and_then(|it| compressed.add(&it).and(count_of_parts(&it)))
                     .unwrap_or(0);
                 index += 1;
             }
-            let saved = Saved::decompress(&compressed).unwrap_or_default();
+            let saved = Saved::decompress(compressed).unwrap_or_default();
             Ok((namespace.to_owned(), saved.objects()))
         };
         let found = self.each(entry.secret_namespaces(), read).await;

@@ -73,6 +73,18 @@ impl Cluster {
         self.shared.lease_seen.replace(lease.ok());
     }
 
+    /// Whether `prefetch_lease` has found that nobody holds it.
+    pub fn lease_looks_free(&self) -> bool {
+        let seen = self.shared.lease_seen.borrow();
+        seen.as_ref()
+            .is_some_and(|lease| holder_of(lease).is_empty())
+    }
+
+    /// Whether this handle holds the Lease, and did not have to wait for it.
+    pub fn had_lease_at_once(&self) -> bool {
+        self.guard.as_ref().is_some_and(|guard| guard.was_free)
+    }
+
     /// Opens connections in the background, since each costs two round trips more than a request.
     /// The pool opens one only for a request, so this sends the cheapest there is.
     fn open_connections(&self, wanted: usize) {
@@ -152,6 +164,7 @@ impl Cluster {
                 .as_deref()
                 .unwrap_or_default();
             let is_available = ["", &holder].contains(&holder_of(&lease));
+            let was_free = unchanged_since.is_none();
             if !is_available && unchanged_since.is_none() {
                 tracing::info!(
                     "waiting for {}, which {} holds",
@@ -174,6 +187,7 @@ impl Cluster {
                         return Ok(LeaseGuard {
                             until: Cell::new(sent + WRITABLE_FOR),
                             holder,
+                            was_free,
                             lease: RefCell::new(lease),
                         });
                     }

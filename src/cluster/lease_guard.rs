@@ -12,6 +12,8 @@ use crate::runtime::task::Task;
 pub struct LeaseGuard {
     pub until: Cell<Instant>,
     pub holder: String,
+    /// Whether it was had at the first try.
+    pub was_free: bool,
     /// As we last wrote or read it.
     pub lease: RefCell<Lease>,
 }

@@ -52,7 +52,10 @@ pub fn apply_request(
         Cow::Owned(escaped) => escaped.into(),
     };
     let request = Request::to(resource, &object.id.namespace, accept, |api| {
-        api.patch(&object.id.name, params, &Patch::Apply(()))
+        // An apply refuses unknown fields whatever this says. Otherwise the server would parse the
+        // body a second time, only to look for repeated keys, of which our JSON has none.
+        let params = params.clone().validation_ignore();
+        api.patch(&object.id.name, &params, &Patch::Apply(()))
     })?;
     // The same `resourceVersion` would only meet the same conflict.
     let is_conditional = object.mentions("\"resourceVersion\"")
@@ -89,17 +92,28 @@ impl Cluster {
         unless_absent(self.call(&get_request(resource, id, JSON)?).await)
     }
 
+    /// A CRD that is no older than `seen`. The server has that in its cache, and need not decode it.
+    pub async fn get_crd<T: DeserializeOwned>(
+        &self,
+        seen: &Metadata,
+    ) -> Result<Option<T>, ApiError> {
+        let request = Request::to(&ApiResource::crds(), "", JSON, |api| {
+            api.get(&seen.name, &GetParams::at(&seen.resource_version))
+        })?;
+        unless_absent(self.call(&request.with_large_reply()).await)
+    }
+
     /// An object to judge. No verdict depends on a CRD's spec, which is large once parsed.
     pub async fn get_status(
         &self,
         resource: &ApiResource,
         id: &ObjectId,
+        seen: &Metadata,
     ) -> Result<Option<Value>, ApiError> {
         if !id.is_crd() {
             return self.get(resource, id).await;
         }
-        let request = get_request(resource, id, JSON)?.with_large_reply();
-        let found: Option<WithoutSpec> = unless_absent(self.call(&request).await)?;
+        let found: Option<WithoutSpec> = self.get_crd(seen).await?;
         Ok(found.map(|found| json!(found)))
     }
 

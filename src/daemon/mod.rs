@@ -177,7 +177,10 @@ impl Daemon {
     /// It goes on during a pass, so that a failure in a long one is not missed.
     async fn store_sightings(&self, cluster: &crate::cluster::Cluster) {
         let (sightings, mut snapshots) = (Sightings::default(), self.snapshot.subscribe());
-        while self.options.writes {
+        if !self.options.writes {
+            return;
+        }
+        loop {
             let snapshot = snapshots.borrow_and_update().clone();
             sightings.store(cluster, &snapshot).await;
             // A write that has failed is tried again.

@@ -254,7 +254,7 @@ impl Watcher {
             status.pods = known.pods;
             return Ok(status);
         }
-        let Some(object) = self.cluster.get_status(resource, id).await? else {
+        let Some(object) = self.cluster.get_status(resource, id, live).await? else {
             return Ok(absent(spec));
         };
         if spec.item.unconfirmed && object["metadata"]["deletionTimestamp"].is_string() {

@@ -10,10 +10,11 @@ use super::object::Manifest;
 use super::ops::{HistoryOp, HistoryOps};
 use super::whole::{AddonPlan, Plan};
 use crate::addon::channel::Entry;
-use crate::addon::history::{History, HistoryEntry, Mark, MarkEdits, Saved};
+use crate::addon::history::{History, HistoryEntry, Mark, MarkEdits};
 use crate::addon::lifecycle::{Hold, Lifecycle, Versioned};
 use crate::addon::provenance::{Provenance, SignedOverrides, Signoff};
 use crate::addon::record::AddonKey;
+use crate::addon::saved::Saved;
 use crate::k8s::text::shortened;
 
 impl Plan {

@@ -3,10 +3,10 @@
 use crate::addon::arrival::Arrival;
 use crate::addon::channel::Entry;
 use crate::addon::helm::take_crds_folder_mark;
-use crate::addon::history::Saved;
 use crate::addon::hooks::Hook;
 use crate::addon::manifest::SkippedHook;
 use crate::addon::overrides::ignore;
+use crate::addon::saved::Saved;
 use crate::addon::saved_secrets::SavedSecrets;
 use crate::addon::state::InventoryEntry;
 use crate::k8s::discovery::{ApiResource, GroupUnavailable};

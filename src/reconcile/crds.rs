@@ -9,7 +9,7 @@ use crate::cluster::lists::Query;
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::dropped_fields::{self, DroppedField};
 use crate::k8s::metadata::{ManagedFieldsEntry, Metadata};
-use crate::k8s::object::{Object, ObjectId, items_at, text_at};
+use crate::k8s::object::{ObjectId, items_at, text_at};
 use crate::k8s::schema;
 use crate::plan::error::{Problem, Step};
 use crate::plan::field_loss::{FieldLoss, Lost};
@@ -27,7 +27,7 @@ pub async fn dropped_fields(
 ) -> Vec<(OpIndex, Result<Vec<FieldLoss>, Problem>)> {
     let crds = plan.find_applies(|_, op| op.object.id.is_crd() && op.live.is_some());
     let check = async |at| {
-        let losses = losses(cluster, plan, &plan.apply(at).object).await;
+        let losses = losses(cluster, plan, plan.apply(at)).await;
         (at, losses.map(describe))
     };
     cluster.each(crds, check).await
@@ -49,10 +49,13 @@ fn describe(losses: Losses) -> Vec<FieldLoss> {
     described.collect()
 }
 
-async fn losses(cluster: &Cluster, plan: &Plan, crd: &Object) -> Result<Losses, Problem> {
+async fn losses(cluster: &Cluster, plan: &Plan, op: &ApplyOp) -> Result<Losses, Problem> {
+    let (crd, Some(seen)) = (&op.object, &op.live) else {
+        return Ok(Losses::new());
+    };
     let _memory = cluster.reserve(crd).await;
     let unreadable = |error| Problem::Request(Step::Read, error);
-    let live = cluster.get::<Value>(&ApiResource::crds(), &crd.id).await;
+    let live = cluster.get_crd::<Value>(seen).await;
     let mut losses = Losses::new();
     let Some(live) = live.map_err(unreadable)?.filter(may_have_objects) else {
         return Ok(losses);

@@ -26,7 +26,7 @@ use crate::report::snapshot::StatusSnapshot;
 pub struct Offers {
     pub facts: Facts,
     /// If they were read along with the rest.
-    histories: Option<Histories>,
+    pub histories: Option<Histories>,
 }
 
 /// Where a pass stands with the Lease.

@@ -151,11 +151,13 @@ impl Loader {
 
     /// Has the files that may have changed read again. A pipe can be read only once.
     pub fn refresh(&self) {
-        let is_pipe = |at: &Location| {
-            at.path()
-                .is_some_and(|path| path.exists() && !path.is_file())
-        };
         self.unpinned.borrow_mut().retain(|at, _| is_pipe(at));
+    }
+
+    /// The files that `refresh` would have read again, as they were read.
+    pub fn unpinned_files(&self) -> Vec<(Location, Bytes)> {
+        let files = self.unpinned.borrow().clone().into_iter();
+        files.filter(|(at, _)| !is_pipe(at)).collect()
     }
 
     /// How many objects have been parsed.
@@ -416,6 +418,10 @@ impl Loader {
         }
         Ok(loaded)
     }
+}
+
+fn is_pipe(at: &Location) -> bool {
+    (at.path()).is_some_and(|path| path.exists() && !path.is_file())
 }
 
 /// Where an entry of the channel at `channel` has its manifest.

@@ -4,6 +4,7 @@ mod admission;
 mod apply;
 mod arrival;
 mod audit;
+mod basis;
 mod cascade;
 mod commit;
 mod compare;

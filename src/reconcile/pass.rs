@@ -1,9 +1,12 @@
 //! A pass, from the facts to the outcome.
 
+use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 
-use super::gather::Lease;
+use super::basis::Basis;
+use super::gather::{Lease, Offers};
 use super::reader::Reader;
 use super::reconciler::{Depth, Mode, Reconciler};
 use super::writer::Writer;
@@ -17,6 +20,7 @@ use crate::plan::facts::Tried;
 use crate::plan::live::WatchCache;
 use crate::plan::outcome::{Event, Outcome};
 use crate::plan::{Draft, Goal, Plan, Write};
+use crate::report::snapshot::StatusSnapshot;
 
 /// How a plan stands to those that its pass has shown.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +45,7 @@ pub struct Pass<'a> {
     shown: Option<HashSet<Write>>,
     deletes: usize,
     /// It is asked for along with the first Lease.
-    actor: Option<Actor>,
+    actor: OnceCell<Actor>,
 }
 
 impl<'a> Pass<'a> {
@@ -53,7 +57,7 @@ impl<'a> Pass<'a> {
             notes: Notes::new(),
             shown: None,
             deletes: 0,
-            actor: None,
+            actor: OnceCell::new(),
         }
     }
 
@@ -108,18 +112,23 @@ impl<'a> Pass<'a> {
         self.reader.loader.refresh();
         self.reader.leaders.take();
         let reconciler = self.reader.reconciler;
-        let mut before_lease = None;
+        let (mut before_lease, mut early) = (None, None);
         if reconciler.policy.goal == Goal::Apply {
             if reconciler.node.is_some() && reconciler.mode == Mode::OneOff {
                 self.reader.check_cluster_first().await?;
             }
-            let offers = self.reader.offers(&self.tried, Lease::IfDue);
+            let (offers, read_at) = (
+                self.reader.offers(&self.tried, Lease::IfDue),
+                Instant::now(),
+            );
             let (labelled, offers) = futures::join!(reconciler.label_node(), offers);
             errors.extend(labelled.err());
             let offers = offers?;
             before_lease = Some(offers.states());
             outcome.scope = Some(offers.facts.scope());
-            if !offers.are_due() {
+            if offers.are_due() {
+                early = self.reader.basis(&offers, read_at).map(|it| (offers, it));
+            } else {
                 let mut desired = DesiredState::new(self.reader.gather(offers).await?);
                 if !desired.addons.iter().any(DesiredAddon::applies_now) {
                     let plan = self.plan(&mut desired).await?;
@@ -132,9 +141,24 @@ impl<'a> Pass<'a> {
         } else {
             self.reader.check_names().await?;
         }
-        // Another runner may have written meanwhile, so what is carried out is planned under the Lease.
-        let writer = self.writer().await?;
-        self.reader.loader.refresh();
+        // Another runner may have written meanwhile, so what is carried out is planned under the
+        // Lease, or checked under it.
+        let (writer, planned) = match early {
+            Some((offers, basis)) => Box::pin(self.plan_beside_lease(offers, basis)).await?,
+            None => (self.writer().await?, None),
+        };
+        match planned {
+            Some((desired, plan)) => {
+                before_lease = None;
+                if !self
+                    .carry_out(Some(&writer), &desired, plan, show, outcome)
+                    .await
+                {
+                    return Ok(());
+                }
+            }
+            None => self.reader.loader.refresh(),
+        }
         loop {
             let offers = self
                 .reader
@@ -159,25 +183,66 @@ impl<'a> Pass<'a> {
         }
     }
 
-    async fn writer(&mut self) -> Result<Writer, Error> {
+    async fn writer(&self) -> Result<Writer, Error> {
         let cluster = self.reader.cluster;
         let actor = async {
-            if self.actor.is_none() {
-                self.actor = Some(cluster.actor().await);
+            if self.actor.get().is_none() {
+                drop(self.actor.set(cluster.actor().await));
             }
         };
         futures::join!(Writer::acquire(cluster), actor).0
     }
 
+    /// Reads and dry runs need no Lease, so they overlap with taking it. There is no plan if
+    /// anything that it rests on has changed meanwhile.
+    async fn plan_beside_lease(
+        &self,
+        offers: Offers,
+        basis: Basis,
+    ) -> Result<(Writer, Option<(DesiredState, Plan)>), Error> {
+        let lease = async {
+            let writer = self.writer().await?;
+            let holds = writer.had_lease_at_once() && self.reader.still_holds(basis).await;
+            Ok((writer, holds))
+        };
+        let plan = async {
+            let mut desired = DesiredState::new(self.reader.gather(offers).await?);
+            let drafted = self.plan_and_judge(&mut desired).await?;
+            Ok((desired, drafted))
+        };
+        // A write of the Lease must not be dropped half-way, or nobody would release it.
+        let (lease, plan): (Result<_, Error>, Result<_, Error>) = futures::join!(lease, plan);
+        let (writer, holds) = lease?;
+        if !holds {
+            return Ok((writer, None));
+        }
+        let (desired, drafted) = plan?;
+        let plan = self.with_history(drafted, &desired);
+        Ok((writer, Some((desired, plan))))
+    }
+
     async fn plan(&self, desired: &mut DesiredState) -> Result<Plan, Error> {
+        let drafted = self.plan_and_judge(desired).await?;
+        Ok(self.with_history(drafted, desired))
+    }
+
+    /// The plan, and the health that only the history needs.
+    async fn plan_and_judge(
+        &self,
+        desired: &mut DesiredState,
+    ) -> Result<(Plan, Rc<StatusSnapshot>), Error> {
         let late = self.reader.snapshot(self.reader.unproven(desired));
         let (plan, snapshot) = futures::join!(self.plan_objects(desired), late);
-        let mut plan = plan?;
+        Ok((plan?, snapshot))
+    }
+
+    fn with_history(&self, drafted: (Plan, Rc<StatusSnapshot>), desired: &DesiredState) -> Plan {
+        let (mut plan, snapshot) = drafted;
         if self.reader.depth == Depth::Apply {
-            let actor = self.actor.as_ref().map_or("", |it| &it.0);
+            let actor = self.actor.get().map_or("", |it| &it.0);
             plan.add_history(desired, actor, |key| snapshot.verdict(key));
         }
-        Ok(plan)
+        plan
     }
 
     async fn plan_objects(&self, desired: &mut DesiredState) -> Result<Plan, Error> {
@@ -285,7 +350,7 @@ impl<'a> Pass<'a> {
             done,
             reconciler.mode == Mode::Loop,
         );
-        let actor = self.actor.clone().unwrap_or_default();
+        let actor = self.actor.get().cloned().unwrap_or_default();
         let events = audit::events(done, &policy.goal, &actor);
         cluster
             .each(events, async |event| cluster.publish(&event).await)
