@@ -359,11 +359,16 @@ impl Hold {
             Some(cause) => format!("automatically ({cause})"),
             None => "by hand".to_owned(),
         };
+        let (kept, rejected) = (&self.to.revision, &self.rejected.revision);
+        let rejected =
+            match kept.is_published_as(rejected) && kept != rejected && !self.known_by_record {
+                true => "a change to only its overrides or values".to_owned(),
+                false => self.rejected.label(),
+            };
         format!(
-            "it is held at revision {} ({}), as {} was rolled back {how}; a new revision in the channel, or `channels retry addon {}`, ends that",
+            "it is held at revision {} ({}), as {rejected} was rolled back {how}; a new revision in the channel, or `channels retry addon {}`, ends that",
             self.number,
             self.to.label(),
-            self.rejected.label(),
             addon.name
         )
     }

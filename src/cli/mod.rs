@@ -17,6 +17,7 @@ mod logging;
 mod migrate;
 mod printer;
 mod progress;
+mod published;
 mod render;
 mod rendering;
 mod rollback;

@@ -237,6 +237,17 @@ impl ApiError {
         matches!(self.rejection(), Rejection::WebhookDown | Rejection::Denied)
     }
 
+    /// Whether the user lacks the right to make the request at all. Admission gives a 403 too.
+    pub fn is_unauthorised(&self) -> bool {
+        let by_authorizer = |message: &str| {
+            let words = unquoted(message);
+            let after_subject = words.split_once("is forbidden: ");
+            after_subject.is_some_and(|it| it.1.starts_with("User \"") && it.1.contains(" cannot "))
+        };
+        self.rejection() == Rejection::Forbidden
+            && (self.status()).is_some_and(|it| it.code == 403 && by_authorizer(&it.message))
+    }
+
     pub fn is_about_unknown_field(&self) -> bool {
         let status = self.status();
         status.is_some_and(|it| it.message.contains(UNKNOWN_FIELD))

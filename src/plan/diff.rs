@@ -12,6 +12,7 @@ use crate::k8s::text::{MASK, sha256_hex};
 pub struct MaskedDiff {
     before: Vec<u8>,
     after: Vec<u8>,
+    is_decrypted: bool,
 }
 
 /// The length of the first part of a decrypted object's digest.
@@ -44,6 +45,7 @@ impl MaskedDiff {
             return Self {
                 before,
                 after: json(quiet(after())),
+                is_decrypted: false,
             };
         }
         let (mut before, mut after) = (quiet(before), quiet(after()));
@@ -53,7 +55,22 @@ impl MaskedDiff {
         Self {
             before: json(before),
             after: json(after),
+            is_decrypted: masking.is_decrypted,
         }
+    }
+
+    /// For objects with stand-ins in the place of encrypted values: no value is said to differ.
+    pub fn of_stand_ins(masking: Masking, before: Value, after: Value) -> Self {
+        let [before, after] = [before, after].map(|it| Self::new(masking, Value::Null, it).after);
+        Self {
+            before,
+            after,
+            is_decrypted: true,
+        }
+    }
+
+    pub fn is_decrypted(&self) -> bool {
+        self.is_decrypted
     }
 
     /// For when the server cannot be asked: compares just the fields that the manifest has.

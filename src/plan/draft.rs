@@ -60,6 +60,16 @@ impl<'a> Draft<'a> {
             let addon = planner.plan(addon, &mut plan);
             plan.addons.push(addon);
         }
+        plan.disregard(&live.closed);
+        if pass.policy.may_only_read {
+            let known: HashSet<&AddonKey> = desired.addons.iter().map(|it| &it.key).collect();
+            for (key, installed) in &pass.installation.addons {
+                if installed.exists() && !known.contains(key) {
+                    let url = installed.channel().to_owned();
+                    plan.unlisted.entry(url).or_default().push(key.clone());
+                }
+            }
+        }
         plan.add_missing_namespaces(|name| pass.installation.namespaces.contains(name));
         if let Some(unknown) = &owners.unknown {
             // A rollback needs no source.
@@ -100,6 +110,7 @@ impl<'a> Draft<'a> {
                 refused.insert(a);
             }
         }
+        let mut warned: Vec<(String, Vec<OpIndex>)> = Vec::new();
         for ((a, index), warning) in warnings {
             let addon = &mut self.plan.addons[a];
             let object = &addon.applies[index].object;
@@ -111,10 +122,16 @@ impl<'a> Draft<'a> {
                     refused.insert(a);
                 }
                 Warning::Deprecation(text) | Warning::Other(text) => {
-                    let text = format!("{}: {text}", object.id);
-                    self.plan.warnings.push(about(&addon.key, text));
+                    match warned.iter_mut().find(|it| it.0 == text) {
+                        Some((_, objects)) => objects.push((a, index)),
+                        None => warned.push((text, vec![(a, index)])),
+                    }
                 }
             }
+        }
+        for (text, objects) in warned {
+            let warning = self.plan.warning_of(&objects, &text);
+            self.plan.warnings.push(warning);
         }
         // From the last, so that an apply can be taken out.
         for ((a, index), result, diff) in results.into_iter().rev() {
@@ -159,7 +176,20 @@ impl<'a> Draft<'a> {
             }
         }
         for a in refused {
-            self.plan.addons[a].give_up(Action::Refuse);
+            let addon = &mut self.plan.addons[a];
+            addon.refused = Some(Box::new(AddonPlan {
+                applies: std::mem::take(&mut addon.applies),
+                prunes: std::mem::take(&mut addon.prunes),
+                hooks: std::mem::take(&mut addon.hooks),
+                ..AddonPlan::default()
+            }));
+            addon.give_up(Action::Refuse);
+        }
+    }
+
+    pub fn excuse_closed_kinds(&mut self, cascades: &mut Cascades) {
+        if self.policy.may_only_read {
+            self.plan.warnings.extend(cascades.excuse_closed_kinds());
         }
     }
 
@@ -433,6 +463,26 @@ impl<'a> Draft<'a> {
 }
 
 impl Plan {
+    /// One line for what the server has said of each of these applies.
+    fn warning_of(&self, applies: &[OpIndex], text: &str) -> String {
+        const NAMED: usize = 3;
+        let ids = applies
+            .iter()
+            .map(|at| self.apply(*at).object.id.to_string());
+        let mut objects = Vec::from_iter(ids.take(NAMED)).join(", ");
+        if applies.len() > NAMED {
+            objects += &format!(" and {} more", applies.len() - NAMED);
+        }
+        let addons = BTreeSet::from_iter(applies.iter().map(|at| &self.addons[at.0].key));
+        match Vec::from_iter(addons)[..] {
+            [addon] => about(addon, format!("{objects}: {text}")),
+            ref addons => {
+                let names = Vec::from_iter(addons.iter().map(|it| format!("{:?}", it.name)));
+                format!("addons {}: {objects}: {text}", names.join(", "))
+            }
+        }
+    }
+
     /// A chart's output, for one, leaves its Namespace to whoever installs it.
     fn add_missing_namespaces(&mut self, exists: impl Fn(&String) -> bool) {
         for a in 0..self.addons.len() {

@@ -426,6 +426,10 @@ impl Error {
             .then(|| Self::of_object(addon, object, Problem::NotDeleted(guard.clone())))
     }
 
+    pub fn object(&self) -> Option<&ObjectId> {
+        self.object.as_deref()
+    }
+
     pub fn at(self, place: String) -> Self {
         let place = Some(place);
         Self { place, ..self }

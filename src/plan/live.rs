@@ -34,6 +34,8 @@ pub struct LiveState {
     /// Of the objects whose `replicas` are in question, those that have an autoscaler or will.
     pub autoscaled: HashSet<ObjectId>,
     pub nodes: Option<Result<Vec<Metadata>, ApiError>>,
+    /// The Secrets that the user of a `diff` may not read.
+    pub closed: std::collections::BTreeSet<ObjectId>,
 }
 
 /// Whether an apply would change a live object.

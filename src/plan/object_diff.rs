@@ -1,23 +1,32 @@
 //! What a plan keeps of a difference. The two objects, parsed, take many times the memory of its text.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::Value;
 
 use super::diff::{MaskedDiff, Masking};
+use super::edits::{Edits, SEE_WIDE};
+use super::rights;
+use super::schema_diff::{SchemaChanges, Schemas};
 use crate::addon::overrides::images;
 use crate::k8s::object::{Object, ObjectId};
-use crate::k8s::text::yaml;
+use crate::k8s::text::{sha256_hex, yaml};
+
+/// A longer value is left out of the lines of a diff, unless all is asked for.
+const HUGE_VALUE: usize = 64 << 10;
 
 /// How much of each difference is to be shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DiffDetail {
+    /// A unified diff.
     #[default]
     Full,
-    /// The descriptions in a CRD's schemas are counted, and left out of the text.
-    FoldDescriptions,
+    /// The same, with a digest in the place of each huge value.
+    Abridged,
+    /// The fields that change.
+    Edits,
     /// No text.
     Summary,
 }
@@ -26,63 +35,85 @@ pub enum DiffDetail {
 pub struct ObjectDiff {
     text: Text,
     pub is_empty: bool,
-    /// How many descriptions differ that the text leaves out.
-    pub folded: usize,
     /// The images of its containers, before and after.
     pub images: [BTreeSet<String>; 2],
+    /// What a role or a binding gives that it did not.
+    pub rights: Vec<String>,
+    /// Of a CRD.
+    pub schema: Option<Box<SchemaChanges>>,
 }
 
 #[derive(Clone, Debug)]
 enum Text {
     None,
     Unified(Rc<str>),
+    Edits(Rc<Edits>),
     /// It is rendered only if it is asked for, which is seldom.
-    Creation(Object),
+    Creation(Object, DiffDetail),
 }
 
 /// What is shown of an object before, or after.
 struct Side {
-    descriptions: BTreeMap<String, Value>,
+    /// Without a CRD's schemas. `Null` if nothing needs it.
+    value: Value,
+    schemas: Schemas,
     images: BTreeSet<String>,
     text: String,
 }
 
 impl ObjectDiff {
-    pub fn new(id: &ObjectId, diff: MaskedDiff, detail: DiffDetail) -> Self {
-        let is_empty = diff.is_empty();
-        let folds = detail == DiffDetail::FoldDescriptions && id.is_crd() && !is_empty;
-        let has_text = detail != DiffDetail::Summary && !is_empty;
-        let [before, after] = diff.map_sides(|mut object| Side {
-            descriptions: if folds {
-                take_descriptions(&mut object)
-            } else {
-                BTreeMap::new()
-            },
-            images: if id.is_crd() {
-                BTreeSet::new()
-            } else {
-                images_of(&mut object)
-            },
-            text: if has_text {
-                text_of(object)
-            } else {
-                String::new()
-            },
-        });
-        let paths: BTreeSet<_> = before
-            .descriptions
-            .keys()
-            .chain(after.descriptions.keys())
-            .collect();
-        let is_reworded =
-            |path: &&String| before.descriptions.get(*path) != after.descriptions.get(*path);
+    fn empty() -> Self {
         Self {
-            folded: paths.into_iter().filter(is_reworded).count(),
-            text: match before.text == after.text {
-                true => Text::None,
-                false => Text::Unified(unified([before.text, after.text]).into()),
+            text: Text::None,
+            is_empty: true,
+            images: Default::default(),
+            rights: Vec::new(),
+            schema: None,
+        }
+    }
+
+    pub fn new(id: &ObjectId, diff: MaskedDiff, detail: DiffDetail) -> Self {
+        if diff.is_empty() {
+            return Self::empty();
+        }
+        let is_masked = diff.is_decrypted();
+        let has_schemas = id.is_crd() && !is_masked;
+        let keeps_values = detail == DiffDetail::Edits || has_schemas || rights::is_rbac(id);
+        let [before, after] = diff.map_sides(|mut object| Side {
+            images: match id.is_crd() {
+                true => BTreeSet::new(),
+                false => images_of(&mut object),
             },
-            is_empty,
+            text: text_of(&mut object, detail),
+            schemas: match has_schemas {
+                true => Schemas::take(&mut object),
+                false => Schemas::default(),
+            },
+            value: if keeps_values { object } else { Value::Null },
+        });
+        let mut edits = match detail {
+            DiffDetail::Edits => Edits::between(&before.value, &after.value),
+            _ => Edits::default(),
+        };
+        let schema = id.is_crd().then(|| match is_masked {
+            true => SchemaChanges::unknown(),
+            false => {
+                let sides = [&before, &after].map(|it| (&it.value, &it.schemas));
+                SchemaChanges::between(sides, &mut edits)
+            }
+        });
+        Self {
+            rights: match rights::is_rbac(id) {
+                true => rights::gained(&before.value, &after.value, is_masked),
+                false => Vec::new(),
+            },
+            schema: schema.map(Box::new),
+            text: match detail {
+                DiffDetail::Edits => Text::Edits(Rc::new(edits)),
+                _ if before.text == after.text => Text::None,
+                _ => Text::Unified(unified([before.text, after.text]).into()),
+            },
+            is_empty: false,
             images: [before.images, after.images],
         }
     }
@@ -90,43 +121,67 @@ impl ObjectDiff {
     pub fn of_creation(object: &Object, detail: DiffDetail) -> Self {
         let shows_images = images::may_have(object) && !object.is_decrypted;
         let images = shows_images.then(|| images_of(&mut object.value()));
-        let text = match detail {
-            DiffDetail::Summary => Text::None,
-            _ => Text::Creation(object.clone()),
-        };
         Self {
-            text,
+            text: match detail {
+                // A first install's objects in full would run to megabytes.
+                DiffDetail::Summary | DiffDetail::Edits => Text::None,
+                _ => Text::Creation(object.clone(), detail),
+            },
             is_empty: false,
-            folded: 0,
             images: [BTreeSet::new(), images.unwrap_or_default()],
+            rights: match rights::is_rbac(&object.id) {
+                true => rights::gained(&Value::Null, &object.value(), object.is_decrypted),
+                false => Vec::new(),
+            },
+            schema: None,
         }
     }
 
     pub fn has_text(&self) -> bool {
-        !matches!(self.text, Text::None)
+        matches!(self.text, Text::Unified(_) | Text::Creation(..))
     }
 
     /// A unified diff of the object as YAML.
     pub fn text(&self) -> Option<Rc<str>> {
         match &self.text {
-            Text::None => None,
+            Text::None | Text::Edits(_) => None,
             Text::Unified(text) => Some(text.clone()),
-            Text::Creation(object) => Some(
-                unified(
-                    MaskedDiff::new(Masking::of(object), Value::Null, object.value())
-                        .map_sides(text_of),
-                )
-                .into(),
-            ),
+            Text::Creation(object, detail) => {
+                let diff = MaskedDiff::new(Masking::of(object), Value::Null, object.value());
+                Some(unified(diff.map_sides(|mut it| text_of(&mut it, *detail))).into())
+            }
+        }
+    }
+
+    pub fn edits(&self) -> Option<&Edits> {
+        match &self.text {
+            Text::Edits(edits) => Some(edits),
+            _ => None,
         }
     }
 }
 
-fn text_of(object: Value) -> String {
-    if object.is_null() {
-        String::new()
-    } else {
-        yaml(&object)
+fn text_of(object: &mut Value, detail: DiffDetail) -> String {
+    match detail {
+        _ if object.is_null() => String::new(),
+        DiffDetail::Edits | DiffDetail::Summary => String::new(),
+        DiffDetail::Full => yaml(object),
+        DiffDetail::Abridged => {
+            abridge(object);
+            yaml(object)
+        }
+    }
+}
+
+fn abridge(value: &mut Value) {
+    match value {
+        Value::String(text) if text.len() > HUGE_VALUE => {
+            let digest = &sha256_hex(text.as_bytes())[..16];
+            *text = format!("({} bytes, SHA-256 {digest}; {SEE_WIDE})", text.len());
+        }
+        Value::Array(items) => items.iter_mut().for_each(abridge),
+        Value::Object(fields) => fields.values_mut().for_each(abridge),
+        _ => {}
     }
 }
 
@@ -147,82 +202,4 @@ fn images_of(object: &mut Value) -> BTreeSet<String> {
         None
     });
     found
-}
-
-/// Moves the descriptions out of a CRD's schemas, each under its path.
-fn take_descriptions(crd: &mut Value) -> BTreeMap<String, Value> {
-    let mut taken = BTreeMap::new();
-    let versions = crd
-        .pointer_mut("/spec/versions")
-        .and_then(Value::as_array_mut);
-    for version in versions.into_iter().flatten() {
-        let name = version["name"].to_string();
-        if let Some(schema) = version.pointer_mut("/schema/openAPIV3Schema") {
-            take_from_schema(schema, name, &mut taken);
-        }
-    }
-    taken
-}
-
-/// It follows the schema, since `description` can also be a field's name or a key in a default.
-fn take_from_schema(schema: &mut Value, path: String, taken: &mut BTreeMap<String, Value>) {
-    let Some(schema) = schema.as_object_mut() else {
-        return;
-    };
-    for (keyword, inner) in schema.iter_mut() {
-        match (keyword.as_str(), inner) {
-            ("properties", Value::Object(fields)) => fields
-                .iter_mut()
-                .for_each(|(name, field)| take_from_schema(field, format!("{path}.{name}"), taken)),
-            ("items" | "additionalProperties", inner) => {
-                take_from_schema(inner, format!("{path}[]"), taken)
-            }
-            _ => {}
-        }
-    }
-    taken.extend(schema.remove("description").map(|text| (path, text)));
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn only_descriptions_are_folded() {
-        let crd = |words: &str, default: &str| {
-            let field = json!({"description": words, "type": "object", "default": {"description": default}});
-            let schema = json!({"description": "same", "properties": {"description": field, "list": {"items": {"description": words}}}});
-            json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "spec": {"versions": [{"name": "v1", "schema": {"openAPIV3Schema": schema}}]}})
-        };
-        let before = crd("old words", "one");
-        let id = ObjectId::of(&before);
-        let diff = |after, detail| {
-            ObjectDiff::new(
-                &id,
-                MaskedDiff::new(Masking::default(), before.clone(), after),
-                detail,
-            )
-        };
-
-        let reworded = diff(crd("new words", "one"), DiffDetail::FoldDescriptions);
-        assert_eq!(
-            (reworded.is_empty, reworded.folded, reworded.text()),
-            (false, 2, None)
-        );
-        let text = diff(crd("new words", "two"), DiffDetail::FoldDescriptions)
-            .text()
-            .unwrap();
-        assert!(
-            text.contains("description: two") && !text.contains("words"),
-            "{text}"
-        );
-        assert!(
-            diff(crd("new words", "one"), DiffDetail::Full)
-                .text()
-                .unwrap()
-                .contains("new words")
-        );
-    }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::object_diff::DiffDetail;
 use crate::addon::channel::DriftMode;
+use crate::addon::record::AddonKey;
 
 /// Addons are named as the operator typed them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,4 +53,13 @@ pub struct Policy {
     pub forget_overrides: bool,
     pub skip_hash_check: bool,
     pub diff_detail: DiffDetail,
+    /// The plan is only shown, so what the user has no right to see is left unchecked.
+    pub may_only_read: bool,
+}
+
+impl Policy {
+    /// Whether `only` lets the addon through.
+    pub fn selects(&self, addon: &AddonKey) -> bool {
+        self.only.is_empty() || self.only.iter().any(|name| addon.answers_to(name))
+    }
 }

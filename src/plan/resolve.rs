@@ -100,7 +100,7 @@ pub fn possible_ids(id: &ObjectId, default: &str) -> [ObjectId; 2] {
     [namespace, ""].map(|namespace| ObjectId::new(&id.group, &id.kind, namespace, &id.name))
 }
 
-fn place(object: &mut Object, namespaced: bool, default: &str) {
+pub(super) fn place(object: &mut Object, namespaced: bool, default: &str) {
     if namespaced != object.id.namespace.is_empty() {
         return;
     }

@@ -1,7 +1,7 @@
 //! A plan, and each addon's part of it.
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::rc::Rc;
 
 use super::decide::Action;
@@ -39,6 +39,10 @@ pub struct Plan {
     /// The states of addons that are otherwise left alone, and have lost an object to another or
     /// owe a record.
     pub other_states: Vec<(Installed, Rc<State>)>,
+    /// The Secrets that the user of a `diff` may not read.
+    pub closed: BTreeSet<ObjectId>,
+    /// The addons of the cluster that the pass knows nothing of, by the URL of their channel.
+    pub unlisted: BTreeMap<String, Vec<AddonKey>>,
 }
 
 #[derive(Default)]
@@ -90,6 +94,8 @@ pub struct AddonPlan {
     pub irreversible: Vec<String>,
     /// With any of these the change does not end, and nothing of the addon is deleted.
     pub errors: Vec<Error>,
+    /// What it would have done, had its dry runs passed. It is only ever shown.
+    pub refused: Option<Box<AddonPlan>>,
 }
 
 /// What there is to say of an object, where that is no operation.
@@ -160,6 +166,15 @@ impl AddonPlan {
             .lifecycle
             .running()
             .map_or("", |it| &it.version)
+    }
+
+    /// Whether `target` is the manifest that runs, with other overrides or values.
+    pub fn differs_only_in_overrides(&self, target: &Versioned) -> bool {
+        let Some(running) = self.installed.lifecycle.running() else {
+            return false;
+        };
+        let (from, to) = (&running.revision, &target.revision);
+        from.is_published_as(to) && from.overrides != to.overrides
     }
 
     /// The change of version, as in `1.18.2 → 1.19.5`. It is empty if the entries give none.

@@ -98,6 +98,9 @@ impl Reader<'_> {
                     .any_is_outdated(addon.overridden_secrets())
                     .await
                     .unwrap_or_else(|(id, error)| {
+                        if self.is_closed_secret(&id, &error) {
+                            return false;
+                        }
                         addon.errors.push(Error::of_object(
                             &addon.key,
                             &id,

@@ -10,11 +10,17 @@ use super::send::{check_creation, try_apply};
 use crate::addon::overrides::ignore;
 use crate::cluster::Cluster;
 use crate::k8s::api_error::{ApiError, Rejection};
+use crate::k8s::discovery::ApiResource;
+use crate::k8s::metadata::Metadata;
 use crate::k8s::object::{Object, ObjectId};
+use crate::k8s::schema;
 use crate::plan::decide::Action;
 use crate::plan::diff::{MaskedDiff, Masking};
 use crate::plan::dry_run::{Cure, DryRun, PlannedWrites, Warning};
 use crate::plan::object_diff::{DiffDetail, ObjectDiff};
+use crate::plan::order::Stage;
+use crate::plan::predict;
+use crate::plan::read_only::{CLOSED, NO_DRY_RUN};
 use crate::plan::{AddonPlan, ApplyOp, Change, OpIndex, Plan, Policy, PruneOp, Purpose, existing};
 
 type Results = Vec<(OpIndex, DryRun, Option<ObjectDiff>)>;
@@ -43,6 +49,15 @@ pub async fn applies(
     let run = async |cluster: &Cluster, at: OpIndex| {
         let (addon, op, with_diff) = (&plan.addons[at.0], plan.apply(at), depth == Depth::Diff);
         let writes = &writes[usize::from(addon.is_waiting())];
+        if plan.closed.contains(&op.object.id) {
+            let creation = || ObjectDiff::of_creation(&op.object, policy.diff_detail);
+            let diff = op.live.is_none().then(creation);
+            return (at, DryRun::Inconclusive(CLOSED.to_owned()), diff);
+        }
+        let refused = async |error: ApiError| match with_diff && error.is_unauthorised() {
+            true => DryRun::Inconclusive(NO_DRY_RUN.to_owned()),
+            false => judge(cluster, plan, addon, op, writes, &error).await,
+        };
         let _memory = if with_diff {
             cluster.reserve(&op.object).await
         } else {
@@ -58,11 +73,11 @@ pub async fn applies(
             }
             None if op.change == Change::Recreate => match check_creation(cluster, op).await {
                 Ok(()) => (DryRun::Accepted, None),
-                Err(error) => (judge(cluster, plan, addon, op, writes, &error).await, None),
+                Err(error) => (refused(error).await, None),
             },
             None => match try_apply(cluster, op, with_diff && op.live.is_some()).await {
                 Ok((verdict, result)) => (verdict, Some(result)),
-                Err(error) => (judge(cluster, plan, addon, op, writes, &error).await, None),
+                Err(error) => (refused(error).await, None),
             },
         };
         match (depth, verdict) {
@@ -83,6 +98,10 @@ pub async fn applies(
                         DryRun::Inconclusive(format!("it cannot be read: {error}")),
                         None,
                     ),
+                    // With no dry run either, nothing at all would be known of it.
+                    (Err(error), DryRun::Inconclusive(why)) if why == NO_DRY_RUN => {
+                        (at, DryRun::Rejected(error.into()), None)
+                    }
                     (diff, verdict) => (at, verdict, diff.ok()),
                 }
             }
@@ -244,12 +263,34 @@ async fn diff(
         (Some(live), Some(result)) => {
             MaskedDiff::lazily(Masking::of(&op.object), live, || result.value())
         }
-        (Some(live), None) => MaskedDiff::estimated(
-            Masking::of(&op.object),
-            &live,
-            ignore::with_live_values(&op.object, &op.ignored, &live).value(),
-        ),
+        (Some(live), None) => {
+            let declared = ignore::with_live_values(&op.object, &op.ignored, &live).value();
+            if op.change == Change::Recreate {
+                MaskedDiff::estimated(Masking::of(&op.object), &live, declared)
+            } else {
+                let result = predicted(cluster, op, &live, declared).await;
+                MaskedDiff::new(Masking::of(&op.object), live, result)
+            }
+        }
         (None, _) => return Ok(ObjectDiff::of_creation(&op.object, detail)),
     };
     Ok(ObjectDiff::new(id, masked, detail))
+}
+
+/// What the apply would leave, for when no dry run says so.
+async fn predicted(cluster: &Cluster, op: &ApplyOp, live: &Value, declared: Value) -> Value {
+    let crd: Option<Value> = match Stage::of(&op.object.id) {
+        Stage::Custom => {
+            let crd = cluster
+                .get(&ApiResource::crds(), &op.resource.crd_id())
+                .await;
+            Some(crd.ok().flatten().unwrap_or_default())
+        }
+        _ => None,
+    };
+    let schema = (crd.as_ref()).map(|crd| schema::of_version(crd, &op.resource.version));
+    let metadata = Metadata::of(live);
+    let handed_over = op.handover.as_ref().and_then(|it| it.entries(&metadata));
+    let managers = handed_over.unwrap_or(metadata.managed_fields);
+    predict::applied(live, &managers, &declared, schema)
 }

@@ -45,6 +45,8 @@ pub struct Loader {
     kept: Rc<RefCell<Decrypted>>,
     /// A file that there was no key for may give the values that seem to be missing.
     has_unreadable_channel: Cell<bool>,
+    /// The digest of each encrypted channel that was read, and whether there was a key for it.
+    encrypted_channels: RefCell<HashMap<String, bool>>,
 }
 
 /// The encrypted files that even an idle pass reads, by digest. This spares it their decryption,
@@ -63,6 +65,9 @@ pub struct LoadedManifest {
 }
 
 pub struct LoadedAddon {
+    /// Of the manifest as it is published.
+    pub digest: String,
+    pub hash: HashCheck,
     pub objects: Vec<Object>,
     pub effect: Effect,
     /// A warning for each list item that repeated a key.
@@ -141,6 +146,7 @@ impl Loader {
             before: kept.take(),
             kept,
             has_unreadable_channel: Cell::default(),
+            encrypted_channels: RefCell::default(),
             unpinned: RefCell::default(),
             verified: RefCell::default(),
             parsed: RefCell::default(),
@@ -167,6 +173,10 @@ impl Loader {
 
     pub fn has_unreadable_channel(&self) -> bool {
         self.has_unreadable_channel.get()
+    }
+
+    pub fn encrypted_channels(&self) -> HashMap<String, bool> {
+        self.encrypted_channels.borrow().clone()
     }
 
     /// `is_verified` says that the caller checks a signature or a hash of it.
@@ -240,10 +250,15 @@ impl Loader {
             None => match channel::parse_by(bytes, &Access::StandIns) {
                 // It needs a key only once it is due.
                 Ok(Parsed::Manifest) => Parsed::Manifest,
-                readable => match self.access(recipients, "a channel").await? {
-                    Access::StandIns => self.with_warning(readable?, recipients),
-                    access => channel::parse_by(bytes, &access)?,
-                },
+                readable => {
+                    let access = self.access(recipients, "a channel").await?;
+                    let has_key = !matches!(access, Access::StandIns);
+                    (self.encrypted_channels.borrow_mut()).insert(digest.clone(), has_key);
+                    match has_key {
+                        true => channel::parse_by(bytes, &access)?,
+                        false => self.with_warning(readable?, recipients),
+                    }
+                }
             },
         };
         let mut kept = self.kept.borrow_mut();
@@ -342,10 +357,15 @@ impl Loader {
             return Err(LoadError::Overrides(missing));
         }
         let values = with_stand_ins(&entry.values);
-        let LoadedManifest { digest, parsed, .. } = self.manifest(at, policy, &values).await?;
+        let LoadedManifest {
+            digest,
+            hash,
+            parsed,
+        } = self.manifest(at, policy, &values).await?;
         if entry.is_customised() && parsed.encryption == Encryption::Decrypted {
             let mut kept = self.kept.borrow_mut();
-            kept.manifests.insert((digest, values), parsed.clone());
+            kept.manifests
+                .insert((digest.clone(), values), parsed.clone());
         }
         if !entry.hooks && !parsed.problems_without_hooks.is_empty() {
             return Err(LoadError::Invalid(parsed.problems_without_hooks.clone()));
@@ -361,6 +381,8 @@ impl Loader {
         // A patch may add a repeat or remove one, and counts the items as the manifest has them.
         let repeats = repeats::resolve(&mut objects).map_err(LoadError::Invalid)?;
         Ok(LoadedAddon {
+            digest,
+            hash,
             repeats,
             objects,
             effect,

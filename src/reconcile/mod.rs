@@ -26,6 +26,7 @@ mod manifests;
 pub mod migrate;
 mod named;
 mod observe;
+pub mod offline;
 mod pass;
 mod pods;
 mod progress;

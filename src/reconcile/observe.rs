@@ -48,12 +48,15 @@ impl Reader<'_> {
             nodes
         );
         objects.extend(absent.into_iter().map(|(id, _)| (id, Ok(Observed::Absent))));
-        let live = LiveState {
+        let mut live = LiveState {
             objects,
             selected,
             nodes,
             ..LiveState::default()
         };
+        if self.policy.may_only_read {
+            live.assume_closed_secrets(&desired.pass.installation);
+        }
         let needed = live::manifests_to_load(desired, &live, &owners, self.depth == Depth::Diff);
         if !needed.is_empty() {
             self.load_decided(desired, |addon| needed.contains(&addon.key))
@@ -73,12 +76,16 @@ impl Reader<'_> {
             self.claim_sizes(desired, &live),
             self.autoscaled(desired, &live)
         );
-        Ok(LiveState {
+        let mut live = LiveState {
             comparisons,
             claim_sizes,
             autoscaled,
             ..live
-        })
+        };
+        if self.policy.may_only_read {
+            live.note_closed_secrets();
+        }
+        Ok(live)
     }
 
     /// A claim that cannot be read is sent as declared, and the server refuses it if it has grown.
@@ -238,7 +245,14 @@ impl Reader<'_> {
                     found.push((resource.clone(), live));
                 }
             };
-            self.cluster.list_metadata(&query, keep).await?;
+            match self.cluster.list_metadata(&query, keep).await {
+                Err(error) if self.is_closed_secret(&resource.id("", ""), &error) => {
+                    tracing::warn!(
+                        "you may not list Secrets, so this leaves out those that only a prune selector finds"
+                    )
+                }
+                listed => drop(listed?),
+            }
         }
         Ok(found)
     }

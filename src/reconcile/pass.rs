@@ -274,7 +274,8 @@ impl<'a> Pass<'a> {
             .add_disowning_dry_runs(dry_run::disownings(cluster, &draft, policy.diff_detail).await);
         // An addon that waits is planned again before it is applied, and may wait for many passes.
         let deletes = draft.deletes(depth != Depth::Apply);
-        let cascades = cascade::read(cluster, &Vec::from_iter(&deletes), true).await;
+        let mut cascades = cascade::read(cluster, &Vec::from_iter(&deletes), true).await;
+        draft.excuse_closed_kinds(&mut cascades);
         Ok(draft.finish(&cascades, self.deletes))
     }
 

@@ -5,6 +5,8 @@ use std::cell::RefCell;
 use super::load::Loader;
 use super::reconciler::{Depth, Reconciler};
 use crate::cluster::Cluster;
+use crate::k8s::api_error::ApiError;
+use crate::k8s::object::ObjectId;
 use crate::plan::Policy;
 use crate::plan::error::{Error, Step};
 use crate::plan::facts::PassFacts;
@@ -40,6 +42,11 @@ impl<'a> Reader<'a> {
             channels: RefCell::new(reconciler.channels.clone()),
             leaders: RefCell::default(),
         }
+    }
+
+    /// Whether a `diff` goes on without this object.
+    pub fn is_closed_secret(&self, id: &ObjectId, error: &ApiError) -> bool {
+        self.policy.may_only_read && id.is_secret() && error.is_unauthorised()
     }
 
     pub async fn need_discovery(&self, pass: &mut PassFacts) -> Result<(), Error> {

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::history::Held;
 use super::object_changes::{ChangeKind, ObjectChange, objects};
+use crate::addon::channel::RollingUpdate;
 use crate::addon::due::DueReason;
 use crate::addon::overrides::InForce;
 use crate::addon::record::AddonKey;
@@ -14,6 +15,7 @@ use crate::plan::decide::Action;
 use crate::plan::error::Error;
 use crate::plan::facts::SkipReason;
 use crate::plan::outcome::{AddonOutcome, Event, Outcome};
+use crate::plan::read_only::{CLOSED, NO_DRY_RUN};
 use crate::plan::{AddonPlan, HelmTakeover, Note, Plan};
 
 #[derive(Default, Serialize)]
@@ -23,9 +25,17 @@ pub struct Changes {
     pub orphans: Vec<AddonKey>,
     pub errors: Vec<Error>,
     pub warnings: Vec<String>,
+    /// What has kept the whole of it from being checked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unchecked: Option<&'static str>,
+    /// A file has changed that cannot be read.
+    #[serde(skip)]
+    pub may_differ: bool,
 }
 
-#[derive(Serialize)]
+const READ_ONLY: &str = "The server has not checked this diff, as a dry run needs the right to write. An apply may be refused, or fill in defaults.";
+
+#[derive(Default, Serialize)]
 pub struct AddonChanges {
     #[serde(flatten)]
     pub key: AddonKey,
@@ -74,6 +84,23 @@ pub struct AddonChanges {
     pub objects: Vec<ObjectChange>,
     /// To be marked for rolling.
     pub nodes: Vec<String>,
+    /// The same, where there is no cluster to name them.
+    #[serde(rename = "needsRollingUpdate", skip_serializing_if = "Option::is_none")]
+    pub marks: Option<RollingUpdate>,
+    /// The manifest stays as it is.
+    #[serde(rename = "onlyOverrides", skip_serializing_if = "std::ops::Not::not")]
+    pub only_overrides: bool,
+    /// How the settings of its entry change. Only a comparison of files has these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<String>,
+    #[serde(rename = "notes", skip_serializing_if = "Vec::is_empty")]
+    pub remarks: Vec<String>,
+    /// Objects may have changed of which nothing can be read.
+    #[serde(skip)]
+    pub may_differ: bool,
+    /// What it would do, had its dry runs passed.
+    #[serde(skip)]
+    pub refused: Vec<ObjectChange>,
     /// Whether this run installed, upgraded or removed it.
     pub done: bool,
 }
@@ -85,7 +112,7 @@ pub struct Waiting {
     until: Option<jiff::Timestamp>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ActionKind {
     Install,
@@ -96,10 +123,29 @@ pub enum ActionKind {
     Wait,
     Hold,
     Fail,
+    #[default]
     None,
 }
 
 impl AddonChanges {
+    pub(super) fn blank(key: &AddonKey) -> Self {
+        Self {
+            key: key.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Whether any object or node would be written, or has drifted, or a setting changes.
+    pub(super) fn differs(&self) -> bool {
+        (matches!(self.action, ActionKind::Wait | ActionKind::Remove) && self.waiting.is_none())
+            || !self.nodes.is_empty()
+            || self.marks.is_some()
+            || !self.settings.is_empty()
+            || self.may_differ
+            || self.helm.iter().any(|it| it.retires)
+            || self.objects.iter().any(ObjectChange::is_difference)
+    }
+
     pub(super) fn rollback_notes(&self) -> impl Iterator<Item = String> {
         let protected = self.rollback_after.zip(self.min_ready).map(|(seconds, min_ready)| {
             format!(
@@ -186,7 +232,9 @@ impl AddonChanges {
             }),
             objects: objects(addon),
             nodes: addon.nodes.iter().map(|node| node.name.clone()).collect(),
-            done: false,
+            only_overrides: due && addon.differs_only_in_overrides(target),
+            refused: addon.refused.as_deref().map(objects).unwrap_or_default(),
+            ..Self::default()
         }
     }
 
@@ -239,7 +287,12 @@ impl Changes {
             .addons
             .iter()
             .filter(|it| it.is_orphan && it.action != Action::Remove);
+        let mut applies = plan.addons.iter().flat_map(|it| &it.applies);
+        let is_read_only =
+            applies.any(|it| matches!(it.unchecked.as_deref(), Some(NO_DRY_RUN | CLOSED)));
         Self {
+            unchecked: is_read_only.then_some(READ_ONLY),
+            may_differ: false,
             addons,
             orphans: orphans.map(|it| it.key.clone()).collect(),
             errors: plan.all_errors(),
@@ -298,14 +351,7 @@ impl Changes {
         }
     }
 
-    /// Whether any object or node would be written, or has drifted.
     pub fn has_differences(&self) -> bool {
-        self.addons.iter().any(|addon| {
-            (matches!(addon.action, ActionKind::Wait | ActionKind::Remove)
-                && addon.waiting.is_none())
-                || !addon.nodes.is_empty()
-                || addon.helm.iter().any(|it| it.retires)
-                || addon.objects.iter().any(ObjectChange::is_difference)
-        })
+        self.may_differ || self.addons.iter().any(AddonChanges::differs)
     }
 }

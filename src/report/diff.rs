@@ -3,43 +3,62 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::changes::{ActionKind, AddonChanges, Changes};
+use super::folding::Folding;
 use super::object_changes::{ChangeKind, ObjectChange};
-use super::plan::orphan_note;
+use super::plan::{ONLY_OVERRIDES, orphan_note};
 use super::style::{Colour, Style, lines};
+use crate::addon::channel::RollingUpdate;
 use crate::addon::overrides::images;
-use crate::k8s::text::{counted, printable};
+use crate::k8s::text::{counted, printable, wrapped};
+use crate::plan::edits::{Edit, SEE_WIDE};
+use crate::plan::read_only::NO_DRY_RUN;
+
+/// Where there is no terminal, a list of names is broken at this many columns.
+const WIDTH: usize = 120;
 
 impl Changes {
     /// A summary of each addon and then, unless `only_summary`, its objects.
     pub fn render_diff(&self, style: Style, only_summary: bool) -> String {
-        let mut parts: Vec<String> = self
-            .addons
-            .iter()
-            .filter_map(|addon| addon.render_summary(style))
-            .collect();
-        if !self.orphans.is_empty() {
-            parts.push(lines(
-                self.orphans.iter().map(|orphan| orphan_note(&orphan.name)),
-            ));
-        }
-        if !only_summary {
+        let mut parts = self.summaries(style);
+        parts.extend(
+            self.unchecked
+                .map(|note| style.paint(Colour::Yellow, note) + "\n"),
+        );
+        for addon in self.addons.iter().filter(|_| !only_summary) {
+            let title = style.paint(Colour::Bold, &format!("objects of {:?}:", addon.key.name));
             parts.extend(
-                self.addons
-                    .iter()
-                    .filter_map(|addon| addon.render_objects(style)),
+                addon
+                    .render_objects(style)
+                    .map(|it| format!("{title}\n{it}")),
             );
         }
         parts.join("\n")
+    }
+
+    pub(super) fn summaries(&self, style: Style) -> Vec<String> {
+        let addons = self.addons.iter();
+        let mut parts = Vec::from_iter(addons.filter_map(|it| it.render_summary(style)));
+        if !self.orphans.is_empty() {
+            parts.push(lines(self.orphans.iter().map(|it| orphan_note(&it.name))));
+        }
+        parts
     }
 }
 
 impl AddonChanges {
     fn render_summary(&self, style: Style) -> Option<String> {
-        let is_bare = self.objects.is_empty() && self.nodes.is_empty() && self.helm.is_empty();
+        let is_bare = self.objects.is_empty()
+            && self.helm.is_empty()
+            && self.nodes.is_empty()
+            && self.marks.is_none()
+            && !self.may_differ;
         let what = match self.action {
             ActionKind::Rollback => "roll back",
             ActionKind::Upgrade if self.finishes => "finish the upgrade, which is Ready",
             ActionKind::None | ActionKind::Hold if self.held.is_some() => "rolled back",
+            ActionKind::None | ActionKind::Upgrade if is_bare && !self.settings.is_empty() => {
+                "only its settings change"
+            }
             ActionKind::Install | ActionKind::Upgrade if is_bare => "only its record would change",
             ActionKind::Install => "install",
             ActionKind::Upgrade => "upgrade",
@@ -59,16 +78,29 @@ impl AddonChanges {
         if self.due && !self.versions.is_empty() {
             text += &lines([format!("  version: {}", self.versions)]);
         }
-        text += &lines(
-            self.counts()
-                .into_iter()
-                .chain(self.images())
-                .map(|line| format!("  {line}")),
-        );
+        if self.only_overrides {
+            text += &format!("  {ONLY_OVERRIDES}\n");
+        }
+        let facts = self.remarks.iter().cloned().chain(self.counts());
+        text += &lines(facts.chain(self.images()).map(|line| format!("  {line}")));
         text.extend(
             self.destructive()
                 .map(|line| format!("  {}\n", style.paint(Colour::Red, &line))),
         );
+        text += &lines(self.settings.iter().map(|it| format!("  {it}")));
+        for ObjectChange { id, rights, .. } in
+            self.objects.iter().filter(|it| !it.rights.is_empty())
+        {
+            let line = format!("{id} grants {}", rights.join("; "));
+            text += &format!("  {}\n", style.paint(Colour::Yellow, &line));
+        }
+        text += &lines(self.objects.iter().filter_map(|it| {
+            Some(format!(
+                "  CRD {}: {}",
+                it.id.name,
+                it.schema.as_ref()?.counts()?
+            ))
+        }));
         text += &lines(self.rollback_notes().map(|note| format!("  {note}")));
         text += &lines(super::overrides::describe(&self.overrides).map(|line| format!("  {line}")));
         text += &lines(self.helm.iter().map(|it| format!("  {it}")));
@@ -87,13 +119,15 @@ impl AddonChanges {
             (ChangeKind::Hook, "to run as hooks"),
             (ChangeKind::Drift, "with drift"),
             (ChangeKind::Unknown, "to send again"),
+            (ChangeKind::Uncompared, "not compared"),
             (ChangeKind::Keep, "to leave in place"),
             (ChangeKind::Skip, "to skip"),
         ];
         let counts: Vec<String> = kinds
             .into_iter()
             .filter_map(|(kind, words)| {
-                let count = self.objects.iter().filter(|it| it.change == kind).count();
+                let all = self.objects.iter().chain(&self.refused);
+                let count = all.filter(|it| it.change == kind).count();
                 (count > 0).then(|| format!("{count} {words}"))
             })
             .collect();
@@ -106,6 +140,7 @@ impl AddonChanges {
         for diff in self
             .objects
             .iter()
+            .chain(&self.refused)
             .filter(|it| it.is_write())
             .filter_map(|it| it.diff.as_ref())
         {
@@ -139,11 +174,13 @@ impl AddonChanges {
                  id,
                  change,
                  replaces,
+                 reason,
                  ..
              }| match change {
                 ChangeKind::Hook if *replaces => {
                     Some(format!("deletes the hook {id}, and makes it again"))
                 }
+                ChangeKind::Prune if !reason.is_empty() => Some(format!("deletes {id} ({reason})")),
                 ChangeKind::Prune | ChangeKind::Delete => Some(format!("deletes {id}")),
                 ChangeKind::Recreate => Some(format!("deletes {id}, and makes it again")),
                 _ => None,
@@ -155,16 +192,36 @@ impl AddonChanges {
                 counted(self.nodes.len(), "node")
             )
         });
-        objects.chain(self.data_losses.iter().cloned()).chain(nodes)
+        let marks = self.marks.map(|which| {
+            let nodes = match which {
+                RollingUpdate::ControlPlane => "the control plane's nodes",
+                RollingUpdate::Workers => "the worker nodes",
+                RollingUpdate::All => "all nodes",
+            };
+            format!("marks {nodes} for a rolling update")
+        });
+        let risks = self.objects.iter().flat_map(|object| {
+            let risks = object.schema.iter().flat_map(|it| &it.risks);
+            risks.map(|risk| format!("CRD {} could lose data: {risk}", object.id.name))
+        });
+        let losses = self.data_losses.iter().cloned().chain(risks);
+        objects.chain(losses).chain(nodes).chain(marks)
     }
 
-    fn render_objects(&self, style: Style) -> Option<String> {
+    pub(super) fn render_objects(&self, style: Style) -> Option<String> {
         if self.objects.is_empty() && self.nodes.is_empty() {
             return None;
         }
-        let mut text =
-            style.paint(Colour::Bold, &format!("objects of {:?}:", self.key.name)) + "\n";
-        text.extend(self.objects.iter().map(|object| object.render(style)));
+        let (folding, mut text) = (Folding::of(&self.objects), String::new());
+        for group in &folding.groups {
+            let names = group.names(&self.objects);
+            let title = format!("{} objects alike: {names}", group.objects.len());
+            let room = style.width.unwrap_or(WIDTH).max(40) - "  change ".len();
+            let title = wrapped(&printable(&title), room).join("\n    ");
+            text += &format!("  {} {title}\n", style.paint(Colour::Yellow, "change"));
+            text += &render_edits(&group.edits, style);
+        }
+        text.extend(self.objects.iter().map(|it| it.render(&folding, style)));
         text.extend(self.nodes.iter().map(|node| {
             format!(
                 "  {} Node {} for rolling\n",
@@ -176,8 +233,21 @@ impl AddonChanges {
     }
 }
 
+fn render_edits(edits: &[&Edit], style: Style) -> String {
+    let (mut text, mut place) = (String::new(), "");
+    for edit in edits {
+        if edit.place != place {
+            place = &edit.place;
+            text += &(style.paint(Colour::Cyan, &format!("@@ {place} @@")) + "\n");
+        }
+        text += &style.diff(&edit.lines);
+    }
+    text
+}
+
 impl ObjectChange {
-    fn render(&self, style: Style) -> String {
+    /// Nothing, if the changes that it shares with others are all there is to say.
+    fn render(&self, folding: &Folding, style: Style) -> String {
         let (colour, verb) = match self.change {
             ChangeKind::Create => (Colour::Green, "create"),
             ChangeKind::Update => (Colour::Yellow, "change"),
@@ -190,41 +260,40 @@ impl ObjectChange {
             ChangeKind::Disown => (Colour::Yellow, "release"),
             ChangeKind::Drift => (Colour::Yellow, "drift"),
             ChangeKind::Unknown => (Colour::Cyan, "resend"),
+            ChangeKind::Uncompared => (Colour::Yellow, "not compared"),
         };
         let reason = if self.reason.is_empty() {
             String::new()
         } else {
             format!(": {}", self.reason)
         };
-        let unchecked = self
-            .unchecked
-            .as_ref()
-            .map(|why| format!(" (unchecked: {why})"))
-            .unwrap_or_default();
-        let mut text = format!(
-            "  {} {}\n",
-            style.paint(colour, verb),
-            printable(&format!("{}{reason}{unchecked}", self.id))
-        );
-        text.extend(
-            self.notes
-                .iter()
-                .map(|note| format!("    {}\n", printable(note))),
-        );
-        // A first install's objects in full would run to megabytes.
-        if let Some(diff) = self
-            .diff
-            .as_ref()
-            .filter(|_| self.change != ChangeKind::Create || style.wide)
-        {
-            if diff.folded > 0 {
-                text += &format!(
-                    "    {} changed; -o wide shows every line\n",
-                    counted(diff.folded, "description")
+        // A lack of rights is said once for all.
+        let unchecked = self.unchecked.as_ref().filter(|it| *it != NO_DRY_RUN);
+        let unchecked = unchecked.map(|why| format!(" (unchecked: {why})"));
+        let mut remarks = reason + &unchecked.unwrap_or_default();
+        let mut body = lines(self.notes.iter().map(|note| format!("    {note}")));
+        body += &render_edits(&folding.own_edits(self), style);
+        if let Some(edits) = self.diff.as_ref().and_then(|it| it.edits()) {
+            if edits.omitted > 0 {
+                body += &format!(
+                    "   … {}; {SEE_WIDE}\n",
+                    counted(edits.omitted, "more change")
                 );
             }
-            text += &style.diff(diff.text().as_deref().unwrap_or_default());
+            if let Some(wording) = self.schema.as_ref().and_then(|it| it.wording()) {
+                remarks += &format!(" ({wording})");
+            }
+        } else if let Some(text) = self.diff.as_ref().and_then(|it| it.text()) {
+            body += &style.diff(&text);
         }
-        text
+        if remarks.is_empty() && body.is_empty() && folding.has(self) {
+            return String::new();
+        }
+        let title = format!("{}{remarks}", self.id);
+        format!(
+            "  {} {}\n{body}",
+            style.paint(colour, verb),
+            printable(&title)
+        )
     }
 }

@@ -21,6 +21,10 @@ pub enum Format {
 pub enum FormatError {
     #[error("the formats are table, wide, json, yaml and jsonpath=TEMPLATE")]
     Unknown,
+    #[error(
+        "only `diff` has markdown; the formats here are table, wide, json, yaml and jsonpath=TEMPLATE"
+    )]
+    Markdown,
     #[error(transparent)]
     Template(#[from] TemplateError),
 }
@@ -35,6 +39,7 @@ impl FromStr for Format {
             ("wide", "") => Ok(Self::Wide),
             ("json", "") => Ok(Self::Json),
             ("yaml", "") => Ok(Self::Yaml),
+            ("markdown", "") => Err(FormatError::Markdown),
             _ => Err(FormatError::Unknown),
         }
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::style::{Colour, Style, lines};
 use super::table::Table;
-use crate::addon::history::{History, Mark};
+use crate::addon::history::{History, HistoryEntry, Mark};
 use crate::addon::lifecycle::Hold;
 use crate::addon::provenance::{Provenance, SignedOverrides, Signoff};
 use crate::k8s::object::{Object, ObjectId};
@@ -33,11 +33,27 @@ struct Row {
     /// Why it failed or was rolled back, or why the current one is not Ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     cause: Option<String>,
+    /// The last revision before it that has the same manifest with other overrides.
+    #[serde(
+        rename = "onlyOverridesDifferFrom",
+        skip_serializing_if = "Option::is_none"
+    )]
+    twin: Option<u64>,
 }
 
 impl HistoryReport {
     pub fn new(history: &History, current: Option<u64>) -> Self {
+        let twin = |entry: &HistoryEntry| {
+            let mut earlier = history
+                .entries
+                .iter()
+                .rev()
+                .filter(|it| it.number < entry.number);
+            let twin = earlier.find(|it| it.revision.is_published_as(&entry.revision))?;
+            (twin.revision != entry.revision).then_some(twin.number)
+        };
         let rows = history.entries.iter().map(|entry| Row {
+            twin: twin(entry),
             revision: entry.number,
             time: entry.time.clone(),
             version: entry.version.clone(),
@@ -97,6 +113,11 @@ impl Row {
     /// The lines that go below the table.
     fn notes(&self, style: Style) -> Vec<String> {
         let mut notes = Vec::from_iter(self.cause.clone());
+        if let Some(twin) = self.twin {
+            notes.push(format!(
+                "it differs from revision {twin} only in its overrides or values"
+            ));
+        }
         if !self.provenance.first_actor.is_empty() {
             notes.push(format!("first applied by {}", self.provenance.first_actor));
         }

@@ -5,10 +5,13 @@ use std::collections::{BTreeSet, HashMap};
 use serde::Serialize;
 
 use crate::addon::overrides::advice;
+use crate::addon::record::AddonKey;
 use crate::k8s::object::ObjectId;
 use crate::plan::object_diff::ObjectDiff;
 use crate::plan::order::Stage;
 use crate::plan::prune::{Guard, PruneDecision, is_system_namespace};
+use crate::plan::read_only::{CLOSED, NO_DRY_RUN};
+use crate::plan::schema_diff::SchemaChanges;
 use crate::plan::{
     AddonPlan, ApplyOp, Change, HookOp, HookStep, Note, Purpose, prerequisite_purpose,
 };
@@ -27,6 +30,12 @@ pub struct ObjectChange {
     pub unchecked: Option<String>,
     #[serde(skip_serializing_if = "lacks_text", serialize_with = "as_text")]
     pub diff: Option<ObjectDiff>,
+    /// What a role or a binding gives that it did not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rights: Vec<String>,
+    /// How a CRD's fields change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Box<SchemaChanges>>,
     /// Who has written an existing object that no inventory has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub managers: Option<BTreeSet<String>>,
@@ -61,21 +70,45 @@ pub enum ChangeKind {
     Drift,
     /// Nothing shows that it differs, and the server could not be asked.
     Unknown,
+    /// Its values may differ, and cannot be read.
+    Uncompared,
 }
 
 impl ObjectChange {
-    fn new(id: &ObjectId, change: ChangeKind, reason: String) -> Self {
+    pub(super) fn new(id: &ObjectId, change: ChangeKind, reason: String) -> Self {
         Self {
             id: id.clone(),
             change,
             reason,
             unchecked: None,
             diff: None,
+            rights: Vec::new(),
+            schema: None,
             managers: None,
             notes: Vec::new(),
             replaces: false,
             done: false,
         }
+    }
+
+    pub(super) fn with_diff(self, diff: Option<ObjectDiff>) -> Self {
+        Self {
+            rights: diff.iter().flat_map(|it| it.rights.clone()).collect(),
+            schema: diff.as_ref().and_then(|it| it.schema.clone()),
+            diff,
+            ..self
+        }
+    }
+
+    pub(super) fn kept(addon: &AddonKey, id: &ObjectId, guard: &Guard) -> Self {
+        let reason = match guard {
+            Guard::NotAskedFor => format!(
+                "left over; to delete it, set {}",
+                advice(&addon.name, "prune: {inventory: true}")
+            ),
+            guard => guard.to_string(),
+        };
+        Self::new(id, ChangeKind::Keep, reason)
     }
 
     /// `None` if a dry run has shown that nothing would change.
@@ -101,19 +134,22 @@ impl ObjectChange {
                 }
             )
         });
+        let unchecked = op.unchecked.as_deref();
         let change = match op.change {
             Change::Create => ChangeKind::Create,
             Change::Recreate => ChangeKind::Recreate,
-            Change::Update if looks_same && op.unchecked.is_none() => return None,
+            Change::Update if unchecked == Some(CLOSED) => ChangeKind::Uncompared,
+            Change::Update if looks_same && unchecked.is_none_or(|it| it == NO_DRY_RUN) => {
+                return None;
+            }
             Change::Update if looks_same && !op.known_to_differ => ChangeKind::Unknown,
             Change::Update => ChangeKind::Update,
         };
         Some(Self {
             unchecked: op.unchecked.clone(),
-            diff: op.diff.clone(),
             managers: op.managers.clone(),
             notes: exists.into_iter().chain(remnants).collect(),
-            ..Self::new(&op.object.id, change, String::new())
+            ..Self::new(&op.object.id, change, String::new()).with_diff(op.diff.clone())
         })
     }
 
@@ -142,7 +178,8 @@ impl ObjectChange {
             HookStep::Send(index) => {
                 let apply = &addon.applies[index];
                 change.unchecked.clone_from(&apply.unchecked);
-                change.diff = apply.diff.clone().filter(|_| apply.live.is_some());
+                change = change.with_diff(apply.diff.clone());
+                change.diff.take_if(|_| apply.live.is_none());
                 change.replaces = apply.change == Change::Recreate;
             }
             HookStep::Unplanned => change.unchecked = Some(UNPLANNED.to_owned()),
@@ -239,17 +276,9 @@ pub(super) fn objects(addon: &AddonPlan) -> Vec<ObjectChange> {
             PruneDecision::Delete { .. } => {
                 objects.push(ObjectChange::new(&op.id, ChangeKind::Prune, String::new()))
             }
-            PruneDecision::Keep(guard) => objects.push(ObjectChange::new(
-                &op.id,
-                ChangeKind::Keep,
-                match guard {
-                    Guard::NotAskedFor => format!(
-                        "left over; to delete it, set {}",
-                        advice(&addon.key.name, "prune: {inventory: true}")
-                    ),
-                    guard => guard.to_string(),
-                },
-            )),
+            PruneDecision::Keep(guard) => {
+                objects.push(ObjectChange::kept(&addon.key, &op.id, guard))
+            }
             PruneDecision::Disown { .. } => objects.push(ObjectChange {
                 diff: op.diff.clone(),
                 ..ObjectChange::new(

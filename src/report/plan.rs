@@ -7,6 +7,9 @@ use super::table::Table;
 use crate::k8s::text::counted;
 use crate::plan::outcome::{Event, Outcome};
 
+pub(super) const ONLY_OVERRIDES: &str =
+    "the manifest is the same, and only its overrides or values differ";
+
 pub fn orphan_note(name: &str) -> String {
     format!(
         "addon {name:?} is an orphan: its channel no longer lists it; --remove-orphans or `channels delete addon` removes it"
@@ -34,6 +37,9 @@ impl AddonChanges {
                 notes.push(format!("Finish the upgrade of {name:?}, which is Ready"))
             }
             _ => {}
+        }
+        if self.only_overrides && self.is_in_table() {
+            notes.push(format!("Change {name:?}: {ONLY_OVERRIDES}"));
         }
         let verb = match self.action {
             ActionKind::Rollback => "Roll back",
@@ -174,10 +180,15 @@ impl Changes {
                 )
             });
             let pki = if addon.pki { "yes" } else { "no" };
+            // Scripts read the hash, and have the note below the table.
+            let update = match addon.only_overrides && style.width.is_some() && !style.wide {
+                true => "overrides only".to_owned(),
+                false => style.hash(&addon.update),
+            };
             let cells = [
                 &addon.key.name,
                 &style.hash(&addon.current),
-                &style.hash(&addon.update),
+                &update,
                 pki,
                 if shows_versions {
                     &addon.versions

@@ -17,6 +17,8 @@ pub struct Location {
     url: Url,
     place: Place,
     recorded: String,
+    /// Where the file that this one stands for is published.
+    published: Option<Box<Location>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -93,8 +95,18 @@ impl Location {
     pub fn of_status(&self, status: &str) -> Result<Location, SourceError> {
         match scheme_and_rest(status) {
             Some(_) => Location::parse(status),
-            None => self.join(status),
+            None => self.published.as_deref().unwrap_or(self).join(status),
         }
+    }
+
+    /// Has a cluster take this file for the one at `url`. It and its manifests are still read here.
+    pub fn publish_at(&mut self, url: Location) {
+        self.recorded = url.recorded();
+        self.published = Some(Box::new(url));
+    }
+
+    pub fn is_stand_in(&self) -> bool {
+        self.published.is_some()
     }
 
     /// A file under the working directory is named from there, as compilers do.
@@ -114,6 +126,9 @@ impl Location {
 
     /// What kOps names a bare manifest after, which is for hashing and never for showing.
     pub fn with_credentials(&self) -> &str {
+        if let Some(published) = &self.published {
+            return published.with_credentials();
+        }
         let has_any = self.url.query().is_some()
             || !self.url.username().is_empty()
             || self.url.password().is_some();
@@ -149,6 +164,7 @@ impl Location {
             recorded: url.to_string(),
             url,
             place: Place::File(path),
+            published: None,
         })
     }
 
@@ -160,6 +176,7 @@ impl Location {
             url: Url::parse(&recorded).map_err(|why| invalid(why.to_string()))?,
             place: Place::Artifact(Box::new(file)),
             recorded,
+            published: None,
         })
     }
 
@@ -185,6 +202,7 @@ impl Location {
                 url,
                 place,
                 recorded,
+                published: None,
             }),
             Err(why) if url.has_host() => {
                 Err(SourceError(format!("cannot read {recorded}: {why}")))

@@ -2,13 +2,15 @@
 
 mod error;
 pub mod failure;
+pub mod git;
 pub mod http;
 mod location;
 mod oci;
 mod store;
 pub mod web;
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +18,7 @@ use bytes::Bytes;
 
 pub use self::error::SourceError;
 use self::failure::FetchError;
+use self::git::{Commit, Found};
 use self::http::{Http, HttpOptions};
 pub use self::location::Location;
 use self::location::Place;
@@ -27,7 +30,11 @@ use crate::yaml::MAX_FILE_BYTES;
 
 /// Every kind of source, with its connections and credentials, which are set up on first use.
 #[derive(Clone)]
-pub struct Sources(Arc<Clients>);
+pub struct Sources {
+    clients: Arc<Clients>,
+    /// Where local files are read from, if not from the disk.
+    commit: Option<Commit>,
+}
 
 struct Clients {
     http: Http,
@@ -53,21 +60,33 @@ impl SourcePolicy {
 impl Sources {
     pub fn new(request_timeout: Duration, policy: SourcePolicy) -> Sources {
         let http = Http::new(request_timeout, HttpOptions::default());
-        Sources(Arc::new(Clients {
+        let clients = Arc::new(Clients {
             stores: Stores::new(&http),
             registries: Registries::new(&http),
             http,
             policy,
-        }))
+        });
+        Sources {
+            clients,
+            commit: None,
+        }
+    }
+
+    /// The same sources, with the files of a repository as this commit has them.
+    pub fn at_commit(&self, commit: Commit) -> Sources {
+        Sources {
+            clients: self.clients.clone(),
+            commit: Some(commit),
+        }
     }
 
     pub fn policy(&self) -> &SourcePolicy {
-        &self.0.policy
+        &self.clients.policy
     }
 
     /// The whole content at a location. Part of it is never returned.
     pub async fn fetch(&self, at: &Location) -> Result<Bytes, SourceError> {
-        self.read(at, self.0.policy.allows_http).await
+        self.read(at, self.clients.policy.allows_http).await
     }
 
     /// For a caller that checks a signature or a hash, so that the way it comes need not be safe.
@@ -76,24 +95,40 @@ impl Sources {
     }
 
     async fn read(&self, at: &Location, allows_http: bool) -> Result<Bytes, SourceError> {
-        let Clients { http, stores, .. } = &*self.0;
+        let Clients { http, stores, .. } = &*self.clients;
         let content = match at.place() {
             // Never tried twice: a second read of a pipe would give only the rest.
-            Place::File(path) => blocking::read(path, MAX_FILE_BYTES, http.timeout())
+            Place::File(path) => self
+                .read_file(path)
                 .await
                 .map(Bytes::from)
                 .map_err(FetchError::from),
             Place::Web => retry(|| web::get(http, at.url(), allows_http)).await,
             Place::Store(object) => retry(|| stores.get(object)).await,
-            Place::Artifact(file) => self.0.registries.get(file).await,
+            Place::Artifact(file) => self.clients.registries.get(file).await,
         };
         content.map_err(|failure| SourceError(format!("cannot read {at}: {failure}")))
+    }
+
+    async fn read_file(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let (path, deadline) = (path.to_owned(), self.clients.http.timeout());
+        let Some(commit) = self.commit.clone() else {
+            return blocking::read(&path, MAX_FILE_BYTES, deadline).await;
+        };
+        let repository = commit.clone();
+        match blocking::run(deadline, move || repository.locate(&path)).await?? {
+            Found::Blob { id, path } => {
+                blocking::run(deadline, move || commit.read(&id, &path)).await?
+            }
+            Found::Outside(path) => blocking::read(&path, MAX_FILE_BYTES, deadline).await,
+            Found::Missing => Err(io::Error::other("that commit does not have it")),
+        }
     }
 
     /// Until this is called, a tag in a registry stays at the digest that it was first seen at.
     /// Returns whether any artifact had been asked for.
     pub async fn release_artifacts(&self) -> bool {
-        self.0.registries.release().await
+        self.clients.registries.release().await
     }
 }
 

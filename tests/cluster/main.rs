@@ -32,6 +32,7 @@ mod released;
 mod removal;
 mod repeats;
 mod replay;
+mod review;
 mod rollback;
 mod sharing_with_kops;
 mod signing;

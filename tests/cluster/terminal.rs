@@ -4,7 +4,7 @@ use serde_json::json;
 use testkit::{Action, Scenario, by_inventory, on_terminal};
 
 #[test]
-fn diff_starts_with_a_summary_and_a_terminal_folds_descriptions() {
+fn diff_starts_with_a_summary_and_folds_descriptions() {
     let scenario = Scenario::new();
     let addon = |version: &str| {
         let mut crd = scenario.crd(&["v1"]);
@@ -44,7 +44,7 @@ fn diff_starts_with_a_summary_and_a_terminal_folds_descriptions() {
         scenario
             .diff(&addon("2.0.0"))
             .exits(1)
-            .prints("words of 2.0.0")
+            .prints("1 description changed")
             .stdout
             .starts_with(&summary)
     );

@@ -1,5 +1,6 @@
 //! The binary with no cluster.
 
+mod against;
 mod authoring;
 mod layers;
 mod limits;

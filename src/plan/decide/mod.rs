@@ -408,6 +408,13 @@ impl Decision<'_> {
             Err(_) if policy.history == 0 && earlier.is_none() => {
                 return Ok(Some(Unprotected::NotSaved));
             }
+            // The history is in Secrets.
+            Err(problem)
+                if policy.may_only_read
+                    && problem.refusal().is_some_and(|it| it.is_unauthorised()) =>
+            {
+                return Ok(None);
+            }
             Err(problem) => return Err(Problem::CannotProtect(Box::new(problem))),
         };
         // A fix for a revision that has not proved itself falls back to the same one.
