@@ -39,7 +39,8 @@ pub struct DiffArgs {
     ///
     /// They are the whole of the old state, so an overrides file that both sides have is given on
     /// both. A change to an entry's settings, such as `windows`, counts as a difference, and no
-    /// upgrade waits for a window or another cluster.
+    /// upgrade waits for a window or another cluster. Drift, dry runs and the flags for those play no
+    /// part.
     #[arg(long, value_name = "URL", group = "old")]
     against: Vec<String>,
     /// Compare with the same files as this Git commit has them, with no cluster and no key
@@ -217,7 +218,7 @@ impl DiffArgs {
         (changes.errors).retain(|it| it.addon.as_ref().is_none_or(|key| policy.selects(key)));
         let of_old = old.warnings.iter().filter(|it| !new.warnings.contains(it));
         let of_old = Vec::from_iter(of_old.map(|it| format!("{place}: {it}")));
-        changes.warnings = [new.warnings, of_old].concat();
+        changes.warnings.extend([new.warnings, of_old].concat());
         Ok(changes)
     }
 }

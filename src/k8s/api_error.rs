@@ -508,4 +508,21 @@ mod tests {
         assert!(!refusal(r#"{"details":{}}"#).is_absence());
         assert!(!refusal("404 page not found").is_absence());
     }
+
+    #[test]
+    fn a_lack_of_rights_is_told_from_admission() {
+        let lack =
+            r#"pods "a" is forbidden: User "u" cannot patch resource "pods" in API group """#;
+        for (message, expected) in [
+            (lack.to_owned(), true),
+            (format!(r#"admission webhook "w" denied the request: {lack}"#), false),
+            (format!(r#"pods "a" is forbidden: ValidatingAdmissionPolicy 'p' denied request: {lack}"#), false),
+            (r#"pods "a" is forbidden: violates PodSecurity "baseline""#.to_owned(), false),
+            (r#"roles "a" is forbidden: user "u" is attempting to grant RBAC permissions not currently held"#.to_owned(), false),
+        ] {
+            let error = fixture(403, &message, &[]);
+            assert_eq!(error.is_unauthorised(), expected, "{message}");
+            assert_eq!(error.without_values().is_unauthorised(), expected, "{message}");
+        }
+    }
 }

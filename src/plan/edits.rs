@@ -60,7 +60,11 @@ impl Edits {
         }
         let (mut text, mut lines) = (String::new(), lines.into_iter());
         for line in lines.by_ref().take(MOST_LINES) {
-            text += &excerpt(&line, 0);
+            // A line may hold an old value and a new one.
+            text += &match line.len() > 3 * LONGEST_LINE {
+                true => excerpt(&line, 0),
+                false => line,
+            };
             text.push('\n');
             if text.len() > MOST_BYTES {
                 break;
@@ -216,7 +220,7 @@ fn marked(sign: char, value: &Value) -> impl Iterator<Item = String> + use<> {
 }
 
 /// Two texts, or if they are long the parts where they begin to differ.
-fn excerpts(old: &str, new: &str) -> [String; 2] {
+pub fn excerpts(old: &str, new: &str) -> [String; 2] {
     let same = old.bytes().zip(new.bytes()).take_while(|(a, b)| a == b);
     let start = same.count().saturating_sub(EXCERPT / 3);
     [old, new].map(|text| excerpt(text, start))

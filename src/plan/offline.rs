@@ -29,6 +29,10 @@ pub struct Snapshot {
     pub addons: BTreeMap<AddonKey, Declared>,
     /// With those that have no entry for the Kubernetes version.
     pub listed: BTreeSet<AddonKey>,
+    /// The entries that are not for the newest Kubernetes, if no version was chosen.
+    pub for_other_versions: BTreeMap<AddonKey, Vec<Entry>>,
+    /// What its files give as `spec.cluster`.
+    pub clusters: BTreeSet<String>,
     /// The addons that could not be loaded.
     pub failed: BTreeSet<AddonKey>,
     pub has_encrypted_channel: bool,
@@ -38,6 +42,18 @@ pub struct Snapshot {
     pub has_unreadable_channel: bool,
     pub errors: Vec<Error>,
     pub warnings: Vec<String>,
+}
+
+impl Snapshot {
+    /// Whether the addon's entries for other Kubernetes versions are the same in both.
+    pub fn agrees_on_other_versions(&self, other: &Self, addon: &AddonKey) -> bool {
+        let [ours, theirs] = [self, other].map(|it| it.for_other_versions.get(addon));
+        let [ours, theirs] = [ours, theirs].map(|it| it.map_or(&[][..], Vec::as_slice));
+        let is_same = |(a, b): (&Entry, &Entry)| {
+            a.manifest_hash == b.manifest_hash && a.has_the_settings_of(b)
+        };
+        ours.len() == theirs.len() && ours.iter().zip(theirs).all(is_same)
+    }
 }
 
 pub struct Declared {

@@ -92,7 +92,8 @@ impl<'a> At<'a> {
             let at = self.field(key);
             let kept = match declared.get(key) {
                 Some(Value::Null) | None => at.undeclared(value),
-                Some(wanted) => Some(at.value(value, wanted)),
+                Some(wanted) => Some(at.value(value, wanted))
+                    .filter(|it| it == value || !(is_blank(it) && it.is_array() && at.is_built_in)),
             };
             result.extend(kept.map(|it| (key.clone(), it)));
         }

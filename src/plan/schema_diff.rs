@@ -6,12 +6,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::edits::Edits;
+use super::edits::{Edits, SEE_WIDE, excerpts};
 use crate::k8s::object::{items_at, text_at};
 use crate::k8s::schema::storage_version;
 use crate::k8s::text::counted;
 
 const KEEPS_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
+/// How many fields a risk names, and how many risks a CRD has.
+const MOST_NAMED: usize = 40;
 
 /// The fields of each version, by path. It takes a fraction of the memory of the parsed CRD.
 #[derive(Default)]
@@ -121,6 +123,15 @@ fn shown(path: &str) -> &str {
     if path.is_empty() { "." } else { path }
 }
 
+fn capped(mut items: Vec<String>) -> Vec<String> {
+    if items.len() > MOST_NAMED {
+        let rest = items.drain(MOST_NAMED..).count();
+        items.push(format!("{rest} more ({SEE_WIDE})"));
+        items.shrink_to_fit();
+    }
+    items
+}
+
 /// The fields that `other` lacks, without those inside them.
 fn only_in<'a>(fields: &'a Fields, other: &Fields) -> Vec<(&'a String, &'a Field)> {
     let is_topmost = |(path, field): &(&String, &Field)| {
@@ -160,6 +171,7 @@ impl SchemaChanges {
                 [old, new],
             );
         }
+        changes.risks = capped(changes.risks);
         changes
     }
 
@@ -191,7 +203,7 @@ impl SchemaChanges {
         let mut lost = only_in(old, new);
         lost.retain(|(path, field)| !parent_keeps(new, path, field));
         if !lost.is_empty() {
-            let paths = Vec::from_iter(lost.iter().map(|it| shown(it.0)));
+            let paths = capped(lost.iter().map(|it| shown(it.0).to_owned()).collect());
             self.risks
                 .push(format!("{version} drops {}", paths.join(", ")));
         }
@@ -242,7 +254,10 @@ impl SchemaChanges {
                     (None, Some("\"atomic\"")) if keyword == "x-kubernetes-list-type" => {
                         self.marked_atomic += 1
                     }
-                    (Some(from), Some(to)) => changes.push(format!("{keyword} {from} → {to}")),
+                    (Some(from), Some(to)) => {
+                        let [from, to] = excerpts(from, to);
+                        changes.push(format!("{keyword} {from} → {to}"));
+                    }
                     (None, Some(to)) => changes.push(format!("gains {keyword} {to}")),
                     (from, None) => {
                         changes.push(format!("loses {keyword} {}", from.unwrap_or_default()))

@@ -174,7 +174,17 @@ impl AddonPlan {
             return false;
         };
         let (from, to) = (&running.revision, &target.revision);
-        from.is_published_as(to) && from.overrides != to.overrides
+        // No digest covers an override of a plain Secret's value.
+        let is_of_a_secret = self.action == Action::Upgrade
+            && self.entry.is_customised()
+            && matches!(
+                self.installed.lifecycle,
+                Lifecycle::Current {
+                    restored: false,
+                    ..
+                }
+            );
+        from.is_published_as(to) && (from.overrides != to.overrides || is_of_a_secret)
     }
 
     /// The change of version, as in `1.18.2 → 1.19.5`. It is empty if the entries give none.

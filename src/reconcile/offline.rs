@@ -41,15 +41,26 @@ pub async fn load(side: Side<'_>, version: Option<&Version>) -> Snapshot {
             snapshot.without_key.insert(digest);
         }
     }
-    if version.is_none() && entries().any(|it| !it.range_text.is_empty()) {
+    let newest = Version::new(1, 999, 0);
+    for entry in entries().filter(|it| version.is_none() && !it.range.matches(&newest)) {
+        let key = AddonKey::new(&entry.namespace, &entry.name);
+        snapshot
+            .for_other_versions
+            .entry(key)
+            .or_default()
+            .push(entry.clone());
+    }
+    if !snapshot.for_other_versions.is_empty() {
         let text = "some entries are for certain Kubernetes versions, and only those for the newest are compared; --kubernetes-version chooses another";
         snapshot.warnings.push(text.to_owned());
     }
+    let clusters = channels.iter().map(|it| it.overrides.cluster.clone());
+    snapshot.clusters = clusters.filter(|it| !it.is_empty()).collect();
     for blank in channels.iter().filter(|it| it.is_blank) {
         let problem = Problem::File(format!("{} is blank; was it cut short?", blank.file));
         snapshot.errors.push(Error::of_pass(problem));
     }
-    let version = version.cloned().unwrap_or(Version::new(1, 999, 0));
+    let version = version.cloned().unwrap_or(newest);
     let facts = select(
         channels,
         version,

@@ -4,21 +4,23 @@ use std::collections::BTreeSet;
 
 use super::changes::{ActionKind, AddonChanges, Changes};
 use super::object_changes::{ChangeKind, ObjectChange};
+use crate::addon::channel::Entry;
 use crate::addon::manifest::Encryption;
 use crate::addon::record::AddonKey;
 use crate::k8s::text::counted;
 use crate::plan::Policy;
+use crate::plan::error::Problem;
 use crate::plan::offline::{Compared, Comparison, Declared, Fate, Snapshot};
 use crate::plan::order::Stage;
 use crate::plan::settings_diff;
 
 impl Changes {
-    /// Errors and warnings are left to the caller, who knows what each side is called.
+    /// The errors and warnings of loading are left to the caller, who knows what each side is called.
     pub fn between(old: &Snapshot, new: &Snapshot, policy: &Policy) -> Self {
         let comparison = Comparison::new(old, new, policy.diff_detail);
         let is_masked = old.has_encrypted_channel || new.has_encrypted_channel;
         let keys = [old, new].into_iter();
-        let keys = BTreeSet::from_iter(keys.flat_map(|it| it.addons.keys().chain(&it.failed)));
+        let keys = BTreeSet::from_iter(keys.flat_map(|it| &it.listed));
         let mut changes = Self::default();
         if old.without_key != new.without_key
             && (old.has_unreadable_channel || new.has_unreadable_channel)
@@ -52,15 +54,47 @@ impl Changes {
                         addon.remarks.push(text.to_owned());
                     }
                 }
+                (None, None) if old.agrees_on_other_versions(new, key) => continue,
                 (None, None) => {}
             }
+            if !old.agrees_on_other_versions(new, key) {
+                let text = "an entry for another Kubernetes version changes; --kubernetes-version shows how";
+                addon.settings.push(text.to_owned());
+            }
+            if let Some(after) = new
+                .addons
+                .get(key)
+                .filter(|_| addon.action == ActionKind::Upgrade)
+            {
+                addon.protect(&after.entry, policy);
+            }
             changes.addons.push(addon);
+        }
+        if old.clusters != new.clusters {
+            let text = "`spec.cluster` changes, which says what cluster the files are for";
+            changes.warnings.push(text.to_owned());
+        }
+        let objects = changes.addons.iter().flat_map(|it| &it.objects);
+        let count = objects.filter(|it| it.change == ChangeKind::Prune).count();
+        if count > policy.max_deletes {
+            let limit = policy.max_deletes;
+            (changes.warnings).push(Problem::TooManyDeletes { count, limit }.to_string());
         }
         changes
     }
 }
 
 impl AddonChanges {
+    fn protect(&mut self, entry: &Entry, policy: &Policy) {
+        let after = entry.rollback.map(|it| it.after).or(policy.rollback_after);
+        let min_ready = entry
+            .rollback
+            .and_then(|it| it.min_ready)
+            .or(policy.min_ready);
+        self.rollback_after = after.map(|it| it.as_secs());
+        self.min_ready = after.map(|it| min_ready.unwrap_or(it / 10).as_secs_f64());
+    }
+
     fn offer(
         &mut self,
         comparison: &Comparison,

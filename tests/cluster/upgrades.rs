@@ -150,7 +150,7 @@ fn an_immutable_field_needs_recreate() {
         .diff(&addon("new", json!({}), true))
         .exits(1)
         .prints("recreate DaemonSet")
-        .prints("+      app: new");
+        .prints("+  app: new");
     assert_eq!(uid(), first);
     scenario
         .apply(&addon("new", json!({}), true))

@@ -134,8 +134,9 @@ fn each_object_has_the_fate_that_an_apply_would_give_it() {
         |value| [Addon::of("a", &[map("m", value)]).with("kubernetesVersion", "<1.30.0")];
     let [old, new] = ["1", "2"].map(for_old_servers);
     between(&old, &new, &[])
-        .succeeds()
-        .logs("--kubernetes-version");
+        .exits(1)
+        .prints("an entry for another Kubernetes version changes");
+    between(&old, &new, &["--kubernetes-version", "1.30"]).succeeds();
     between(&old, &new, &["--kubernetes-version", "1.29"]).exits(1);
 }
 

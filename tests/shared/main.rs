@@ -9,4 +9,5 @@ mod overrides;
 mod pod;
 mod real_channels;
 mod real_upgrades;
+mod review;
 mod upstream;

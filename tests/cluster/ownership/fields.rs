@@ -64,7 +64,7 @@ fn a_dropped_field_goes_whichever_installer_wrote_it_first() {
         scenario
             .diff(&bare)
             .exits(1)
-            .prints("-      nodeSelector:")
+            .prints("-  nodeSelector:")
             .prints("-        livenessProbe:")
             .never_says("unchecked");
         scenario.apply(&bare).succeeds();

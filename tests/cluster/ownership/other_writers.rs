@@ -128,7 +128,7 @@ fn a_dropped_field_leaves_an_object_that_a_backup_made_again() {
         scenario
             .diff(&bare)
             .exits(1)
-            .prints("-      nodeSelector:")
+            .prints("-  nodeSelector:")
             .prints("-      volumes:")
             .never_says("unchecked");
         scenario.apply(&bare).succeeds();
