@@ -90,7 +90,7 @@ fn a_reader_gets_the_diff_that_the_server_would_give() {
         Vec::from_iter(expected.lines().filter(|it| !it.is_empty()))
     );
 
-    let user = reader(&scenario, &["namespaces", "configmaps", "services"]);
+    let user = reader(&scenario, &["namespaces", "configmaps", "services", "pods"]);
     diff(&user, &addon(false), &["--drift=correct"])
         .succeeds()
         .logs("may not read 1 Secret");

@@ -65,7 +65,7 @@ fn a_dropped_field_goes_whichever_installer_wrote_it_first() {
             .diff(&bare)
             .exits(1)
             .prints("-  nodeSelector:")
-            .prints("-        livenessProbe:")
+            .prints("-  livenessProbe:")
             .never_says("unchecked");
         scenario.apply(&bare).succeeds();
         for gone in [

@@ -129,7 +129,7 @@ fn a_dropped_field_leaves_an_object_that_a_backup_made_again() {
             .diff(&bare)
             .exits(1)
             .prints("-  nodeSelector:")
-            .prints("-      volumes:")
+            .prints("-  volumes:")
             .never_says("unchecked");
         scenario.apply(&bare).succeeds();
         let pod = scenario.at("Deployment", "app", "/spec/template/spec");
