@@ -24,6 +24,8 @@ spec:
 
     - name: aws-cloud-controller-manager
       version: 0.0.9
+      # The versions that the image below is for.
+      kubernetesVersion: ">=1.33.0 <1.35.0"
       manifest: aws-cloud-controller-manager-0.0.9.yaml
       hooks: true
       prune:

@@ -6,8 +6,6 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: cert-manager
-  labels:
-    pod-security.kubernetes.io/enforce: restricted
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

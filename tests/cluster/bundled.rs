@@ -1,5 +1,6 @@
 //! The bundled channels do what docs/addons.md says.
 
+use serde_json::json;
 use testkit::{Action, ControlPlane, Reply};
 
 #[test]
@@ -65,4 +66,43 @@ fn the_overrides_on_their_page_take_effect_on_an_installed_cluster() {
         shown("DaemonSet", "kube-system", "aws-cloud-controller-manager")
             .contains("--cluster-name=")
     );
+}
+
+#[test]
+fn they_replace_flannels_release_and_leave_a_namespaces_policy_alone() {
+    const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
+    let (cluster, files) = (ControlPlane::fresh(), testkit::Scratch::create());
+    let labels = json!({"app": "flannel", "k8s-app": "flannel"});
+    let existing = json!({"apiVersion": "v1", "kind": "List", "items": [
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "kube-flannel"}},
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "cert-manager", "labels": {ENFORCE: "baseline"}}},
+        {
+            "apiVersion": "apps/v1", "kind": "DaemonSet",
+            "metadata": {"name": "kube-flannel-ds", "namespace": "kube-flannel"},
+            "spec": {"selector": {"matchLabels": labels}, "template": {
+                "metadata": {"labels": labels},
+                "spec": {"containers": [{"name": "kube-flannel", "image": "flannel"}]},
+            }},
+        },
+    ]});
+    let existing = files.write("existing.json", existing.to_string());
+    cluster
+        .kubectl(&["create", "-f", existing.to_str().unwrap()])
+        .run()
+        .succeeds();
+    let channel = concat!(env!("CARGO_MANIFEST_DIR"), "/channels/stable.yaml");
+    cluster
+        .channels(&["apply", "channel", channel, "--yes"])
+        .run()
+        .succeeds();
+    let flannel = cluster
+        .api()
+        .get("DaemonSet", "kube-flannel", "kube-flannel-ds")
+        .unwrap();
+    assert_eq!(
+        flannel["spec"]["selector"]["matchLabels"],
+        json!({"app": "flannel"})
+    );
+    let namespace = cluster.api().get("Namespace", "", "cert-manager").unwrap();
+    assert_eq!(namespace["metadata"]["labels"][ENFORCE], "baseline");
 }
