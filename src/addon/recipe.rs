@@ -70,4 +70,33 @@ impl HelmRecipe {
     pub fn is_local(&self) -> bool {
         self.chart.starts_with(['.', '/'])
     }
+
+    pub fn is_archive_url(&self) -> bool {
+        self.chart.contains("://") && self.oci_repository().is_none()
+    }
+
+    /// `oci://HOST/REPOSITORY`, without any tag or digest.
+    pub fn oci_repository(&self) -> Option<&str> {
+        let (_, path) = self.chart.strip_prefix("oci://")?.split_once('/')?;
+        let suffix = path.find([':', '@']).map_or(0, |at| path.len() - at);
+        Some(&self.chart[..self.chart.len() - suffix])
+    }
+
+    /// Whether `chart` alone says which version is fetched: by a digest, a tag or an archive's URL.
+    pub fn is_fixed(&self) -> bool {
+        self.is_archive_url() || self.oci_repository().is_some_and(|it| it != self.chart)
+    }
+
+    /// The same form of `chart` for another version. `None` if it has neither a tag nor a digest.
+    pub fn reference_to(&self, version: &str, digest: &str) -> Option<String> {
+        let repository = self.oci_repository().filter(|_| self.is_fixed())?;
+        let (mut reference, suffix) = (repository.to_owned(), &self.chart[repository.len()..]);
+        if suffix.starts_with(':') {
+            reference += &format!(":{}", version.replace('+', "_"));
+        }
+        if suffix.contains('@') {
+            reference += &format!("@{digest}");
+        }
+        Some(reference)
+    }
 }

@@ -3,11 +3,14 @@
 use std::path::Path;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use semver::Version;
 use serde_json::{Value, json};
 
+use super::coverage::is_ever_chosen;
 use super::edit::{Edit, Source, scalar};
 use super::{entries, pin};
 use crate::addon::channel::{DEFAULT_NAMESPACE, Diagnostic, Entry};
+use crate::addon::range::loose_version;
 use crate::k8s::text::yaml as to_yaml;
 use crate::yaml::{self, Node, Pair};
 
@@ -21,6 +24,8 @@ pub struct NewEntry {
     pub manifest_hash: String,
     /// The other keys, in order.
     pub settings: Vec<(String, Value)>,
+    /// The position of the entry that it follows, where that is known.
+    pub follows: Option<usize>,
 }
 
 impl NewEntry {
@@ -96,15 +101,36 @@ impl NewEntry {
         }
     }
 
-    /// The position of the entry that it updates, or else of the addon's last.
+    /// The position of the entry that it updates, or else of the one that it follows: of those that
+    /// clusters get, the one that it is a patch of, or the highest. Without versions it is the last.
     pub fn predecessor(&self, entries: &[Entry]) -> Option<usize> {
         let is_same_addon = |entry: &Entry| {
             entry.name == self.name
                 && (self.namespace.is_empty() || self.namespace == entry.namespace)
         };
+        let by_version = || {
+            let own = entries
+                .iter()
+                .enumerate()
+                .filter(|(_, it)| is_same_addon(it));
+            let chosen = own.filter(|(_, it)| is_ever_chosen(entries, it));
+            let versions =
+                chosen.map(|(position, it)| Some((loose_version(&it.version)?, position)));
+            let versions: Vec<_> = versions.collect::<Option<_>>()?;
+            let new = loose_version(&self.version);
+            let is_patched = |it: &&(Version, usize)| {
+                let line = |it: &Version| (it.major, it.minor);
+                new.as_ref()
+                    .is_some_and(|new| line(new) == line(&it.0) && it.0 <= *new)
+            };
+            let below = versions.iter().filter(is_patched);
+            Some(below.max().or(versions.iter().max())?.1)
+        };
         entries
             .iter()
             .rposition(|entry| self.is_same_version(entry))
+            .or(self.follows)
+            .or_else(by_version)
             .or_else(|| entries.iter().rposition(is_same_addon))
     }
 
@@ -129,6 +155,7 @@ impl NewEntry {
                     "manifestHash",
                     "source",
                     "sourceHash",
+                    "chartKubeVersion",
                 ],
             )
         }) {

@@ -5,15 +5,17 @@
 use futures::{StreamExt, stream};
 use semver::Version;
 
+use super::compatibility::{self, Obstacle};
+use super::coverage;
 use super::cross_entry::{self, LintedChannel, LintedManifest};
 use super::findings::{Findings, Severity};
-use super::{coverage, removed_apis};
 use crate::addon::arrival::{Arrival, ONLY_ON_ANNOTATION};
 use crate::addon::channel::{Diagnostic, Entry, choose};
 use crate::addon::expiry::Expiry;
 use crate::addon::hash::is_hash;
 use crate::addon::manifest::{Encryption, ParsedManifest};
 use crate::addon::overrides::{Origin, ignore};
+use crate::k8s::object::Object;
 use crate::k8s::text::counted;
 use crate::plan::select::LoadedChannel;
 use crate::reconcile::load::{HashPolicy, LoadError, LoadedAddon, Loader, manifest_location};
@@ -130,6 +132,45 @@ fn unchecked(parsed: &ParsedManifest) -> Option<String> {
     }
 }
 
+fn chart_problem(entry: &Entry, only: Option<&Version>) -> Option<(Severity, String)> {
+    let Some(server) = only else {
+        return Some((
+            Severity::Warning,
+            compatibility::chart_refusal_in_range(entry)?,
+        ));
+    };
+    if compatibility::lacks_chart_record(entry) {
+        let message = "the chart's kubeVersion is not checked until `channels render channel` has recorded it";
+        return Some((Severity::Warning, message.to_owned()));
+    }
+    let refusal = compatibility::chart_refusal(&entry.chart_kube_version, server)?;
+    let advice = "`channels outdated channel` with --kubernetes-version finds a version that works";
+    Some((Severity::Error, format!("{refusal}; {advice}")))
+}
+
+fn api_problems<'a>(
+    objects: &'a [Object],
+    entry: &Entry,
+    only: Option<&Version>,
+) -> Vec<(Severity, &'a Object, String)> {
+    let Some(server) = only else {
+        let removed = |it| {
+            Some((
+                Severity::Warning,
+                it,
+                compatibility::removal_in_range(it, entry)?,
+            ))
+        };
+        return objects.iter().filter_map(removed).collect();
+    };
+    let problem = |(object, obstacle)| match obstacle {
+        Obstacle::Unserved(why) => (Severity::Error, object, why),
+        Obstacle::Doubtful(why) => (Severity::Warning, object, why),
+    };
+    let obstacles = compatibility::obstacles(objects, server);
+    obstacles.into_iter().map(problem).collect()
+}
+
 async fn lint_entry(
     loader: &Loader,
     channel: &Location,
@@ -145,6 +186,9 @@ async fn lint_entry(
         entry.errors_on_any_version().to_vec(),
     );
     let mut report = |severity, message| findings.about(severity, &channel_file, entry, message);
+    if let Some((severity, message)) = chart_problem(entry, only).filter(|_| is_chosen) {
+        report(severity, message);
+    }
     let at = match manifest_location(channel, entry) {
         _ if entry.manifest.trim().is_empty() => return (None, findings),
         Ok(at) => at,
@@ -231,14 +275,13 @@ async fn lint_entry(
                 Some((object.line, expiry.warning(now)?))
             });
             findings.add(Severity::Warning, &file, expiring.map(at));
-            let removed = objects.iter().filter_map(|object| {
-                Some((object.line, removed_apis::check(object, entry, only)?))
-            });
-            findings.add(
-                only.map_or(Severity::Warning, |_| Severity::Error),
-                &file,
-                removed.map(at),
-            );
+            for (severity, object, why) in api_problems(&objects, entry, only) {
+                findings.add(
+                    severity,
+                    &file,
+                    [at((object.line, format!("{}: {why}", object.id)))],
+                );
+            }
             return (Some(LintedManifest { file, objects }), findings);
         }
         Err(LoadError::Overrides(problems)) => {

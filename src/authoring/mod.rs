@@ -2,6 +2,8 @@
 
 mod add;
 pub mod capabilities;
+pub mod compatibility;
+mod constraint;
 mod coverage;
 mod cross_entry;
 mod edit;
@@ -9,15 +11,20 @@ mod entries;
 mod findings;
 pub mod git;
 mod lint;
+mod neighbourhood;
 mod pin;
-mod removed_apis;
+mod remove;
 pub mod render;
 pub mod signing;
 #[cfg(test)]
 mod tests;
+pub mod updates;
 
 pub use add::{NewEntry, add, new_channel, relative_url, set_source};
-pub use coverage::{is_ever_chosen, version_to_render_for};
+pub use constraint::Constraint;
+pub use coverage::{is_ever_chosen, stretches, version_to_render_for};
 pub use entries::entries;
 pub use lint::{FETCHES_AT_ONCE, lint};
-pub use pin::{pin, pin_sources};
+pub use neighbourhood::Neighbourhood;
+pub use pin::{pin, pin_sources, set_chart_kube_versions, set_versions};
+pub use remove::remove;

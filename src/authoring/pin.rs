@@ -1,4 +1,4 @@
-//! Sets each entry's `manifestHash` or `sourceHash`.
+//! Sets each entry's `manifestHash`, or another key that a render sets.
 
 use super::edit::{Edit, Source, scalar};
 use super::entries;
@@ -13,6 +13,24 @@ pub fn pin(channel: &[u8], hashes: &[String]) -> Result<Vec<u8>, Vec<Diagnostic>
 /// The same for `sourceHash`. That only saves a render, so one that cannot be set is left.
 pub fn pin_sources(channel: &[u8], hashes: &[String]) -> Vec<u8> {
     set_hashes(channel, "sourceHash", |it| &it.source_hash, hashes).unwrap_or(channel.to_vec())
+}
+
+/// The same for `chartKubeVersion`.
+pub fn set_chart_kube_versions(
+    channel: &[u8],
+    texts: &[String],
+) -> Result<Vec<u8>, Vec<Diagnostic>> {
+    set_hashes(
+        channel,
+        "chartKubeVersion",
+        |it| &it.chart_kube_version,
+        texts,
+    )
+}
+
+/// The same for `version`.
+pub fn set_versions(channel: &[u8], versions: &[String]) -> Result<Vec<u8>, Vec<Diagnostic>> {
+    set_hashes(channel, "version", |it| &it.version, versions)
 }
 
 fn set_hashes(
@@ -44,9 +62,13 @@ fn set_hashes(
     let after = entries(&pinned).unwrap_or_default();
     let mut problems = Vec::new();
     for (index, (entry, hash)) in before.iter().zip(hashes).enumerate() {
+        let mut expected = entry.clone();
+        if key == "version" {
+            expected.version.clone_from(hash);
+        }
         if !after
             .get(index)
-            .is_some_and(|new| is_pinned((new, hash)) && new.has_the_settings_of(entry))
+            .is_some_and(|new| is_pinned((new, hash)) && new.has_the_settings_of(&expected))
         {
             let message = format!(
                 "cannot edit this entry as it is written; set its `{key}` to {hash} by hand"

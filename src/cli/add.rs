@@ -16,12 +16,13 @@ use super::render::confirm_charts;
 use super::rendering::{Manifest, Site, about, replaceable};
 use super::secrets_flags::SecretsFlags;
 use super::status::standard_input;
-use crate::addon::channel::{DEFAULT_NAMESPACE, Diagnostic, Entry};
+use crate::addon::channel::{DEFAULT_NAMESPACE, Diagnostic, Entry, choose};
 use crate::addon::hash;
-use crate::addon::range::Range;
+use crate::addon::range::{Range, loose_version};
 use crate::addon::recipe::{HelmRecipe, Recipe, Secrets, Source};
 use crate::authoring::render::{HEADER, Renderer, Request, Storage};
-use crate::authoring::{self, NewEntry, capabilities};
+use crate::authoring::updates::Step;
+use crate::authoring::{self, Constraint, NewEntry, capabilities};
 use crate::k8s::object::Object;
 use crate::k8s::text::{counted, printable};
 use crate::reconcile::load::Loader;
@@ -33,7 +34,9 @@ const DEFAULT_KUBE_VERSION: &str = "1.34.0";
 
 /// Add a pinned entry to a channel file, from a manifest, a Helm chart or a kustomization
 ///
-/// The channel is created if need be. A new version of an addon inherits its recipe and its settings.
+/// The channel is created if need be. A new version of an addon inherits the recipe and the settings
+/// of the entry that it is a patch of, or else of the highest. A version that no cluster would get, because an entry has a higher one,
+/// is an error.
 #[derive(Args, Debug)]
 #[command(
     disable_version_flag = true,
@@ -68,6 +71,9 @@ pub struct AddArgs {
     helm: HelmFlags,
     #[command(flatten)]
     secrets: SecretsFlags,
+    /// For `update`, the position of the entry whose clusters it is for.
+    #[arg(skip)]
+    succeeds: Option<usize>,
 }
 
 fn refuse_what_needs_rendering(path: &Path) -> Result<(), CommandError> {
@@ -109,7 +115,100 @@ fn place(new: &mut NewEntry, site: &Site) -> Result<PathBuf, CommandError> {
     Ok(target)
 }
 
+fn fixed_chart(name: &str, recipe: &HelmRecipe, version: &str) -> CommandError {
+    let remedy = match recipe.reference_to(version, "sha256:DIGEST") {
+        Some(reference) if reference.contains('@') => format!(
+            "is pinned by digest, so --version cannot choose {version}; give --helm {reference}, or run `channels update channel`"
+        ),
+        Some(reference) => {
+            format!("names a tag, so --version cannot choose {version}; give --helm {reference}")
+        }
+        None => format!(
+            "is one archive, so --version cannot choose {version}; give that version's URL with --helm"
+        ),
+    };
+    about(name, format!("its chart {remedy}"))
+}
+
 impl AddArgs {
+    pub fn for_update(
+        file: &str,
+        entry: &Entry,
+        position: usize,
+        step: &Step,
+        secrets: &SecretsFlags,
+    ) -> Self {
+        Self {
+            name: entry.name.clone(),
+            to: file.to_owned(),
+            manifest: None,
+            kustomize: None,
+            version: Some(step.version.clone()),
+            namespace: Some(entry.namespace.clone()).filter(|it| it != DEFAULT_NAMESPACE),
+            kubernetes_version: None,
+            helm: HelmFlags::for_update(step),
+            secrets: secrets.clone(),
+            succeeds: Some(position),
+        }
+    }
+
+    /// Refuses an entry that no cluster would get, and an update that would not reach exactly the
+    /// clusters of the entry that it succeeds.
+    fn check_choice(
+        &self,
+        before: &[Entry],
+        after: &[Entry],
+        new: &NewEntry,
+    ) -> Result<(), CommandError> {
+        let Some(added) = after
+            .iter()
+            .rfind(|it| new.is_same_version(it) && it.manifest == new.manifest)
+        else {
+            return Ok(());
+        };
+        let gets = |entries, entry: &Entry, server: &_| {
+            choose(entries, server)
+                .into_iter()
+                .any(|it| std::ptr::eq(it, entry))
+        };
+        if let Some(old) = self.succeeds.and_then(|it| before.get(it)) {
+            if authoring::stretches(after)
+                .iter()
+                .any(|it| gets(before, old, it) != gets(after, added, it))
+            {
+                return Err(about(
+                    &new.name,
+                    "other clusters would get it than get the current entry; edit `source.helm.version` by hand, and run `channels render channel`",
+                ));
+            }
+            return Ok(());
+        }
+        let is_only_pinned = after.len() == before.len() && self.manifest.is_some();
+        if is_only_pinned || authoring::is_ever_chosen(after, added) {
+            return Ok(());
+        }
+        let servers = authoring::stretches(after)
+            .into_iter()
+            .filter(|it| added.range.matches(it));
+        let mut chosen = servers.flat_map(|it| choose(after, &it));
+        let Some(higher) = chosen.find(|it| it.is_same_addon(added)) else {
+            return Ok(());
+        };
+        let (name, to, version) = (&new.name, &self.to, &higher.version);
+        Err(about(
+            name,
+            format!(
+                "no cluster would get {}, since the channel has {version} and the highest version is chosen. To go back, {}run `channels remove addon {name} --from {to} --version {version}`; for other clusters, give --kubernetes-version",
+                new.version,
+                if after.len() > before.len() {
+                    "first "
+                } else {
+                    ""
+                },
+            ),
+        ))
+    }
+
     fn recipe(&self, before: &Entry, folder: &Path) -> Result<Recipe, CommandError> {
         let mut recipe = match (&self.kustomize, before.recipe()) {
             (Some(typed), _) => {
@@ -135,8 +234,8 @@ impl AddArgs {
             .kubernetes_version
             .as_ref()
             .map_or(Ok(before.range.clone()), |text| Range::parse(text))?;
-        let is_outside = !crate::addon::range::loose_version(&recipe.kube_version)
-            .is_some_and(|version| range.matches(&version));
+        let is_outside =
+            !loose_version(&recipe.kube_version).is_some_and(|version| range.matches(&version));
         if self.helm.kube_version.is_none() && is_outside {
             recipe.kube_version = authoring::version_to_render_for(&range)
                 .map(|it| it.to_string())
@@ -167,8 +266,28 @@ impl AddArgs {
             &new.namespace
         }
         .to_owned();
+        let allows = |typed: &str, version: &str| {
+            let constraint = Constraint::parse(typed).zip(loose_version(version));
+            typed == version || constraint.is_some_and(|(it, version)| it.allows(&version))
+        };
+        if let (Recipe::Helm(helm), Some(Recipe::Helm(old)), Some(typed)) =
+            (&recipe, before.recipe(), &self.version)
+            && helm.is_fixed()
+            && helm.chart == old.chart
+            && !old.version.is_empty()
+            && !allows(typed, &old.version)
+        {
+            return Err(fixed_chart(&new.name, helm, typed));
+        }
         let renderer = Renderer::open(&recipe, folder).map_err(|error| about(&new.name, error))?;
         if let Recipe::Helm(helm) = &mut recipe {
+            if let Some(typed) = self
+                .version
+                .as_ref()
+                .filter(|it| helm.is_fixed() && !allows(it, renderer.version()))
+            {
+                return Err(fixed_chart(&new.name, helm, typed));
+            }
             // A range such as `^1.2` is pinned to what it gave.
             if !helm.is_local() {
                 helm.version = renderer.version().to_owned();
@@ -241,9 +360,20 @@ impl AddArgs {
             name: self.name.clone(),
             namespace: self.namespace.clone().unwrap_or_default(),
             version: self.version.clone().unwrap_or_default(),
+            follows: self.succeeds,
             ..NewEntry::default()
         };
-        let mut new = new.following(&entries).map_err(refused)?;
+        // An update knows its addon's namespace, also where that is the default.
+        let own = self.succeeds.and_then(|it| entries.get(it..=it));
+        let mut new = new.following(own.unwrap_or(&entries)).map_err(refused)?;
+        if own.is_some()
+            && new.namespace.is_empty()
+            && entries
+                .iter()
+                .any(|it| it.name == new.name && it.namespace != DEFAULT_NAMESPACE)
+        {
+            DEFAULT_NAMESPACE.clone_into(&mut new.namespace);
+        }
         let position = new.predecessor(&entries);
         let before = position
             .map(|position| entries[position].clone())
@@ -261,6 +391,7 @@ impl AddArgs {
 
         let site = Site::new(&location, &path, &entries, sources);
         let (mut source_hash, mut unreadable) = (String::new(), 0);
+        let mut chart_kube_version = None;
         let given = self
             .manifest
             .as_deref()
@@ -318,6 +449,7 @@ impl AddArgs {
             manifest.log_notes(&new.name);
             new.manifest_hash = hash::digest(manifest.text.as_bytes());
             source_hash = manifest.source_hash;
+            chart_kube_version = Some(manifest.chart_kube_version);
             (
                 manifest.objects,
                 Some((place(&mut new, &site)?, manifest.text)),
@@ -331,6 +463,14 @@ impl AddArgs {
         }
         let added = authoring::add(&content, &new).map_err(refused)?;
         let after = authoring::entries(&added).map_err(refused)?;
+        self.check_choice(&entries, &after, &new)?;
+        let kube_versions = after.iter().map(|entry| {
+            let is_new = new.is_same_version(entry) && entry.manifest == new.manifest;
+            let recorded = chart_kube_version.as_ref().filter(|_| is_new);
+            recorded.unwrap_or(&entry.chart_kube_version).clone()
+        });
+        let added = authoring::set_chart_kube_versions(&added, &Vec::from_iter(kube_versions))
+            .map_err(refused)?;
         let source_hashes = after.iter().map(|entry| match new.is_same_version(entry) {
             true if entry.manifest == new.manifest && !source_hash.is_empty() => {
                 source_hash.clone()
@@ -379,9 +519,15 @@ impl AddArgs {
             Some(_) if entries.iter().any(|entry| new.is_same_version(entry)) => {
                 format!("Pinned \"{name}\" in {file} ({objects})\n")
             }
-            Some(_) => format!(
-                "Added another entry for \"{name}\" to {file} ({objects}), with the settings of the last\n"
-            ),
+            Some(position) => {
+                let is_last = !entries[position + 1..]
+                    .iter()
+                    .any(|it| it.is_same_addon(&before));
+                let followed = printable(if is_last { "the last" } else { &before.version });
+                format!(
+                    "Added another entry for \"{name}\" to {file} ({objects}), with the settings of {followed}\n"
+                )
+            }
         };
         Ok(Finished { stdout, code: 0 })
     }

@@ -13,6 +13,7 @@ use crate::addon::manifest::ParsedManifest;
 use crate::addon::overrides::values::{Values, with_stand_ins};
 use crate::addon::range::loose_version;
 use crate::authoring::{self};
+use crate::k8s::built_in::NEWEST_MINOR;
 use crate::k8s::text::counted;
 use crate::reconcile::load::{HashPolicy, LoadError, Loader, manifest_location};
 use crate::report::format::Format;
@@ -31,7 +32,7 @@ pub struct LintArgs {
     /// The channels, which are checked together as one apply would take them
     #[arg(required = true, value_name = "URL")]
     urls: Vec<String>,
-    /// Check only the entries for this version, such as 1.35, and fail on APIs that it has removed
+    /// Check only the entries for this version, such as 1.35, and fail on an API that it lacks or a chart whose kubeVersion rules it out
     #[arg(long, value_name = "VERSION", value_parser = kubernetes_version)]
     kubernetes_version: Option<Version>,
     /// Output format: table, json, yaml or jsonpath=TEMPLATE
@@ -50,10 +51,19 @@ pub fn kubernetes_version(text: &str) -> Result<Version, VersionError> {
         .ok_or(VersionError)
 }
 
+pub fn warn_past_the_table(version: Option<&Version>) {
+    if version.is_some_and(|it| it.minor > NEWEST_MINOR) {
+        tracing::warn!(
+            "the APIs are known up to Kubernetes 1.{NEWEST_MINOR}; of later changes, only the removals that were planned by then are checked"
+        );
+    }
+}
+
 impl LintArgs {
     pub async fn run(self, sources: &Sources) -> Result<Finished, CommandError> {
         let locations: Result<Vec<_>, _> =
             self.urls.iter().map(|url| Location::parse(url)).collect();
+        warn_past_the_table(self.kubernetes_version.as_ref());
         let findings = authoring::lint(
             &Loader::new(sources, None),
             &locations?,

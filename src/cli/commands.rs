@@ -13,6 +13,8 @@ use super::exit::{CommandError, Finished};
 use super::flags::{Environment, Global};
 use super::get::{ChannelArgs, ManifestsArgs};
 use super::migrate::MigrateArgs;
+use super::outdated::{OutdatedArgs, UpdateArgs};
+use super::remove::RemoveArgs;
 use super::render::RenderArgs;
 use super::rollback::{HistoryArgs, RetryArgs, RollbackArgs};
 use super::sign::SignArgs;
@@ -58,6 +60,9 @@ noun!(Pin, Channel, PinArgs);
 noun!(Render, Channel, RenderArgs);
 noun!(Sign, Channel, SignArgs);
 noun!(Add, Addon, AddArgs);
+noun!(Remove, Addon, RemoveArgs);
+noun!(Outdated, Channel, OutdatedArgs);
+noun!(Update, Channel, UpdateArgs);
 
 #[derive(Subcommand)]
 pub enum Get {
@@ -193,6 +198,24 @@ pub enum Command {
         after_help = "Example:\n  channels add addon web --to channel.yaml --manifest web.yaml"
     )]
     Add(Add),
+    /// Take an addon out of a channel file
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels remove addon web --from channel.yaml"
+    )]
+    Remove(Remove),
+    /// List newer charts, or what must change for a Kubernetes upgrade
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels outdated channel channel.yaml"
+    )]
+    Outdated(Outdated),
+    /// Add newer versions of a channel's charts
+    #[command(
+        subcommand,
+        after_help = "Example:\n  channels update channel channel.yaml"
+    )]
+    Update(Update),
     /// Print the JSON Schema of a channel file
     #[command(after_help = "Example:\n  channels schema > channel.schema.json")]
     Schema,
@@ -249,6 +272,9 @@ impl Command {
             Self::Render(Render::Channel(args)) => return args.run(&context.sources).await,
             Self::Sign(Sign::Channel(args)) => return args.run(&context.sources).await,
             Self::Add(Add::Addon(args)) => return args.run(&context.sources).await,
+            Self::Remove(Remove::Addon(args)) => return args.run(&context.sources).await,
+            Self::Outdated(Outdated::Channel(args)) => return args.run(&context.sources).await,
+            Self::Update(Update::Channel(args)) => return args.run(&context.sources).await,
             Self::Schema => generated = authoring::schema().into_bytes(),
             Self::Completion { shell, .. } => {
                 clap_complete::generate(shell, &mut Cli::command(), "channels", &mut generated)

@@ -10,6 +10,7 @@ use super::authoring::kubernetes_version;
 use crate::addon::recipe::HelmRecipe;
 use crate::authoring;
 use crate::authoring::render::named_api;
+use crate::authoring::updates::Step;
 use crate::source::Location;
 
 #[derive(Args, Debug, Default, PartialEq)]
@@ -62,6 +63,15 @@ pub fn from_channel(folder: &Path, typed: &str) -> Option<String> {
 }
 
 impl HelmFlags {
+    /// Those that the step needs beside its version.
+    pub fn for_update(step: &Step) -> Self {
+        Self {
+            chart: step.chart.clone(),
+            kube_version: step.kube_version.clone(),
+            ..Self::default()
+        }
+    }
+
     /// `recipe` with these flags. Values are added to those that it has.
     pub fn amend(&self, mut recipe: HelmRecipe, folder: &Path) -> HelmRecipe {
         if let Some(chart) = &self.chart {
@@ -69,9 +79,10 @@ impl HelmFlags {
                 .filter(|_| self.repo.is_none())
                 .unwrap_or_else(|| chart.clone());
             if chart != recipe.chart {
+                let registry = recipe.oci_repository().map(str::to_owned);
                 recipe.chart = chart;
                 recipe.repo = String::new();
-                recipe.plain_http = false;
+                recipe.plain_http &= registry.as_deref() == recipe.oci_repository();
             }
         }
         for file in self

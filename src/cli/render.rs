@@ -8,14 +8,17 @@ use serde_json::json;
 
 use super::authoring::{failure, local, save, save_channel};
 use super::exit::{CommandError, Finished};
-use super::rendering::{Manifest, Site, about, replaceable};
+use super::rendering::{Manifest, Site, about, entries_to_render, replaceable};
 use super::secrets_flags::SecretsFlags;
-use crate::addon::channel::{self, BAD_SOURCE, Entry};
+use crate::addon::channel::{Entry, choose};
 use crate::addon::hash;
+use crate::addon::range::loose_version;
 use crate::addon::recipe::{Recipe, Secrets, Source};
+use crate::authoring::compatibility::lacks_chart_record;
 use crate::authoring::render::{Renderer, Request, Storage};
 use crate::authoring::{self, capabilities};
 use crate::k8s::discovery::ApiResource;
+use crate::k8s::text::printable;
 use crate::reconcile::load::manifest_location;
 use crate::report::style::lines;
 use crate::signature;
@@ -26,7 +29,8 @@ const MOST_ROUNDS: usize = 5;
 
 /// Render every entry's `source` again, and pin the results
 ///
-/// It runs your `helm` or `kustomize`. If any render fails, no file is changed.
+/// It runs your `helm` or `kustomize`. If any render fails, no file is changed. An entry's `version`
+/// follows that of its chart from a repository or a registry.
 #[derive(Args, Debug)]
 #[command(
     after_help = "Examples:\n  channels render channel channel.yaml\n  channels render channel channel.yaml --check"
@@ -55,18 +59,6 @@ struct Job<'a> {
     predecessor: Option<(String, String)>,
     /// With the other addons' kinds that it was rendered for.
     result: Option<(BTreeSet<ApiResource>, Manifest)>,
-}
-
-fn entries_to_render(content: &[u8], file: &str) -> Result<Vec<Entry>, CommandError> {
-    let channel = channel::parse_channel(content).map_err(|problems| failure(file, &problems))?;
-    let mut problems = channel.warnings;
-    problems.retain(|warning| warning.message.starts_with(BAD_SOURCE));
-    let rendered = channel.entries.iter().filter(|it| it.source.is_some());
-    problems.extend(rendered.flat_map(|entry| entry.errors.clone()));
-    match problems.is_empty() {
-        true => Ok(channel.entries),
-        false => Err(failure(file, &problems)),
-    }
 }
 
 impl<'a> Job<'a> {
@@ -124,6 +116,24 @@ impl<'a> Job<'a> {
             current,
             result: None,
         }))
+    }
+
+    /// The chart's version, if the entry says another. A suffix or a label of the entry's own stays.
+    fn corrected_version(&self) -> Option<&str> {
+        let is_published = matches!(&self.recipe, Recipe::Helm(it) if !it.is_local());
+        let (said, real) = (
+            loose_version(&self.entry.version)?,
+            loose_version(self.renderer.version())?,
+        );
+        let agree = (said.major, said.minor, said.patch) == (real.major, real.minor, real.patch)
+            && (said.pre == real.pre || (real.pre.is_empty() && !self.is_new()));
+        (is_published && !agree).then(|| self.renderer.version())
+    }
+
+    fn is_new(&self) -> bool {
+        self.result
+            .as_ref()
+            .is_some_and(|(_, it)| it.text != self.current)
     }
 
     fn render(&mut self, kinds: BTreeSet<ApiResource>, is_check: bool) -> Result<(), CommandError> {
@@ -212,6 +222,30 @@ pub async fn confirm_charts(site: &Site<'_>) -> Vec<String> {
     hashes
 }
 
+/// A new `version` must not hand an entry's clusters to another entry, or take another's.
+fn refuse_other_choices(before: &[Entry], versions: &[String]) -> Result<(), CommandError> {
+    let mut after = before.to_vec();
+    for (entry, version) in after.iter_mut().zip(versions) {
+        entry.version.clone_from(version);
+    }
+    for server in authoring::stretches(before) {
+        let (old, new) = (choose(before, &server), choose(&after, &server));
+        let is_rival = |a: &Entry, b: &Entry| {
+            a.is_same_addon(b) && (a.line, &a.manifest) != (b.line, &b.manifest)
+        };
+        for entry in old {
+            if let Some(rival) = new.iter().find(|it| is_rival(entry, it)) {
+                let why = format!(
+                    "with the versions of their charts, clusters would get the entry on line {} in the place of that on line {}; undo the edit of `source`, or take an entry out with `channels remove addon --version`",
+                    rival.line, entry.line
+                );
+                return Err(about(&entry.name, why));
+            }
+        }
+    }
+    Ok(())
+}
+
 impl RenderArgs {
     pub async fn run(self, sources: &Sources) -> Result<Finished, CommandError> {
         let (location, path) = local(&self.file)?;
@@ -233,6 +267,9 @@ impl RenderArgs {
         let mut edited = content.to_vec();
         let mut hashes = Vec::from_iter(entries.iter().map(|it| it.manifest_hash.clone()));
         let mut source_hashes = Vec::from_iter(entries.iter().map(|it| it.source_hash.clone()));
+        let mut versions = Vec::from_iter(entries.iter().map(|it| it.version.clone()));
+        let mut kube_versions =
+            Vec::from_iter(entries.iter().map(|it| it.chart_kube_version.clone()));
         let (mut writes, mut said) = (BTreeMap::new(), Vec::new());
         for (position, job) in &jobs {
             let Some((_, manifest)) = &job.result else {
@@ -255,6 +292,20 @@ impl RenderArgs {
                 };
                 said.push(format!("{verb} {file} for {:?}", entry.name));
             }
+            let verb = if self.check { "Would set" } else { "Set" };
+            if let Some(version) = job.corrected_version() {
+                said.push(format!(
+                    "{verb} the version of {:?} to its chart's, {}",
+                    entry.name,
+                    printable(version)
+                ));
+                versions[*position] = version.to_owned();
+            }
+            kube_versions[*position].clone_from(&manifest.chart_kube_version);
+            // An earlier release recorded none, and its entries pass a check.
+            if kube_versions[*position] != entry.chart_kube_version && !lacks_chart_record(entry) {
+                said.push(format!("{verb} the chartKubeVersion of {:?}", entry.name));
+            }
             manifest.log_notes(&entry.name);
             // What the flags say of Secrets is stored where there are any.
             if manifest.has_secrets() {
@@ -266,6 +317,10 @@ impl RenderArgs {
                     .map_err(|problems| failure(&location.shown(), &problems))?;
             }
         }
+        refuse_other_choices(&entries, &versions)?;
+        let edited = authoring::set_versions(&edited, &versions)
+            .and_then(|it| authoring::set_chart_kube_versions(&it, &kube_versions))
+            .map_err(|problems| failure(&file, &problems))?;
         let pinned =
             authoring::pin(&edited, &hashes).map_err(|problems| failure(&file, &problems))?;
         let is_stale = !said.is_empty();

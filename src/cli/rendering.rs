@@ -5,11 +5,12 @@ use std::path::Path;
 
 use super::authoring::{failure, load_to_pin};
 use super::exit::CommandError;
-use crate::addon::channel::Entry;
+use crate::addon::channel::{self, BAD_SOURCE, Entry};
 use crate::addon::manifest;
 use crate::addon::overrides::values::{Values, with_stand_ins};
 use crate::addon::recipe::Recipe;
 use crate::authoring::capabilities;
+use crate::authoring::compatibility::chart_record;
 use crate::authoring::render::{HEADER, Renderer, Request, Storage};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::object::Object;
@@ -22,6 +23,19 @@ use crate::yaml;
 pub fn about(name: &str, error: impl std::fmt::Display) -> CommandError {
     let text = format!("addon {name:?}: {error}");
     CommandError(Vec::from_iter(text.lines().map(printable)).join("\n"))
+}
+
+/// The entries of a channel whose recipes can all be read.
+pub fn entries_to_render(content: &[u8], file: &str) -> Result<Vec<Entry>, CommandError> {
+    let channel = channel::parse_channel(content).map_err(|problems| failure(file, &problems))?;
+    let mut problems = channel.warnings;
+    problems.retain(|warning| warning.message.starts_with(BAD_SOURCE));
+    let rendered = channel.entries.iter().filter(|it| it.source.is_some());
+    problems.extend(rendered.flat_map(|entry| entry.errors.clone()));
+    match problems.is_empty() {
+        true => Ok(channel.entries),
+        false => Err(failure(file, &problems)),
+    }
 }
 
 /// Empty if the file is missing.
@@ -51,6 +65,8 @@ pub fn replaceable(path: &Path) -> Result<String, CommandError> {
 pub struct Manifest {
     pub text: String,
     pub source_hash: String,
+    /// For the entry. It is empty unless a chart was rendered.
+    pub chart_kube_version: String,
     pub objects: Vec<Object>,
     notes: Vec<String>,
 }
@@ -69,6 +85,10 @@ impl Manifest {
                 about(request.name, failure("the rendered manifest", &problems).0)
             })?;
         Ok(Self {
+            chart_kube_version: renderer
+                .kube_version()
+                .map(|it| chart_record(it, &rendered.source_hash))
+                .unwrap_or_default(),
             source_hash: rendered.source_hash,
             text: rendered.text,
             objects: parsed.objects,
@@ -88,6 +108,7 @@ impl Manifest {
         Ok(Self {
             text: storage.copied(text).map_err(|error| about(addon, error))?,
             source_hash: String::new(),
+            chart_kube_version: String::new(),
             objects: parsed.objects,
             notes: Vec::new(),
         })

@@ -4,7 +4,7 @@ use clap::Args;
 
 use crate::addon::recipe::Secrets;
 
-#[derive(Args, Debug)]
+#[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Secrets")]
 pub struct SecretsFlags {
     /// Encrypt the values of Secrets for this age recipient; may be repeated [default: as the recipe or .sops.yaml says]

@@ -7,10 +7,13 @@ use super::object::split_api_version;
 /// An API version, some of its kinds, the first minor version with them, and the first without.
 type Row = (&'static str, &'static str, u64, u64);
 
+/// The last release of Kubernetes that the table knows.
+pub const NEWEST_MINOR: u64 = 36;
+
 const STAYS: u64 = u64::MAX;
 
 /// From the `prerelease-lifecycle-gen` tags in `k8s.io/api` up to 1.36, and where a kind has none,
-/// from the releases that have its type. A first version of 0 stands for one before 1.16.
+/// from the releases that serve it. A first version of 0 stands for one before 1.16.
 #[rustfmt::skip]
 const APIS: &[Row] = &[
     ("v1", "Binding ComponentStatus ConfigMap Endpoints Event LimitRange Namespace Node PersistentVolume PersistentVolumeClaim Pod PodTemplate ReplicationController ResourceQuota Secret Service ServiceAccount", 0, STAYS),
@@ -66,6 +69,7 @@ const APIS: &[Row] = &[
     ("flowcontrol.apiserver.k8s.io/v1beta2", "FlowSchema PriorityLevelConfiguration", 23, 29),
     ("flowcontrol.apiserver.k8s.io/v1beta1", "FlowSchema PriorityLevelConfiguration", 20, 26),
     ("flowcontrol.apiserver.k8s.io/v1alpha1", "FlowSchema PriorityLevelConfiguration", 18, 21),
+    ("internal.apiserver.k8s.io/v1alpha1", "StorageVersion", 20, STAYS),
     ("networking.k8s.io/v1", "NetworkPolicy", 0, STAYS),
     ("networking.k8s.io/v1", "Ingress IngressClass", 19, STAYS),
     ("networking.k8s.io/v1", "IPAddress ServiceCIDR", 33, STAYS),
@@ -77,10 +81,12 @@ const APIS: &[Row] = &[
     ("networking.k8s.io/v1alpha1", "ServiceCIDR", 29, 33),
     ("node.k8s.io/v1", "RuntimeClass", 20, STAYS),
     ("node.k8s.io/v1beta1", "RuntimeClass", 0, 25),
+    ("node.k8s.io/v1alpha1", "RuntimeClass", 0, 24),
     ("policy/v1", "PodDisruptionBudget", 21, STAYS),
     ("policy/v1beta1", "PodDisruptionBudget PodSecurityPolicy", 0, 25),
     ("rbac.authorization.k8s.io/v1", "ClusterRole ClusterRoleBinding Role RoleBinding", 0, STAYS),
     ("rbac.authorization.k8s.io/v1beta1", "ClusterRole ClusterRoleBinding Role RoleBinding", 0, 22),
+    ("rbac.authorization.k8s.io/v1alpha1", "ClusterRole ClusterRoleBinding Role RoleBinding", 0, 23),
     ("resource.k8s.io/v1", "DeviceClass ResourceClaim ResourceClaimTemplate ResourceSlice", 34, STAYS),
     ("resource.k8s.io/v1beta2", "DeviceClass ResourceClaim ResourceClaimTemplate ResourceSlice", 33, 39),
     ("resource.k8s.io/v1beta2", "DeviceTaintRule", 36, 42),
@@ -96,6 +102,7 @@ const APIS: &[Row] = &[
     ("scheduling.k8s.io/v1beta1", "PriorityClass", 0, 22),
     ("scheduling.k8s.io/v1alpha2", "PodGroup Workload", 36, STAYS),
     ("scheduling.k8s.io/v1alpha1", "Workload", 35, 36),
+    ("scheduling.k8s.io/v1alpha1", "PriorityClass", 0, 23),
     ("settings.k8s.io/v1alpha1", "PodPreset", 0, 20),
     ("storage.k8s.io/v1", "StorageClass VolumeAttachment", 0, STAYS),
     ("storage.k8s.io/v1", "CSINode", 17, STAYS),
@@ -154,7 +161,7 @@ impl Api {
     }
 
     /// Beta APIs that came after 1.23 are off, but for a new version of one that was on.
-    fn is_on_by_default(&self) -> bool {
+    pub fn is_on_by_default(&self) -> bool {
         let is_new_beta = self.api_version.contains("beta")
             && self.since > 23
             && !self.api_version.starts_with("flowcontrol.");

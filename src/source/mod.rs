@@ -1,8 +1,10 @@
 //! Reads channels and manifests from files, web servers, object stores and OCI registries.
 
+mod chart_repository;
 mod error;
 pub mod failure;
 pub mod git;
+mod helm_config;
 pub mod http;
 mod location;
 mod oci;
@@ -16,12 +18,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+pub use self::chart_repository::ChartRepository;
 pub use self::error::SourceError;
 use self::failure::FetchError;
 use self::git::{Commit, Found};
 use self::http::{Http, HttpOptions};
 pub use self::location::Location;
 use self::location::Place;
+pub use self::oci::ChartRegistry;
 use self::oci::Registries;
 use self::store::Stores;
 use crate::runtime::blocking;
@@ -123,6 +127,22 @@ impl Sources {
             Found::Outside(path) => blocking::read(&path, MAX_FILE_BYTES, deadline).await,
             Found::Missing => Err(io::Error::other("that commit does not have it")),
         }
+    }
+
+    /// A Helm repository's `index.yaml`.
+    pub async fn chart_index(&self, repository: &ChartRepository) -> Result<Bytes, SourceError> {
+        match repository.is_on_the_web() {
+            true => repository.download(&self.clients.http).await,
+            false => self.fetch(&repository.index).await,
+        }
+    }
+
+    pub fn chart_registry(
+        &self,
+        url: &str,
+        plain_http: bool,
+    ) -> Result<ChartRegistry, SourceError> {
+        ChartRegistry::new(&self.clients.http, url, plain_http)
     }
 
     /// Until this is called, a tag in a registry stays at the digest that it was first seen at.

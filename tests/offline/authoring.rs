@@ -381,3 +381,79 @@ fn lint_finds_apis_that_are_removed_within_an_entrys_range() {
     .succeeds()
     .prints("No problems");
 }
+
+#[test]
+fn lint_fails_on_any_built_in_api_that_the_version_lacks() {
+    let files = testkit::ChannelDir::new();
+    for (api_version, kind, server, code, said) in [
+        (
+            "rbac.authorization.k8s.io/v1alpha1",
+            "Role",
+            "1.34",
+            1,
+            "removed in Kubernetes 1.23",
+        ),
+        (
+            "resource.k8s.io/v1alpha3",
+            "DeviceClass",
+            "1.34",
+            1,
+            "use resource.k8s.io/v1,",
+        ),
+        (
+            "resource.k8s.io/v1",
+            "DeviceClass",
+            "1.33",
+            1,
+            "before Kubernetes 1.34",
+        ),
+        (
+            "resource.k8s.io/v1",
+            "DeviceClass",
+            "1.34",
+            0,
+            "No problems",
+        ),
+        (
+            "resource.k8s.io/v1beta2",
+            "DeviceClass",
+            "1.34",
+            0,
+            "off by default",
+        ),
+        (
+            "apps/v1alpha1",
+            "Deployment",
+            "1.36",
+            1,
+            "has no Deployment in apps/v1alpha1",
+        ),
+        ("apps/v2", "Deployment", "1.40", 0, "up to 1.36"),
+        ("example.com/v1alpha1", "Widget", "1.34", 0, "No problems"),
+    ] {
+        let object =
+            serde_json::json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}});
+        let channel = files.publish(&[testkit::Addon::of("a", &[object])]);
+        let lint = channels(&["lint", "channel", &channel, "--kubernetes-version", server]);
+        lint.run().exits(code).prints(said);
+    }
+}
+
+#[test]
+fn a_bundled_cloud_controller_manager_is_within_the_version_skew_or_absent() {
+    for (name, covered) in [("stable", 33..=34), ("next", 33..=37)] {
+        let path = format!("{}/channels/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
+        for minor in 29..=39 {
+            let server = format!("1.{minor}");
+            let images = channels(&["get", "images", &path, "--kubernetes-version", &server]);
+            let images = images.run().succeeds().stdout;
+            let own = images.split_once("cloud-controller-manager:v1.");
+            let own = own.map(|(_, rest)| rest[..2].parse::<u64>().unwrap());
+            assert_eq!(own.is_some(), covered.contains(&minor), "{name} {server}");
+            assert!(
+                own.is_none_or(|own| own == minor || own + 1 == minor),
+                "{name} {server}"
+            );
+        }
+    }
+}

@@ -6,6 +6,7 @@ mod layers;
 mod limits;
 mod overrides;
 mod patches;
+mod removing;
 mod signing;
 mod sops;
 mod sources;

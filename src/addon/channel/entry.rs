@@ -86,6 +86,9 @@ pub struct Entry {
     /// A digest of the chart, its values and the manifest that they gave, as `channels render channel`
     /// sets it. No apply reads it.
     pub source_hash: String,
+    /// The `kubeVersion` of the chart that was rendered, as `channels render channel` sets it for
+    /// `channels lint channel`. No apply reads it.
+    pub chart_kube_version: String,
     /// `range` as it was written.
     #[schemars(skip)]
     pub range_text: String,
@@ -124,11 +127,21 @@ impl Entry {
         self.source.as_ref().map(|it| &it.recipe)
     }
 
+    pub fn is_same_addon(&self, other: &Self) -> bool {
+        self.name == other.name && self.namespace == other.namespace
+    }
+
+    /// Whether `name` is its `NAME` or its `NAMESPACE/NAME`.
+    pub fn answers_to(&self, name: &str) -> bool {
+        name == self.name || name.split_once('/') == Some((&self.namespace, &self.name))
+    }
+
     /// Whether the two say the same, apart from their hashes, wherever they stand in a file.
     pub fn has_the_settings_of(&self, other: &Self) -> bool {
         let settings = |entry: &Self| Self {
             manifest_hash: String::new(),
             source_hash: String::new(),
+            chart_kube_version: String::new(),
             line: 0,
             range_text: String::new(),
             errors: Vec::new(),
@@ -184,6 +197,7 @@ pub(super) fn read(node: &Node, channel_name: &str, warnings: &mut Vec<Diagnosti
             .get("source")
             .and_then(|node| super::source::read(node, fields.diagnostics)),
         source_hash: fields.text("sourceHash"),
+        chart_kube_version: fields.text("chartKubeVersion"),
         take_ownership: fields.flag("takeOwnership"),
         allow_field_loss: fields.flag("allowFieldLoss"),
         depends_on: fields.texts("dependsOn"),

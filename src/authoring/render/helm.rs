@@ -33,6 +33,8 @@ const MOST_PASSWORDS: usize = 24;
 pub struct Chart {
     pub recipe: HelmRecipe,
     pub version: String,
+    /// Its `kubeVersion`, which may be empty.
+    pub kube_version: String,
     /// The channel's, to which the recipe's paths are relative.
     folder: PathBuf,
     path: PathBuf,
@@ -87,6 +89,11 @@ fn printed(command: &mut Command) -> Result<Vec<u8>, RenderError> {
     run(command, &[])?.ok_or(RenderError::NoHelm)
 }
 
+/// Has Helm read again the index of a repository that it knows by name.
+pub fn update_repository(name: &str) -> Result<(), RenderError> {
+    printed(helm(Path::new("."), &["repo", "update"], &[]).arg(name)).map(drop)
+}
+
 impl Chart {
     pub fn fetch(recipe: &HelmRecipe, folder: &Path) -> Result<Self, RenderError> {
         let said = printed(&mut helm(folder, &["version", "--short"], &[]))?;
@@ -110,11 +117,13 @@ impl Chart {
                 .path();
         }
         let about = printed(helm(folder, &["show", "chart"], &[]).arg(&path))?;
-        let version = yaml::documents(&about)
-            .find_map(|it| Some(it.ok()?.value["version"].as_str()?.to_owned()));
+        let text = |key: &str| {
+            yaml::documents(&about).find_map(|it| Some(it.ok()?.value[key].as_str()?.to_owned()))
+        };
         Ok(Self {
             recipe: recipe.clone(),
-            version: version.unwrap_or_default(),
+            version: text("version").unwrap_or_default(),
+            kube_version: text("kubeVersion").unwrap_or_default(),
             folder: folder.to_owned(),
             path,
             is_helm_3: helm_version.is_some_and(|it| it.major == 3),

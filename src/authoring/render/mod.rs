@@ -17,11 +17,14 @@ mod stand_in;
 mod storage;
 mod target;
 mod tools;
+mod trial;
 mod trust;
 mod values;
 mod variants;
 
 pub use file::HEADER;
+pub use helm::update_repository;
 pub use renderer::{Renderer, Request};
 pub use storage::Storage;
 pub use target::named_api;
+pub use trial::Trial;

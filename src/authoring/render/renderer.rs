@@ -78,6 +78,14 @@ impl Renderer {
         }
     }
 
+    /// The chart's `kubeVersion`. `None` for a kustomization.
+    pub fn kube_version(&self) -> Option<&str> {
+        match self {
+            Self::Helm(chart) => Some(&chart.kube_version),
+            Self::Kustomize(_) => None,
+        }
+    }
+
     pub fn render(&self, request: &Request) -> Result<Rendered, RenderError> {
         let stored = Stored::read(request.earlier, request.earlier_file)?;
         let may_stay = request.replaces && !request.storage.is_outdated(&stored, !request.is_check);

@@ -1,9 +1,10 @@
 //! Requests to one repository of a registry, each signed in and checked against its digest.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, AUTHORIZATION};
+use http::header::{ACCEPT, AUTHORIZATION, LINK};
 use http::{HeaderValue, Method, Response, StatusCode};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -22,6 +23,10 @@ use crate::yaml::MAX_FILE_BYTES;
 pub struct Client {
     http: Http,
     repository: Repository,
+    /// The user has said that the registry speaks HTTP.
+    pub plain_http: bool,
+    /// A file like Docker's, whose login comes first.
+    pub other_logins: Option<PathBuf>,
     /// `SCHEME://HOST/v2/`, once the scheme is known.
     base: Mutex<Option<Url>>,
     /// Kept until it is refused. Locked while signing in, so that requests share one sign-in.
@@ -37,6 +42,8 @@ impl Client {
         Client {
             http: http.clone(),
             repository: repository.clone(),
+            plain_http: false,
+            other_logins: None,
             base: Mutex::default(),
             authorization: Mutex::default(),
         }
@@ -76,6 +83,30 @@ impl Client {
         Ok(bytes)
     }
 
+    /// One page, and the query of the next. Only that is taken from the link, so the login stays here.
+    pub async fn tags(&self, query: &str) -> FetchResult<(Vec<String>, Option<String>)> {
+        let reply = self
+            .request(Method::GET, "tags", &format!("list{query}"))
+            .await?;
+        let links = reply.headers().get_all(LINK).iter();
+        let mut links = links
+            .filter_map(|it| it.to_str().ok())
+            .flat_map(|it| it.split('<'));
+        let next = links.find_map(|link| {
+            let (url, _) = link
+                .split_once('>')
+                .filter(|(_, rest)| rest.contains("next"))?;
+            Some(url[url.find('?')?..].to_owned())
+        });
+        #[derive(serde::Deserialize)]
+        struct Page {
+            tags: Option<Vec<String>>,
+        }
+        let page: Page = serde_json::from_slice(&content(reply, "the repository")?)
+            .map_err(|_| permanent("the registry's answer is not a list of tags"))?;
+        Ok((page.tags.unwrap_or_default(), next))
+    }
+
     async fn request(&self, method: Method, kind: &str, id: &str) -> FetchResult<Response<Bytes>> {
         let base = self.base().await?;
         let url = format!("{base}{}/{kind}/{id}", self.repository.name);
@@ -104,7 +135,13 @@ impl Client {
             match slot.take().filter(is_newer) {
                 Some(newer) => slot.insert(newer).clone(),
                 None => {
-                    let new = authorize(&self.http, &self.repository, &base, reply.headers());
+                    let new = authorize(
+                        &self.http,
+                        &self.repository,
+                        &base,
+                        reply.headers(),
+                        self.other_logins.as_deref(),
+                    );
                     slot.insert(Arc::new(new.await?)).clone()
                 }
             }
@@ -171,7 +208,9 @@ impl Client {
                 .map_err(|error| permanent(error.to_string()))
         };
         let (plain, secure) = (with("http")?, with("https")?);
-        if is_on_loopback(&plain) {
+        if self.plain_http {
+            return Ok(known.insert(plain).clone());
+        } else if is_on_loopback(&plain) {
             // A server that wants TLS says so with a 400 or a redirect, or hangs up.
             match self.http.send(get(plain.as_str())?).await {
                 Ok(reply) if reply.status() != 400 && redirect(&reply).is_none() => {

@@ -1,7 +1,7 @@
 //! Docker's login for a registry: from its config file, or from a credential helper.
 
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -33,16 +33,29 @@ pub enum Login {
 }
 
 /// The login, and where it was looked for. It is read anew each time, so it may rotate on disk.
-pub async fn find(host: &str, timeout: Duration) -> FetchResult<(Login, String)> {
+pub async fn find(
+    host: &str,
+    first: Option<&Path>,
+    timeout: Duration,
+) -> FetchResult<(Login, String)> {
+    if let Some(path) = first {
+        let found = find_in(path, host, timeout).await?;
+        if !matches!(found.0, Login::None) {
+            return Ok(found);
+        }
+    }
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
     let folder = variable("DOCKER_CONFIG").map(PathBuf::from);
     let Some(folder) = folder.or_else(|| Some(PathBuf::from(variable("HOME")?).join(".docker")))
     else {
         return Ok((Login::None, "DOCKER_CONFIG, which is not set".into()));
     };
-    let path = folder.join("config.json");
+    find_in(&folder.join("config.json"), host, timeout).await
+}
+
+async fn find_in(path: &Path, host: &str, timeout: Duration) -> FetchResult<(Login, String)> {
     let file = path.display().to_string();
-    let bytes = match blocking::read(&path, MAX_BYTES, timeout).await {
+    let bytes = match blocking::read(path, MAX_BYTES, timeout).await {
         Ok(bytes) => bytes,
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         Err(error) => return Err(permanent(format!("cannot read {file}: {error}"))),

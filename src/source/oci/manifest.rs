@@ -11,6 +11,8 @@ use super::reference::is_digest;
 /// Indexes too, or a registry would answer for one that there is no such tag.
 pub const ACCEPTED: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
 
+pub const HELM_CONFIG: &str = "application/vnd.cncf.helm.config.v1+json";
+
 /// What the distribution specification has registries accept.
 const MAX_BYTES: usize = 4 << 20;
 const TITLE: &str = "org.opencontainers.image.title";
@@ -72,7 +74,7 @@ pub fn layers(bytes: &[u8]) -> Result<Vec<Layer>, String> {
     let descriptors = manifest.layers.unwrap_or_default();
     let has_titles = descriptors.iter().any(|it| it.annotation(TITLE).is_some());
     match manifest.config.unwrap_or_default().media_type.as_str() {
-        "application/vnd.cncf.helm.config.v1+json" => {
+        HELM_CONFIG => {
             return Err(
                 "it is a Helm chart; `channels add` renders one into an addon of a channel".into(),
             );

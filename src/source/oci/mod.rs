@@ -2,6 +2,7 @@
 
 mod archive;
 mod artifact;
+mod chart;
 mod client;
 mod login;
 mod manifest;
@@ -15,6 +16,7 @@ use bytes::Bytes;
 use tokio::sync::{Mutex, OnceCell};
 
 use self::artifact::Artifact;
+pub use self::chart::ChartRegistry;
 use self::client::{Client, digest_of};
 pub use self::reference::{ArtifactFile, ReferenceError};
 use self::reference::{Reference, Repository};

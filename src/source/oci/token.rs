@@ -1,6 +1,7 @@
 //! Answers a registry's challenge: with the login itself, or with a token that it is exchanged for.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -36,12 +37,13 @@ pub async fn authorize(
     repository: &Repository,
     base: &Url,
     refusal: &HeaderMap,
+    other_logins: Option<&Path>,
 ) -> FetchResult<Authorization> {
     let host = &repository.host;
     let challenge = challenge(refusal).ok_or_else(|| {
         permanent("the registry answered 401 Unauthorized, and offers neither Basic nor Bearer")
     })?;
-    let (login, source) = login::find(host, http.timeout()).await?;
+    let (login, source) = login::find(host, other_logins, http.timeout()).await?;
     let advice = match login {
         Login::None => format!(
             "there is no login for {host} in {source}; use `docker login`, or name a folder with a config.json in DOCKER_CONFIG"

@@ -6,6 +6,7 @@ mod checks;
 mod generated;
 mod site;
 mod sops;
+mod updates;
 mod upgrades;
 
 use serde_json::{Value, json};
