@@ -137,7 +137,7 @@ impl RemoveArgs {
         said.push(String::new());
         let is_gone = !after.entries.iter().any(|it| it.is_same_addon(addon));
         if is_gone {
-            said.extend(orphaned(addon));
+            said.extend(orphaned(addon, &after));
             if let Ok(around) = &around {
                 warn_of_mentions(around, addon);
             }
@@ -216,13 +216,22 @@ fn reason_to_keep(
     Some(reason.to_owned())
 }
 
-fn orphaned(addon: &Entry) -> Vec<String> {
+fn orphaned(addon: &Entry, after: &ChannelFile) -> Vec<String> {
     let name = format!("{}/{}", addon.namespace, addon.name);
-    vec![
-        "A cluster that has the addon keeps it running, as an orphan, unless another of its channels lists it.".to_owned(),
-        "An apply or a loop with --remove-orphans deletes its objects.".to_owned(),
-        format!("To delete them by hand, publish the channel and run `channels delete addon {name} --yes`."),
-    ]
+    let mut said = match after.entries.is_empty() && !after.overrides.is_present {
+        true => vec![
+            "A cluster that has the addon keeps it running.".to_owned(),
+            "The channel is now empty, and --remove-orphans removes nothing while any channel is.".to_owned(),
+        ],
+        false => vec![
+            "A cluster that has the addon keeps it running, as an orphan, unless another of its channels lists it.".to_owned(),
+            "An apply or a loop with --remove-orphans deletes its objects, unless it is paused.".to_owned(),
+        ],
+    };
+    said.push(format!(
+        "To delete the addon by hand, publish the channel and run `channels delete addon {name} --yes`."
+    ));
+    said
 }
 
 /// These are not ours to edit, and may be applied with other channels.

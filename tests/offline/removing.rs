@@ -63,7 +63,9 @@ fn removal_undoes_each_add_and_says_what_clusters_do() {
         .prints(">=1.30.0 <1.34.0 goes from 2.0.0 back to 1.0.0")
         .prints(">=1.34.0 has no entry now");
     assert_eq!(read(), one);
-    remove(&files, "web").succeeds().prints("--remove-orphans");
+    remove(&files, "web")
+        .succeeds()
+        .prints("--remove-orphans removes nothing");
     assert!(read().ends_with("spec:\n  addons: []\n"));
     assert_eq!(files.path().join("site").read_dir().unwrap().count(), 1);
 }
@@ -107,6 +109,7 @@ fn a_file_stays_unless_it_is_ours_and_nothing_else_uses_it() {
     files.write("site/channel.yaml", channel);
     remove(&files, "web")
         .succeeds()
+        .prints("--remove-orphans deletes its objects")
         .prints("Kept site/web-1.yaml: site/channel.yaml may use it")
         .prints("Kept site/web-2.yaml: prod/channel may use it")
         .prints("Kept site/web-3.yaml: site/base/kustomization.yaml may use it")
