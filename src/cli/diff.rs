@@ -10,7 +10,7 @@ use super::{published, screen};
 use crate::addon::channel::nearest;
 use crate::plan::error::{Error, Problem};
 use crate::plan::object_diff::DiffDetail;
-use crate::plan::offline::Snapshot;
+use crate::plan::offline::{Snapshot, resolve};
 use crate::reconcile::offline::{self, Side};
 use crate::reconcile::{Depth, Pass, Reconciler};
 use crate::report::changes::Changes;
@@ -199,7 +199,7 @@ impl DiffArgs {
             channels: &reconciler.channels,
             checks_hashes: !policy.skip_hash_check,
         };
-        let (old, new) = (
+        let (mut old, mut new) = (
             offline::load(old, version).await,
             offline::load(new, version).await,
         );
@@ -208,6 +208,7 @@ impl DiffArgs {
         let mut changes = Changes::default();
         if is_whole(&old) && is_whole(&new) {
             check_names(&policy.only, [&old, &new])?;
+            resolve([&mut old, &mut new]);
             changes = Changes::between(&old, &new, policy);
         }
         changes.errors = new.errors;

@@ -77,7 +77,7 @@ impl Edits {
         self.bytes += place.len() + text.len();
         self.list.push(Edit {
             place: if place.is_empty() { "." } else { place }.to_owned(),
-            is_whole: !text.contains(MASK) && !text.contains(SEE_WIDE),
+            is_whole: !text.contains(MASK) && !text.contains('…'),
             lines: text,
         });
     }

@@ -88,8 +88,6 @@ pub struct Comparison<'a> {
     old: &'a Snapshot,
     new: &'a Snapshot,
     detail: DiffDetail,
-    /// Whether each kind that a CRD of either side defines is namespaced.
-    scopes: HashMap<(String, String), bool>,
     /// The ordinary objects of each side, each with an addon that declares it.
     owners: [HashMap<ObjectId, (&'a AddonKey, Object)>; 2],
 }
@@ -105,6 +103,34 @@ struct Parts {
     from_crds_folder: HashSet<ObjectId>,
 }
 
+/// Gives each object its true namespace, unless only a cluster knows its kind.
+pub fn resolve(sides: [&mut Snapshot; 2]) {
+    let addons = || sides.iter().flat_map(|it| it.addons.values());
+    let objects = || addons().flat_map(|it| &it.objects);
+    // Parsing a CRD is slow, so only those with an object in the channels are read.
+    let groups: HashSet<&str> = objects().map(|it| it.id.group.as_str()).collect();
+    let is_used = |it: &&Object| {
+        let group = it.id.name.split_once('.').map(|it| it.1);
+        it.id.is_crd() && group.is_some_and(|it| groups.contains(it))
+    };
+    let crds = objects().filter(is_used);
+    let defined = Vec::from_iter(crds.flat_map(|it| ApiResource::defined_by(&it.value())));
+    let is_namespaced = |id: &ObjectId| {
+        let found = defined
+            .iter()
+            .find(|it| id.group_kind() == (&it.group, &it.kind));
+        let built_in = || built_in::resource_for(&format!("{}/v1", id.group), &id.kind).namespaced;
+        (found.map(|it| it.namespaced)).or_else(|| built_in::has_group(&id.group).then(built_in))
+    };
+    for addon in sides.into_iter().flat_map(|it| it.addons.values_mut()) {
+        for object in &mut addon.objects {
+            if let Some(is_namespaced) = is_namespaced(&object.id) {
+                place(object, is_namespaced, &addon.entry.namespace);
+            }
+        }
+    }
+}
+
 fn other_than(arrival: Arrival) -> Arrival {
     match arrival {
         Arrival::Install => Arrival::Upgrade,
@@ -114,6 +140,43 @@ fn other_than(arrival: Arrival) -> Arrival {
 
 fn by_id<'a>(objects: impl IntoIterator<Item = &'a Object>) -> HashMap<&'a ObjectId, &'a Object> {
     objects.into_iter().map(|it| (&it.id, it)).collect()
+}
+
+impl Parts {
+    fn of(addon: &Declared, arrival: Arrival) -> Self {
+        let mut from_crds_folder = HashSet::new();
+        let mut split = |arrival: Arrival| {
+            let (mut objects, mut all_hooks) = (Vec::new(), Vec::new());
+            for mut object in arrival.select(&addon.objects) {
+                let is_from_folder = take_crds_folder_mark(&mut object);
+                if is_from_folder {
+                    from_crds_folder.insert(object.id.clone());
+                }
+                match Hook::of(&object).filter(|_| addon.entry.hooks) {
+                    Some(hook) => all_hooks.push(hook),
+                    None => objects.push(object),
+                }
+            }
+            let mut run = Vec::new();
+            for event in ["pre", "post"].map(|phase| format!("{phase}-{arrival}")) {
+                let hooks = hooks::for_event(all_hooks.iter(), &event);
+                run.extend(hooks.into_iter().map(|it| (event.clone(), it.clone())));
+            }
+            (objects, run)
+        };
+        let (objects, hooks) = split(arrival);
+        let (mut others, other_hooks) = split(other_than(arrival));
+        others.extend(other_hooks.into_iter().map(|it| it.1.object));
+        let sent = objects.iter().chain(hooks.iter().map(|it| &it.1.object));
+        let mut seen: HashSet<_> = sent.map(|it| it.json().clone()).collect();
+        others.retain(|it| seen.insert(it.json().clone()));
+        Self {
+            objects,
+            hooks,
+            others,
+            from_crds_folder,
+        }
+    }
 }
 
 impl Compared {
@@ -136,31 +199,19 @@ impl Compared {
 }
 
 impl<'a> Comparison<'a> {
+    /// Both sides must have been resolved.
     pub fn new(old: &'a Snapshot, new: &'a Snapshot, detail: DiffDetail) -> Self {
-        let addons = || [old, new].into_iter().flat_map(|it| it.addons.values());
-        let objects = || addons().flat_map(|it| &it.objects);
-        // Parsing a CRD is slow, so only those with an object in the channels are read.
-        let groups: HashSet<&str> = objects().map(|it| it.id.group.as_str()).collect();
-        let is_used = |it: &&Object| {
-            it.id.is_crd() && (it.id.name.split_once('.')).is_some_and(|it| groups.contains(it.1))
-        };
-        let defined = objects()
-            .filter(is_used)
-            .flat_map(|it| ApiResource::defined_by(&it.value()));
         let mut comparison = Self {
             old,
             new,
             detail,
-            scopes: defined
-                .map(|it| ((it.group, it.kind), it.namespaced))
-                .collect(),
             owners: Default::default(),
         };
         comparison.owners = [old, new].map(|side| {
             let mut owners = HashMap::new();
             for (key, addon) in &side.addons {
                 let arrival = comparison.arrival(key);
-                for object in comparison.parts(addon, arrival).objects {
+                for object in Parts::of(addon, arrival).objects {
                     owners.insert(object.id.clone(), (key, object));
                 }
             }
@@ -174,51 +225,6 @@ impl<'a> Comparison<'a> {
             true => Arrival::Upgrade,
             false => Arrival::Install,
         }
-    }
-
-    fn parts(&self, addon: &Declared, arrival: Arrival) -> Parts {
-        let mut from_crds_folder = HashSet::new();
-        let mut split = |arrival: Arrival| {
-            let (mut objects, mut all_hooks) = (Vec::new(), Vec::new());
-            for mut object in arrival.select(&addon.objects) {
-                let is_from_folder = take_crds_folder_mark(&mut object);
-                if let Some(is_namespaced) = self.is_namespaced(&object.id) {
-                    place(&mut object, is_namespaced, &addon.entry.namespace);
-                }
-                if is_from_folder {
-                    from_crds_folder.insert(object.id.clone());
-                }
-                match Hook::of(&object).filter(|_| addon.entry.hooks) {
-                    Some(hook) => all_hooks.push(hook),
-                    None => objects.push(object),
-                }
-            }
-            let mut run = Vec::new();
-            for event in ["pre", "post"].map(|phase| format!("{phase}-{arrival}")) {
-                let hooks = hooks::for_event(all_hooks.iter(), &event);
-                run.extend(hooks.into_iter().map(|it| (event.clone(), it.clone())));
-            }
-            (objects, run)
-        };
-        let (objects, hooks) = split(arrival);
-        let (mut others, other_hooks) = split(other_than(arrival));
-        others.extend(other_hooks.into_iter().map(|it| it.1.object));
-        let sent = objects.iter().chain(hooks.iter().map(|it| &it.1.object));
-        let mut seen: HashSet<_> = sent.map(|it| it.json().clone()).collect();
-        others.retain(|it| seen.insert(it.json().clone()));
-        Parts {
-            objects,
-            hooks,
-            others,
-            from_crds_folder,
-        }
-    }
-
-    /// `None` for a kind that only a cluster knows.
-    fn is_namespaced(&self, id: &ObjectId) -> Option<bool> {
-        let defined = self.scopes.get(&(id.group.clone(), id.kind.clone()));
-        let built_in = || built_in::resource_for(&format!("{}/v1", id.group), &id.kind).namespaced;
-        (defined.copied()).or_else(|| built_in::has_group(&id.group).then(built_in))
     }
 
     /// Whether the addon has values that could not be read, from a file that has changed.
@@ -236,8 +242,8 @@ impl<'a> Comparison<'a> {
             return Vec::new();
         };
         let old = self.old.addons.get(key);
-        let before = old.map(|it| self.parts(it, arrival)).unwrap_or_default();
-        let after = self.parts(new, arrival);
+        let before = old.map(|it| Parts::of(it, arrival)).unwrap_or_default();
+        let after = Parts::of(new, arrival);
         let old_objects = by_id(before.others.iter().chain(&before.objects));
         let mut found = Vec::new();
         for object in &after.objects {
@@ -289,7 +295,7 @@ impl<'a> Comparison<'a> {
 
     /// The objects of an addon that only the old side has.
     pub fn removal(&self, old: &Declared) -> Vec<Compared> {
-        self.leftovers(old, &self.parts(old, Arrival::Upgrade), None, |_| false)
+        self.leftovers(old, &Parts::of(old, Arrival::Upgrade), None, |_| false)
     }
 
     fn change(

@@ -286,7 +286,8 @@ impl ObjectChange {
         } else if let Some(text) = self.diff.as_ref().and_then(|it| it.text()) {
             body += &style.diff(&text);
         }
-        if remarks.is_empty() && body.is_empty() && folding.has(self) {
+        let is_plain = self.change == ChangeKind::Update && remarks.is_empty();
+        if is_plain && body.is_empty() && folding.has(self) {
             return String::new();
         }
         let title = format!("{}{remarks}", self.id);

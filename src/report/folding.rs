@@ -24,6 +24,11 @@ pub struct Folding<'a> {
     shared: HashSet<&'a Edit>,
 }
 
+/// Drift is no change that the addon makes, and so is kept apart.
+fn may_fold(object: &ObjectChange) -> bool {
+    matches!(object.change, ChangeKind::Update | ChangeKind::Recreate)
+}
+
 fn edits_of(object: &ObjectChange) -> &[Edit] {
     let edits = object.diff.as_ref().and_then(|it| it.edits());
     edits.map_or(&[], |it| &it.list)
@@ -33,7 +38,7 @@ impl<'a> Folding<'a> {
     pub fn of(objects: &'a [ObjectChange]) -> Self {
         let (mut holders, mut in_order) = (HashMap::<&Edit, Vec<usize>>::new(), Vec::new());
         let updates = objects.iter().enumerate();
-        for (index, object) in updates.filter(|it| it.1.change == ChangeKind::Update) {
+        for (index, object) in updates.filter(|it| may_fold(it.1)) {
             for edit in edits_of(object).iter().filter(|it| it.is_whole) {
                 let holders = holders.entry(edit).or_default();
                 if holders.is_empty() {
@@ -67,7 +72,7 @@ impl<'a> Folding<'a> {
 
     /// The object's edits that no group shows.
     pub fn own_edits(&self, object: &'a ObjectChange) -> Vec<&'a Edit> {
-        let is_shown = |edit| object.change == ChangeKind::Update && self.shared.contains(edit);
+        let is_shown = |edit| may_fold(object) && self.shared.contains(edit);
         edits_of(object)
             .iter()
             .filter(|it| !is_shown(*it))
@@ -93,8 +98,7 @@ impl Group<'_> {
         let may_count = self.objects.len() > TOO_MANY_TO_NAME
             && self.edits.iter().all(|it| it.is_of_metadata());
         let describe = |(kind, names): (&str, Vec<String>)| {
-            let is_alike =
-                |it: &&ObjectChange| it.change == ChangeKind::Update && it.id.kind == kind;
+            let is_alike = |it: &&ObjectChange| may_fold(it) && it.id.kind == kind;
             match names.len() {
                 count @ 2.. if may_count && count == all.iter().filter(is_alike).count() => {
                     format!("{count} of kind {kind}")

@@ -28,6 +28,6 @@ fn an_upgrade_of_cert_manager_fits_two_screens() {
             .prints("grants the Role cert-manager-tokenrequest")
             .prints("deletes RoleBinding")
             .stdout;
-        assert!(text.lines().count() <= 110, "{text}");
+        assert!(text.lines().count() <= 100, "{text}");
     }
 }
