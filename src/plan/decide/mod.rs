@@ -1,17 +1,18 @@
 //! What happens next to an addon, and why. It is a pure function of the facts.
 
+use self::protect::{Unprotected, protect};
 use self::verify::{Finding, verify};
 use super::error::{Problem, RollbackError, Step};
-use super::facts::{AddonFacts, Offer, PassFacts, SkipReason, Verdict};
+use super::facts::{AddonFacts, Offer, PassFacts, SkipReason};
 use super::policy::Goal;
 use crate::addon::arrival::Arrival;
 use crate::addon::history::{History, HistoryEntry, Mark};
 use crate::addon::hooks::HookProgress;
-use crate::addon::lifecycle::{Attempt, Hold, Lifecycle, Protection, Versioned};
+use crate::addon::lifecycle::{Attempt, Hold, Lifecycle, Versioned};
 use crate::addon::overrides::advice;
-use crate::k8s::object::ObjectId;
 use crate::k8s::text::shortened;
 
+mod protect;
 #[cfg(test)]
 mod tests;
 mod verify;
@@ -72,21 +73,6 @@ pub enum Warning {
     HoldRecovered,
     #[error("revision {0} is for Kubernetes {1:?}, and the server is {2}")]
     OtherKubernetes(u64, String, semver::Version),
-}
-
-/// Why there is nothing safe to go back to, or nothing by which to tell that we should.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unprotected {
-    #[error("the revision that runs is not Ready")]
-    NotReady,
-    #[error("the revision that runs is not in its history")]
-    NotSaved,
-    #[error("revision {0} ({1}) is not for Kubernetes {2}")]
-    OtherKubernetes(u64, String, semver::Version),
-    #[error("{0} is updated OnDelete, and proves nothing until a node rolls")]
-    OnDelete(ObjectId),
-    #[error("its CRD stops serving the version of {0} that runs, and a rollback changes no CRD")]
-    Unserved(ObjectId),
 }
 
 impl Intent {
@@ -380,7 +366,8 @@ impl Decision<'_> {
         }
         let mut warning = None;
         if attempt.protection.is_none() && (is_change || self.lifecycle.protection().is_some()) {
-            warning = self.protect(offer, &mut attempt)?.map(Warning::Unprotected);
+            let unprotected = protect(self.addon, self.pass, self.history(), offer, &mut attempt)?;
+            warning = unprotected.map(Warning::Unprotected);
         }
         let action = if is_install {
             Action::Install
@@ -388,115 +375,6 @@ impl Decision<'_> {
             Action::Upgrade
         };
         Ok(Intent::new(action, Lifecycle::Applying(attempt)).warning(warning))
-    }
-
-    /// Gives the attempt its protection, if that is asked for, or says why it can have none. An
-    /// upgrade does not begin just because we cannot tell.
-    fn protect(
-        &self,
-        offer: &Offer,
-        attempt: &mut Attempt,
-    ) -> Result<Option<Unprotected>, Problem> {
-        let (policy, earlier) = (&self.pass.policy, self.lifecycle.protection());
-        let asked = offer.rollback_after(policy).map(|it| it.as_secs().max(1));
-        let seconds = asked.or(earlier.map(|it| it.seconds));
-        let Some(seconds) = seconds.filter(|_| self.addon.waits_for.is_empty()) else {
-            return Ok(None);
-        };
-        let history = match self.history() {
-            Ok(history) => history,
-            Err(_) if policy.history == 0 && earlier.is_none() => {
-                return Ok(Some(Unprotected::NotSaved));
-            }
-            // The history is in Secrets.
-            Err(problem)
-                if policy.may_only_read
-                    && problem.refusal().is_some_and(|it| it.is_unauthorised()) =>
-            {
-                return Ok(None);
-            }
-            Err(problem) => return Err(Problem::CannotProtect(Box::new(problem))),
-        };
-        // A fix for a revision that has not proved itself falls back to the same one.
-        let inherited = match self.lifecycle.hold() {
-            Some(hold) => history.held_at(hold).filter(|it| it.is_good()),
-            None => earlier.and_then(|it| history.numbered(it.fallback)),
-        };
-        if inherited.is_some_and(|it| it.revision == attempt.to.revision) && earlier.is_some() {
-            // No node has rolled away from it.
-            attempt.nodes = None;
-            return Ok(None);
-        }
-        let fallback = match (history.running(self.lifecycle), inherited) {
-            (Some(running), _) if self.addon.has_proved_itself(self.pass.now) => running,
-            (_, Some(inherited)) => inherited,
-            (Some(running), None) if self.may_have_worked(running) => running,
-            (Some(_), None) => return Ok(Some(Unprotected::NotReady)),
-            (None, None) => return Ok(Some(Unprotected::NotSaved)),
-        };
-        let server = &self.pass.server;
-        if !fallback.fits(server) {
-            let label = fallback.versioned().label();
-            return Ok(Some(Unprotected::OtherKubernetes(
-                fallback.number,
-                label,
-                server.clone(),
-            )));
-        }
-        if let Some(id) = offer
-            .manifest
-            .as_ref()
-            .and_then(|it| it.updated_on_delete())
-        {
-            return Ok(Some(Unprotected::OnDelete(id.clone())));
-        }
-        let unserved = offer
-            .manifest
-            .as_ref()
-            .and_then(|it| it.stops_serving(self.addon.installed.inventory()));
-        attempt.unserved = attempt.unserved.take().or(unserved.cloned());
-        if let Some(id) = &attempt.unserved {
-            return Ok(Some(Unprotected::Unserved(id.clone())));
-        }
-        let min_ready = offer
-            .min_ready(policy)
-            .or(earlier.map(Protection::min_ready));
-        let began = earlier
-            .filter(|it| it.fallback == fallback.number)
-            .and_then(|it| it.began);
-        let protection = Protection {
-            fallback: fallback.number,
-            seconds,
-            min_ready_millis: min_ready
-                .unwrap_or_default()
-                .as_millis()
-                .try_into()
-                .unwrap_or(u64::MAX),
-            began: began.or(Some(self.pass.now)),
-            ..Protection::default()
-        };
-        attempt.protection = Some(protection.starting(self.pass.now));
-        Ok(None)
-    }
-
-    /// Whether a revision that is not seen Ready now is still worth going back to.
-    fn may_have_worked(&self, running: &HistoryEntry) -> bool {
-        match self.lifecycle {
-            Lifecycle::Current {
-                restored: false, ..
-            }
-            | Lifecycle::Finishing { .. } => {
-                self.addon.verdict == Verdict::Unknown
-                    || (running.is_good()
-                        && self
-                            .addon
-                            .verdict
-                            .transit()
-                            .is_some_and(|it| it.is_rolled_out))
-            }
-            // Its objects are being replaced, or have only just been put back.
-            _ => running.is_good(),
-        }
     }
 
     fn roll_back_by_hand(&self, to: Option<u64>) -> Decided {
