@@ -181,6 +181,25 @@ impl Manifest {
         Ok(Self(parsed.map_err(ParseError)?.objects))
     }
 
+    /// As [`parse`](Self::parse), with the values of an entry and the overrides that a channel has
+    /// for it. That may be the entry's own channel.
+    pub fn customised(bytes: &[u8], addon: Addon, overrides: &Channel) -> Result<Self, ParseError> {
+        let mut entry = addon.0.clone();
+        let problems = overrides
+            .0
+            .overrides
+            .attach(&Default::default(), &mut entry);
+        if !problems.is_empty() {
+            return Err(ParseError(problems));
+        }
+        let parsed =
+            manifest::parse_by(bytes, &entry.values, &Access::Refuse).map_err(ParseError)?;
+        match super::overrides::apply(&entry, &parsed, |_| String::new()) {
+            Ok((objects, _)) => Ok(Self(objects)),
+            Err(problems) => Err(ParseError(problems.into_iter().map(|it| it.1).collect())),
+        }
+    }
+
     /// The objects in the order of the file. Lists are flattened, a Secret's `stringData` is folded
     /// into its `data`, and metadata that only the server sets is left out. So are Helm's delete,
     /// rollback and test hooks.

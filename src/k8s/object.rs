@@ -106,10 +106,15 @@ impl Object {
 
     /// This object after an edit. It keeps its line, and stays marked as decrypted.
     pub fn with_value(&self, value: &Value) -> Self {
+        let edited = Self::new(value, self.line);
+        // An edit that changes nothing must not double the memory that a manifest takes.
+        if edited.json == self.json {
+            return self.clone();
+        }
         Self {
             is_decrypted: self.is_decrypted,
             salt: self.salt,
-            ..Self::new(value, self.line)
+            ..edited
         }
     }
 
@@ -143,7 +148,8 @@ impl Object {
     }
 
     pub fn value(&self) -> Value {
-        parse_json(&self.json).unwrap_or_default()
+        // It was written from a value, whose depth has been checked.
+        parse_at_any_depth(&self.json).unwrap_or_default()
     }
 }
 
@@ -184,6 +190,10 @@ pub fn parse_json<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<
     if depth(json) > MAX_DEPTH {
         return Err(serde::de::Error::custom("nested too deeply"));
     }
+    parse_at_any_depth(json)
+}
+
+fn parse_at_any_depth<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
     let mut reader = serde_json::Deserializer::from_slice(json);
     reader.disable_recursion_limit();
     let parsed = T::deserialize(&mut reader)?;
@@ -191,7 +201,7 @@ pub fn parse_json<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<
     Ok(parsed)
 }
 
-fn depth(json: &[u8]) -> usize {
+pub fn depth(json: &[u8]) -> usize {
     let mut depth = 0_usize;
     let mut deepest = 0;
     let mut in_string = false;

@@ -324,3 +324,21 @@ fn lint_refuses_a_declared_value_that_is_used_nowhere() {
         .exits(1)
         .says("the value `other` is used nowhere");
 }
+
+#[test]
+fn a_patch_that_multiplies_its_object_is_refused() {
+    let doubling =
+        (0..60).map(|it| json!({"op": "copy", "from": "/spec", "path": format!("/spec/{it}")}));
+    let nesting = (0..500).flat_map(|_| {
+        [
+            json!({"op": "add", "path": "/new", "value": {}}),
+            json!({"op": "move", "from": "/spec", "path": "/new/spec"}),
+            json!({"op": "move", "from": "/new", "path": "/spec"}),
+        ]
+    });
+    for patch in [Value::from_iter(doubling), Value::from_iter(nesting)] {
+        let addon = Addon::of("a", &[object("apps/v1", "Deployment", pod(json!({})))]);
+        let refused = run(&["get", "manifests"], addon, &[patching(&patch)]);
+        refused.exits(1).logs("which are the limits");
+    }
+}

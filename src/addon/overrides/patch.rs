@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use json_patch::PatchOperation;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,10 +13,14 @@ use crate::addon::arrival;
 use crate::addon::manifest::normalise_secret;
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::names::{is_built_in, is_cluster_scoped};
-use crate::k8s::object::{Object, ObjectId};
+use crate::k8s::object::{Object, ObjectId, depth, sorted_json};
 use crate::k8s::selector::LabelSelector;
 use crate::k8s::strategic_merge;
 use crate::sops::Salt;
+
+/// The most that the API server takes in a request.
+const MAX_OBJECT_BYTES: usize = 3 << 20;
+const MAX_DEPTH: usize = 128;
 
 /// The objects of the addon that meet all that is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -173,8 +178,7 @@ impl Patch {
         if patch.is_array() {
             let operations = json_patch::Patch::deserialize(&patch)
                 .map_err(|_| "the list is not a JSON patch")?;
-            json_patch::patch(&mut value, &operations)
-                .map_err(|error| format!("the patch cannot be applied: {error}"))?;
+            apply_operations(&mut value, &operations)?;
         } else if is_built_in(&object.id.group) {
             strategic_merge::merge(&mut value, &patch).map_err(|error| error.to_string())?;
         } else {
@@ -194,6 +198,31 @@ impl Patch {
         }
         Ok(object.with_value(&value))
     }
+}
+
+/// Each `copy` can double an object, and each operation can nest it deeper, so the limits are
+/// checked on the way.
+fn apply_operations(value: &mut Value, operations: &[PatchOperation]) -> Result<(), String> {
+    for (index, operation) in operations.iter().enumerate() {
+        json_patch::patch(value, std::slice::from_ref(operation)).map_err(|mut error| {
+            error.operation = index;
+            format!("the patch cannot be applied: {error}")
+        })?;
+        let is_too_large = match operation {
+            PatchOperation::Copy(_) | PatchOperation::Move(_) => {
+                let json = sorted_json(value);
+                json.len() > MAX_OBJECT_BYTES || depth(&json) > MAX_DEPTH
+            }
+            _ => operation.path().count() > MAX_DEPTH,
+        };
+        if is_too_large {
+            return Err(format!(
+                "operation '/{index}' of the patch takes the object past {} MiB or {MAX_DEPTH} levels, which are the limits",
+                MAX_OBJECT_BYTES >> 20
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// A Secret's `stringData` has been folded into `data` by now, so a patch has to look there.
