@@ -141,10 +141,14 @@ impl Cluster {
             &PatchParams::apply(ADDON_MANAGER).force(),
             accept,
         )?;
+        let to_judge = |reply: &[u8]| match object.id.is_crd() {
+            true => decode::<WithoutSpec>(reply).map(|it| json!(it)),
+            false => decode(reply),
+        };
         let read = |reply: bytes::Bytes| {
             Ok((
                 decode::<PartialObjectMetadata>(&reply)?.metadata,
-                with_status.then(|| decode(&reply)).transpose()?,
+                with_status.then(|| to_judge(&reply)).transpose()?,
             ))
         };
         self.call_with(&request, read).await

@@ -23,7 +23,13 @@ pub struct LiveValues<'a> {
 
 pub fn as_sent(object: &Object, live: Option<&Metadata>, values: LiveValues) -> Object {
     let is_cluster_role = object.id.group_kind() == ("rbac.authorization.k8s.io", "ClusterRole");
-    if !is_cluster_role && live.is_none() {
+    // A CRD is slow to parse, and there is nothing to leave to others in one that none has written.
+    let is_only_ours = |live: &Metadata| {
+        object.id.is_crd()
+            && live.other_entries().all(|it| it.subresource == "status")
+            && !object.mentions("\"acceptedNames\"")
+    };
+    if !is_cluster_role && live.is_none_or(is_only_ours) {
         return object.clone();
     }
     let mut value = object.value();

@@ -420,7 +420,11 @@ impl Loader {
             return Err(LoadError::Unpinned);
         }
         let bytes = self.fetch(at, is_verified).await?;
-        let (hash, digest) = (hash::check_hash(declared, &bytes), hash::digest(&bytes));
+        let digest = hash::digest(&bytes);
+        let hash = match digest == declared {
+            true => HashCheck::Matches,
+            false => hash::check_hash(declared, &bytes),
+        };
         if let (HashCheck::Mismatch { .. }, HashPolicy::Check(_)) = (&hash, policy) {
             return Err(LoadError::HashMismatch(digest));
         }
