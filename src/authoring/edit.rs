@@ -75,7 +75,9 @@ impl<'a> Source<'a> {
         // Entries that share text through an anchor ask for the same edit.
         edits.sort_by_key(|edit| edit.span.start);
         edits.dedup_by_key(|edit| edit.span.start);
-        let mut text = String::new();
+        // The mark is no part of the text, and no edit asks for it to go.
+        let has_mark = original.starts_with("\u{feff}".as_bytes());
+        let mut text = String::from(if has_mark { "\u{feff}" } else { "" });
         let mut copied = 0;
         for edit in edits {
             text += self.0.get(copied..edit.span.start).unwrap_or_default();

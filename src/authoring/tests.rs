@@ -100,7 +100,8 @@ fn edits_keep_the_line_ends_and_give_utf8() {
     let crlf = |text: &str| text.replace('\n', "\r\n");
     let marked = crlf(&format!("\u{feff}{before}"));
     let utf16 = Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes));
-    for saved in [marked.as_bytes(), &utf16] {
+    for (saved, mark) in [(marked.as_bytes(), "\u{feff}"), (&utf16, "")] {
+        let crlf = |text: &str| mark.to_owned() + &crlf(text);
         assert_eq!(pin(saved, &["h".into()]), Ok(crlf(&pinned).into()));
         assert_eq!(add(saved, &new_entry()), Ok(crlf(&added).into()));
     }
