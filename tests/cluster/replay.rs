@@ -110,6 +110,33 @@ fn an_older_file_changes_nothing_until_it_is_signed_again() {
 }
 
 #[test]
+fn a_signed_revert_waits_for_no_window_and_what_it_undid_cannot_be_replayed() {
+    let publisher = Publisher::new();
+    let scenario = &publisher.scenario;
+    let gated = |number| [crate::fleet::closed(maps(scenario, number, &[]))];
+    publisher.publish(&gated(1));
+    publisher.apply().run().succeeds();
+    let bad = publisher.publish(&gated(2));
+    publisher
+        .apply()
+        .run()
+        .succeeds()
+        .prints("waits for a window");
+    publisher.apply().args(["--now"]).run().succeeds();
+
+    publisher.publish(&gated(1));
+    publisher.apply().run().succeeds();
+    publisher.serve(&bad);
+    publisher
+        .apply()
+        .args(["--now"])
+        .run()
+        .exits(1)
+        .logs(REPLAY);
+    assert_eq!(scenario.live(), "changed=1 only1=1 same=0");
+}
+
+#[test]
 fn a_newer_file_that_changes_nothing_is_remembered_once_and_not_by_a_preview() {
     let publisher = Publisher::new();
     let (scenario, cluster) = (&publisher.scenario, &publisher.scenario.cluster);

@@ -63,6 +63,35 @@ fn only_a_new_revision_needs_a_key() {
 }
 
 #[test]
+fn a_bad_upgrade_is_rolled_back_after_the_key_was_rotated() {
+    let (scenario, old, new) = (&Scenario::new(), Sops::new(), Sops::new());
+    let apply = |sops: &Sops, password: &str, more: &[Value]| {
+        let addon = encrypted(scenario, sops, "app", &[&[login(password)], more].concat());
+        scenario.files.publish(&[by_inventory(addon)]);
+        let flags = ["--rollback-on-failure=1s", "--drift=correct", "-v9"];
+        let run = scenario
+            .command()
+            .args(flags)
+            .env("SOPS_AGE_KEY", sops.key());
+        run.run().never_says("hunter")
+    };
+    apply(&old, "hunter1", &[]).succeeds();
+    let never_ready = scenario.workload("Deployment", "app", "app", json!({}));
+    apply(&new, "hunter2", &[never_ready])
+        .exits(1)
+        .prints("Rolled back");
+    assert!(has_password(scenario, "hunter1"));
+
+    // The old key is gone for good, and the revision that runs is still looked after.
+    scenario.api().delete("Secret", &scenario.ns, "login");
+    let again = scenario.command().args(["--drift=correct"]);
+    again.env("SOPS_AGE_KEY", new.key()).run().exits(1);
+    assert!(has_password(scenario, "hunter1"));
+    apply(&new, "hunter3", &[]).succeeds();
+    assert!(has_password(scenario, "hunter3"));
+}
+
+#[test]
 fn with_no_key_that_addon_alone_fails_and_nothing_of_it_is_pruned() {
     let (scenario, sops) = (&Scenario::new(), Sops::new());
     let addons = |ours: &[&str], theirs: &[&str], value| {
