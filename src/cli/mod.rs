@@ -16,6 +16,8 @@ mod klog;
 mod logging;
 mod migrate;
 mod outdated;
+#[cfg(test)]
+mod page;
 mod printer;
 mod progress;
 mod published;

@@ -226,7 +226,7 @@ fn gate_of(
     Some(match standing {
         Standing::Passed | Standing::LacksAddon => return None,
         Standing::Failed => follow_gate(format!(
-            "it was rolled back or failed at {name}, and goes no further; publish a fix"
+            "it was rolled back or failed at {name}, and goes no further"
         )),
         Standing::Behind(label) if label.is_empty() => {
             follow_gate(format!("{waits}, which has yet to install the addon"))

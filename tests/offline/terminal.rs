@@ -59,28 +59,3 @@ fn completions_and_man_pages_are_generated() {
             .contains("interval")
     );
 }
-
-#[test]
-fn the_page_of_commands_has_every_flag() {
-    let page = include_str!("../../docs/commands.md");
-    for command in [
-        "apply channel",
-        "diff channel",
-        "status",
-        "delete addon",
-        "validate cluster",
-    ] {
-        let help = channels(&[])
-            .args(command.split(' '))
-            .args(["--help"])
-            .run()
-            .succeeds()
-            .stdout;
-        let flags = help
-            .split(|c: char| !c.is_alphanumeric() && c != '-')
-            .filter(|word| word.starts_with("--"));
-        for flag in flags {
-            assert!(page.contains(flag), "{command} {flag}");
-        }
-    }
-}
