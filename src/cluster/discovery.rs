@@ -16,6 +16,7 @@ use crate::health::Condition;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::{ApiResource, Discovery, group_version_path};
 use crate::k8s::object::ObjectId;
+use crate::k8s::openapi::OpenApi;
 
 /// What `/api` or `/apis` answers.
 enum Root {
@@ -91,6 +92,12 @@ impl Cluster {
             self.call(&Request::get("/version", JSON)?).await?;
         crate::addon::range::server_version(&info.git_version)
             .map_err(|error| ApiError::Unanswered(error.to_string()))
+    }
+
+    pub async fn open_api(&self, resource: &ApiResource) -> Result<OpenApi, ApiError> {
+        let path = group_version_path(&resource.group, &resource.version);
+        let request = Request::get(&format!("/openapi/v3{path}"), JSON)?;
+        self.call_once(&request.with_large_reply()).await
     }
 
     /// A group that is down is marked as such, and neither fails nor slows the others.

@@ -253,6 +253,24 @@ impl ApiError {
         status.is_some_and(|it| it.message.contains(UNKNOWN_FIELD))
     }
 
+    /// The path of the first field of an apply that its kind does not have.
+    pub fn unknown_field(&self) -> Option<&str> {
+        let message = &self
+            .status()
+            .filter(|_| self.rejection() == Rejection::Invalid)?
+            .message;
+        let (before, _) = message.split_once(&format!(": {UNKNOWN_FIELD}"))?;
+        before.rsplit(char::is_whitespace).next()
+    }
+
+    pub fn with_hint(mut self, hint: &str) -> Self {
+        if let Self::Refused(status) = &mut self {
+            status.message =
+                (status.message).replacen(UNKNOWN_FIELD, &format!("{UNKNOWN_FIELD}{hint}"), 1);
+        }
+        self
+    }
+
     /// Whether it names this webhook, policy or binding.
     pub fn names(&self, name: &str) -> bool {
         let phrases = [

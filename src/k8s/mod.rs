@@ -14,6 +14,7 @@ pub mod metadata;
 pub mod names;
 pub mod node_roles;
 pub mod object;
+pub mod openapi;
 pub mod pod;
 pub mod redact;
 pub mod schema;

@@ -2,11 +2,13 @@
 
 use serde_json::{Value, json};
 
+use crate::addon::channel::did_you_mean;
 use crate::addon::overrides::ignore::with_live_values;
 use crate::cluster::Cluster;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::field_path::FieldPath;
+use crate::k8s::fields::field_names;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::Object;
 use crate::k8s::schema;
@@ -18,8 +20,27 @@ use crate::plan::ownership::Handover;
 /// No object has this `resourceVersion`, and a creation ignores it. So an apply with it only creates.
 const ABSENT: &str = "1";
 
-/// Sends the object with the live values of its ignored fields, unless they have changed since.
+/// Sends the object. A field that the server does not know is told the nearest that it does.
 pub async fn send<T>(
+    cluster: &Cluster,
+    op: &ApplyOp,
+    send: impl AsyncFn(&Object) -> Result<T, ApiError>,
+) -> Result<T, ApiError> {
+    let error = match send_with_live_values(cluster, op, send).await {
+        Err(error) => error,
+        sent => return sent,
+    };
+    let hint = async {
+        let mut path = field_names(error.unknown_field()?);
+        let (typed, api) = (path.pop()?, cluster.open_api(&op.resource).await.ok()?);
+        Some(did_you_mean(&typed, api.fields(&op.resource.kind, &path)?))
+    };
+    let hint = Box::pin(hint).await.unwrap_or_default();
+    Err(error.with_hint(&hint))
+}
+
+/// Sends the object with the live values of its ignored fields, unless they have changed since.
+async fn send_with_live_values<T>(
     cluster: &Cluster,
     op: &ApplyOp,
     send: impl AsyncFn(&Object) -> Result<T, ApiError>,

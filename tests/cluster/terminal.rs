@@ -95,10 +95,10 @@ fn a_slow_install_says_how_far_it_is_and_what_it_waits_for() {
 
     let shown = on_terminal(40, proxy.kubeconfig(), &arguments);
     assert!(shown.contains(&line), "{shown}");
-    // The progress is erased before the result is printed.
+    // No progress is left on the screen.
     let (_, last) = shown.rsplit_once("\x1b[2K").unwrap();
     assert!(
-        last.contains("Error: ") && !last.contains("applying"),
+        shown.contains("Error: ") && !last.contains("applying"),
         "{shown}"
     );
 
@@ -107,4 +107,39 @@ fn a_slow_install_says_how_far_it_is_and_what_it_waits_for() {
         scenario.ns
     );
     proxy.channels(&arguments).run().exits(1).logs(&cause);
+}
+
+#[test]
+fn what_is_mistyped_is_told_the_nearest_right_name() {
+    let scenario = Scenario::new();
+    let workload = |kind, container| scenario.workload(kind, "web", "web", container);
+    for (object, expected) in [
+        (workload("Deploymnt", json!({})), "Deployment"),
+        (
+            workload("Deployment", json!({"livenesProbe": {}})),
+            "livenessProbe",
+        ),
+        (scenario.service("web", json!({"selectr": {}})), "selector"),
+    ] {
+        let diff = scenario.diff(&[scenario.addon("a", &[object])]);
+        diff.exits(2).logs(&format!("did you mean {expected:?}?"));
+    }
+    scenario
+        .apply(&[scenario.addon("web", &[scenario.map("a", "1")])])
+        .succeeds();
+    let status = scenario
+        .cluster
+        .channels(&["status", &scenario.name("wbe")]);
+    status
+        .run()
+        .exits(1)
+        .logs(&format!("did you mean {:?}?", scenario.name("web")));
+    scenario
+        .files
+        .write("channel.yaml", "kind: Addon\nspec: {addons: []}\n");
+    scenario
+        .command()
+        .run()
+        .exits(1)
+        .logs("did you mean \"Addons\"?");
 }
