@@ -9,16 +9,15 @@ use super::reconciler::{Depth, Mode};
 use super::replay;
 use super::writer::Writer;
 use crate::addon::channel::DriftMode;
-use crate::addon::history::{Histories, Mark};
+use crate::addon::history::Histories;
 use crate::addon::installed::{Installation, deferred_warning};
 use crate::addon::lifecycle::Lifecycle;
 use crate::addon::record::{AddonKey, AnnotationPatch, Record};
 use crate::k8s::api_error::ApiError;
 use crate::monitor::Monitor;
 use crate::plan::Goal;
-use crate::plan::desired::DesiredState;
 use crate::plan::error::{Error, Problem, Step};
-use crate::plan::facts::{AddonFacts, Facts, SkipReason, Tried, Verdict};
+use crate::plan::facts::{AddonFacts, Facts, SkipReason, Tried};
 use crate::plan::select::{LoadedChannel, select};
 use crate::report::snapshot::StatusSnapshot;
 
@@ -298,27 +297,6 @@ impl Reader<'_> {
         }
         let ready = snapshot.addons.iter().filter(|it| it.health().is_ready());
         facts.await_dependencies(&ready.map(|it| it.key.clone()).collect());
-    }
-
-    /// The other addons that are about to be upgraded, and whose revision has not been seen Ready.
-    /// This is the last chance to see that, and only their history needs it.
-    pub fn unproven(&self, desired: &DesiredState) -> BTreeSet<AddonKey> {
-        let is_unproven = |addon: &AddonFacts| {
-            let running = addon
-                .history()
-                .and_then(|it| it.running(&addon.installed.lifecycle));
-            running.map_or(addon.may_save_previous(&desired.pass), |it| {
-                !it.is(Mark::SeenReady)
-            }) && addon.verdict == Verdict::Unknown
-                && !addon.installed.lifecycle.is_unfinished()
-                && !addon.installed.is_stale
-        };
-        let upgraded = desired
-            .addons
-            .iter()
-            .filter(|it| it.applies_now() && it.is_due());
-        let unproven = upgraded.filter(|it| self.depth == Depth::Apply && is_unproven(it));
-        unproven.map(|addon| addon.key.clone()).collect()
     }
 
     pub async fn snapshot(&self, scope: BTreeSet<AddonKey>) -> std::rc::Rc<StatusSnapshot> {

@@ -37,6 +37,7 @@ mod replay;
 mod send;
 mod sightings;
 pub mod trust;
+mod unproven;
 mod writer;
 
 pub use self::driver::Driver;

@@ -231,7 +231,7 @@ impl<'a> Pass<'a> {
         &self,
         desired: &mut DesiredState,
     ) -> Result<(Plan, Rc<StatusSnapshot>), Error> {
-        let late = self.reader.snapshot(self.reader.unproven(desired));
+        let late = self.reader.last_look(self.reader.unproven(desired));
         let (plan, snapshot) = futures::join!(self.plan_objects(desired), late);
         Ok((plan?, snapshot))
     }
