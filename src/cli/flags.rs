@@ -1,5 +1,6 @@
 //! Flags that several commands share.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use clap::{ArgAction, Args};
 use super::exit::CommandError;
 use super::klog::Klog;
 use super::logging::LogFormat;
+use super::repeated::values_of;
 use super::screen;
 use crate::addon::channel::DriftMode;
 use crate::cluster::Cluster;
@@ -32,7 +34,7 @@ pub struct Global {
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
     #[arg(skip)]
-    pub contexts: Vec<String>,
+    contexts: Vec<String>,
     /// The deadline for each request, to the cluster or a source
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = positive_duration)]
     request_timeout: Duration,
@@ -78,6 +80,17 @@ pub struct Environment {
 }
 
 impl Global {
+    pub fn read_repeated(&mut self, arguments: &[OsString]) {
+        self.contexts = values_of("--context", arguments);
+        let lists = values_of("--trust", arguments);
+        let files = lists.iter().flat_map(|list| list.split(','));
+        for file in files.map(PathBuf::from) {
+            if !self.trust.contains(&file) {
+                self.trust.push(file);
+            }
+        }
+    }
+
     pub fn context(&self) -> Environment {
         let target = Target {
             kubeconfig: self.kubeconfig.clone(),

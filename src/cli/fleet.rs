@@ -1,7 +1,6 @@
 //! `status` of several clusters at once.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
@@ -22,24 +21,6 @@ use crate::runtime::liveness::Liveness;
 const AT_ONCE: usize = 8;
 /// How long a cluster has for its first answer, with the default `--request-timeout`.
 const FIRST_ANSWER: Duration = Duration::from_secs(10);
-
-/// The different values of `--context`, in order, on a command line that has parsed. Clap cannot
-/// give them: of a global flag, it drops the values before the verb if there are any after it.
-pub fn named_contexts(arguments: &[OsString]) -> Vec<String> {
-    let words = arguments.iter().skip(1).map(|word| word.to_string_lossy());
-    let mut words = words.take_while(|word| word != "--");
-    let mut names = Vec::new();
-    while let Some(word) = words.next() {
-        let name = match &*word {
-            "--context" => words.next().map(String::from),
-            word => word.strip_prefix("--context=").map(String::from),
-        };
-        if let Some(name) = name.filter(|name| !names.contains(name)) {
-            names.push(name);
-        }
-    }
-    names
-}
 
 /// For a command that works on one cluster, which must not quietly choose one of several.
 pub fn refuse_several(contexts: &[String], but: &str) -> Result<(), CommandError> {
@@ -180,24 +161,4 @@ impl FleetStatus<'_> {
 
 fn text(error: impl std::error::Error) -> String {
     CommandError::from(error).0
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn contexts_are_found_on_either_side_of_the_verb() {
-        for (line, expected) in [
-            ("status", &[][..]),
-            ("--context a status --context=b", &["a", "b"]),
-            ("status --context b --context a --context b", &["b", "a"]),
-            ("status --context=a=b --context=", &["a=b", ""]),
-            ("status --context a -- --context b", &["a"]),
-        ] {
-            let words = ["channels"].into_iter().chain(line.split(' '));
-            let arguments: Vec<OsString> = words.map(Into::into).collect();
-            assert_eq!(named_contexts(&arguments), expected, "{line}");
-        }
-    }
 }

@@ -24,6 +24,7 @@ mod published;
 mod remove;
 mod render;
 mod rendering;
+mod repeated;
 mod rollback;
 mod screen;
 mod secrets_flags;
@@ -77,7 +78,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
             return ExitCode::from(if error.use_stderr() { error_code } else { 0 });
         }
     };
-    cli.global.contexts = fleet::named_contexts(&arguments);
+    cli.global.read_repeated(&arguments);
     crate::runtime::memory::tune_allocator();
     logging::start(
         cli.global.verbosity,

@@ -98,6 +98,20 @@ fn each_kind_of_ssh_key_signs_and_only_its_own_public_key_is_taken() {
 }
 
 #[test]
+fn keys_are_trusted_on_either_side_of_the_verb() {
+    let (site, key, other) = (Site::new(), SigningKey::new(), SigningKey::new());
+    site.sign(&key).succeeds();
+    let lint = |before: &SigningKey, after: &SigningKey| {
+        let [before, after] = [before, after].map(SigningKey::public);
+        let line = format!("--trust {before} lint channel channel.yaml --trust {after}");
+        site.command(&line).run()
+    };
+    lint(&key, &other).succeeds();
+    lint(&other, &key).succeeds();
+    lint(&other, &other).exits(1);
+}
+
+#[test]
 fn a_key_in_the_agent_signs() {
     let (site, key) = (Site::new(), SigningKey::new());
     let socket = site.0.path().join("agent");
