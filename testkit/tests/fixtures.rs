@@ -89,7 +89,9 @@ fn the_proxy_cuts_before_or_after_the_server_acts_and_streams_watches() {
         request.json(&config_map("default", &name, "")).send()
     };
     let exists = || cluster.api().get("ConfigMap", "default", &name).is_some();
-    let watch = client.get(format!("{url}?watch=1&fieldSelector=metadata.name={name}"));
+    // With no version, a new server waits for its cache to catch up with etcd, and gives up.
+    let query = format!("watch=1&resourceVersion=0&fieldSelector=metadata.name={name}");
+    let watch = client.get(format!("{url}?{query}"));
     let watch = watch.bearer_auth(token).send().unwrap();
 
     proxy.on_request(|_| Action::Reply(Reply::status(429, "later").header("retry-after", "1")));
@@ -100,7 +102,8 @@ fn the_proxy_cuts_before_or_after_the_server_acts_and_streams_watches() {
     assert!(create().is_err() && exists());
 
     let mut events = std::io::BufRead::lines(std::io::BufReader::new(watch));
-    assert!(events.next().unwrap().unwrap().contains("ADDED"));
+    let first = events.next().unwrap().unwrap();
+    assert!(first.contains("ADDED"), "{first}");
     proxy.cut_connections();
     assert!(events.next().unwrap().is_err());
     assert_eq!(proxy.most_in_flight(), 1);
