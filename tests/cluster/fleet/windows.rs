@@ -5,7 +5,7 @@ use testkit::{Scenario, by_inventory, merged, wait_for};
 
 use super::{closed, overrides, row, status, window_in};
 use crate::readiness::fixtures::{HOURLY, start_loop};
-use crate::rollback::{app, command, make_ready, maps};
+use crate::rollback::{app, command, events, make_ready, maps};
 
 #[test]
 fn an_upgrade_waits_and_everything_says_until_when() {
@@ -174,6 +174,8 @@ fn an_upgrade_that_has_begun_is_rolled_back_or_finished() {
     wait_for("the rollback", || {
         scenario.live() == "changed=2 only2=2 same=0"
     });
+    // The objects are back before the rollback has ended, and the next run would have to end it.
+    wait_for("the Event", || !events(&scenario, "RolledBack").is_empty());
     // The fix is on offer, so the hold fails no pass.
     runner.wait_for_probe("/status", 200, "\"Window\"");
     drop(runner);
