@@ -315,6 +315,14 @@ impl Versioned {
     pub fn label(&self) -> String {
         self.revision.label(&self.version)
     }
+
+    /// The change of version that leads to it, as in `1.18.2 → 1.19.5`.
+    pub fn change_from(&self, from: &str) -> String {
+        match from.is_empty() || from == self.version {
+            true => self.version.clone(),
+            false => format!("{from} → {}", self.label()),
+        }
+    }
 }
 
 impl Protection {

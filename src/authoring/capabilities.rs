@@ -23,8 +23,7 @@ pub fn neighbours(entries: &[Entry], addon: &Entry, recipe: &Recipe) -> Vec<usiz
     let chosen = version.map(|it| choose(entries, &it)).unwrap_or_default();
     let is_neighbour = |position: &usize| {
         let entry = &entries[*position];
-        chosen.iter().any(|it| std::ptr::eq(*it, entry))
-            && (&entry.name, &entry.namespace) != (&addon.name, &addon.namespace)
+        chosen.iter().any(|it| std::ptr::eq(*it, entry)) && !entry.is_same_addon(addon)
     };
     (0..entries.len()).filter(is_neighbour).collect()
 }

@@ -44,8 +44,13 @@ pub fn is_for_no_version(entry: &Entry) -> bool {
 
 /// Whether a cluster of some version gets `entry`, which is one of `entries`.
 pub fn is_ever_chosen(entries: &[Entry], entry: &Entry) -> bool {
-    let versions = stretches(entries).into_iter();
-    let mut chosen = versions.flat_map(|version| choose(entries, &version));
+    let versions = stretches(entries);
+    versions.iter().any(|it| is_chosen(entries, entry, it))
+}
+
+/// Whether a cluster at `server` gets this very entry, which is one of `entries`.
+pub fn is_chosen(entries: &[Entry], entry: &Entry, server: &Version) -> bool {
+    let mut chosen = choose(entries, server).into_iter();
     chosen.any(|it| std::ptr::eq(it, entry))
 }
 

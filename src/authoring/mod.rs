@@ -22,7 +22,7 @@ pub mod updates;
 
 pub use add::{NewEntry, add, new_channel, relative_url, set_source};
 pub use constraint::Constraint;
-pub use coverage::{is_ever_chosen, stretches, version_to_render_for};
+pub use coverage::{is_chosen, is_ever_chosen, stretches, version_to_render_for};
 pub use entries::entries;
 pub use lint::{FETCHES_AT_ONCE, lint};
 pub use neighbourhood::Neighbourhood;

@@ -22,7 +22,7 @@ use crate::addon::range::{Range, loose_version};
 use crate::addon::recipe::{HelmRecipe, Recipe, Secrets, Source};
 use crate::authoring::render::{HEADER, Renderer, Request, Storage};
 use crate::authoring::updates::Step;
-use crate::authoring::{self, Constraint, NewEntry, capabilities};
+use crate::authoring::{self, Constraint, NewEntry, capabilities, is_chosen};
 use crate::k8s::object::Object;
 use crate::k8s::text::{counted, printable};
 use crate::reconcile::load::Loader;
@@ -166,15 +166,10 @@ impl AddArgs {
         else {
             return Ok(());
         };
-        let gets = |entries, entry: &Entry, server: &_| {
-            choose(entries, server)
-                .into_iter()
-                .any(|it| std::ptr::eq(it, entry))
-        };
         if let Some(old) = self.succeeds.and_then(|it| before.get(it)) {
             if authoring::stretches(after)
                 .iter()
-                .any(|it| gets(before, old, it) != gets(after, added, it))
+                .any(|it| is_chosen(before, old, it) != is_chosen(after, added, it))
             {
                 return Err(about(
                     &new.name,

@@ -7,7 +7,7 @@ use super::authoring::kubernetes_version;
 use super::exit::{CommandError, Finished};
 use super::flags::{Environment, Output, Planning};
 use super::{published, screen};
-use crate::addon::channel::nearest;
+use crate::addon::channel::did_you_mean;
 use crate::plan::error::{Error, Problem};
 use crate::plan::object_diff::DiffDetail;
 use crate::plan::offline::{Snapshot, resolve};
@@ -232,10 +232,8 @@ fn check_names(names: &[String], sides: [&Snapshot; 2]) -> Result<(), CommandErr
     else {
         return Ok(());
     };
-    let hint = nearest(name, known().map(|it| it.name.as_str()));
-    let hint = hint.map(|it| format!("; did you mean {it:?}?"));
+    let hint = did_you_mean(name, known().map(|it| it.name.as_str()));
     Err(CommandError::new(format!(
-        "neither side lists an addon {name:?}{}",
-        hint.unwrap_or_default()
+        "neither side lists an addon {name:?}{hint}"
     )))
 }

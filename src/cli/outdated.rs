@@ -11,7 +11,7 @@ use super::exit::{CommandError, Finished};
 use super::flags::Output;
 use super::rendering::{about, entries_to_render};
 use super::secrets_flags::SecretsFlags;
-use crate::addon::channel::{Diagnostic, Entry, nearest};
+use crate::addon::channel::{Diagnostic, Entry, did_you_mean};
 use crate::addon::recipe::Recipe;
 use crate::authoring::updates::{Policy, Report, Row, State, Step, Survey, refresh_helms_index};
 use crate::k8s::duration::duration;
@@ -89,10 +89,7 @@ impl Question {
             .iter()
             .find(|name| !entries.iter().any(|it| it.answers_to(name)))
         {
-            let hint = nearest(name, entries.iter().map(|it| it.name.as_str()));
-            let hint = hint
-                .map(|it| format!("; did you mean {it:?}?"))
-                .unwrap_or_default();
+            let hint = did_you_mean(name, entries.iter().map(|it| it.name.as_str()));
             return Err(failure(
                 &file,
                 &[Diagnostic::new(format!("there is no addon {name:?}{hint}"))],

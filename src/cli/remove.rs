@@ -8,7 +8,7 @@ use semver::Version;
 
 use super::authoring::{failure, local, save_channel};
 use super::exit::{CommandError, Finished};
-use crate::addon::channel::{self, ChannelFile, Diagnostic, Entry, choose, nearest};
+use crate::addon::channel::{self, ChannelFile, Diagnostic, Entry, choose, did_you_mean};
 use crate::addon::hash::{HashCheck, check_hash};
 use crate::authoring::render::HEADER;
 use crate::authoring::{self, Neighbourhood};
@@ -65,10 +65,7 @@ impl RemoveArgs {
         let mut positions =
             Vec::from_iter((0..entries.len()).filter(|it| entries[*it].answers_to(name)));
         let Some(first) = positions.first().map(|it| &entries[*it]) else {
-            let hint = nearest(name, entries.iter().map(|it| it.name.as_str()));
-            let hint = hint
-                .map(|it| format!("; did you mean {it:?}?"))
-                .unwrap_or_default();
+            let hint = did_you_mean(name, entries.iter().map(|it| it.name.as_str()));
             return Err(CommandError::new(format!(
                 "{file} has no addon {name:?}{hint}"
             )));

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use semver::Version;
@@ -203,17 +202,6 @@ impl Offer {
 
     pub fn published(&self) -> Published {
         Published::new(&self.revision(), &self.entry.version)
-    }
-
-    pub fn rollback_after(&self, policy: &Policy) -> Option<Duration> {
-        let own = self.entry.rollback.map(|it| it.after);
-        own.or(policy.rollback_after)
-    }
-
-    pub fn min_ready(&self, policy: &Policy) -> Option<Duration> {
-        let own = self.entry.rollback.and_then(|it| it.min_ready);
-        own.or(policy.min_ready)
-            .or(self.rollback_after(policy).map(|it| it / 10))
     }
 
     /// Takes the overrides to be what they were, when that cannot be worked out.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::object_diff::DiffDetail;
-use crate::addon::channel::DriftMode;
+use crate::addon::channel::{DriftMode, Entry};
 use crate::addon::record::AddonKey;
 
 /// Addons are named as the operator typed them.
@@ -61,5 +61,15 @@ impl Policy {
     /// Whether `only` lets the addon through.
     pub fn selects(&self, addon: &AddonKey) -> bool {
         self.only.is_empty() || self.only.iter().any(|name| addon.answers_to(name))
+    }
+
+    pub fn rollback_after_for(&self, entry: &Entry) -> Option<Duration> {
+        entry.rollback.map(|it| it.after).or(self.rollback_after)
+    }
+
+    pub fn min_ready_for(&self, entry: &Entry) -> Option<Duration> {
+        let own = entry.rollback.and_then(|it| it.min_ready);
+        own.or(self.min_ready)
+            .or(self.rollback_after_for(entry).map(|it| it / 10))
     }
 }

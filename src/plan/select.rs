@@ -170,8 +170,7 @@ fn offered(channels: &[LoadedChannel], pass: &mut PassFacts) -> Vec<AddonFacts> 
                     .is_some_and(|it| it.id == other.id && it.manifest_hash == other.manifest_hash)
             };
             let pinned = channel.entries.iter().filter(|other| {
-                other.name == entry.name
-                    && other.namespace == entry.namespace
+                other.is_same_addon(entry)
                     && other.errors.is_empty()
                     && !other.manifest_hash.is_empty()
             });

@@ -190,15 +190,8 @@ impl AddonPlan {
     /// The change of version, as in `1.18.2 → 1.19.5`. It is empty if the entries give none.
     pub fn versions(&self) -> String {
         match self.due {
-            true => self.versions_to(&self.target),
+            true => self.target.change_from(self.running_version()),
             false => self.target.version.clone(),
-        }
-    }
-
-    pub fn versions_to(&self, target: &Versioned) -> String {
-        match (self.running_version(), target.version.as_str()) {
-            (from, to) if from.is_empty() || from == to => to.to_owned(),
-            (from, _) => format!("{from} → {}", target.label()),
         }
     }
 

@@ -218,7 +218,7 @@ impl Reader<'_> {
 
     fn asks_for_protection(&self, addon: &AddonFacts) -> bool {
         let offer = addon.usable_offer().filter(|_| addon.is_due());
-        offer.is_some_and(|offer| offer.rollback_after(self.policy).is_some())
+        offer.is_some_and(|offer| self.policy.rollback_after_for(&offer.entry).is_some())
     }
 
     fn needs_history(&self, addon: &AddonFacts) -> bool {

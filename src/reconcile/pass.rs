@@ -340,7 +340,7 @@ impl<'a> Pass<'a> {
             let asks = addon
                 .offer
                 .as_ref()
-                .map(|offer| offer.rollback_after(policy));
+                .map(|offer| policy.rollback_after_for(&offer.entry));
             if let Some(after) = asks.unwrap_or(policy.rollback_after) {
                 self.protected.insert(addon.key.clone(), after);
             }

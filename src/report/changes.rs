@@ -209,7 +209,7 @@ impl AddonChanges {
             version: target.version.clone(),
             current_version: addon.running_version().to_owned(),
             versions: match gate {
-                Some(_) => addon.versions_to(target),
+                Some(_) => target.change_from(addon.running_version()),
                 None => addon.versions(),
             },
             held: addon

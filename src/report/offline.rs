@@ -86,13 +86,10 @@ impl Changes {
 
 impl AddonChanges {
     fn protect(&mut self, entry: &Entry, policy: &Policy) {
-        let after = entry.rollback.map(|it| it.after).or(policy.rollback_after);
-        let min_ready = entry
-            .rollback
-            .and_then(|it| it.min_ready)
-            .or(policy.min_ready);
+        let after = policy.rollback_after_for(entry);
+        let min_ready = after.and(policy.min_ready_for(entry));
         self.rollback_after = after.map(|it| it.as_secs());
-        self.min_ready = after.map(|it| min_ready.unwrap_or(it / 10).as_secs_f64());
+        self.min_ready = min_ready.map(|it| it.as_secs_f64());
     }
 
     fn offer(
@@ -113,10 +110,7 @@ impl AddonChanges {
             Some(_) => ActionKind::None,
         };
         self.version.clone_from(&to.version);
-        self.versions = match from.map_or("", |it| &it.version) {
-            from if from.is_empty() || from == to.version => to.version.clone(),
-            from => format!("{from} → {}", to.label()),
-        };
+        self.versions = to.change_from(from.map_or("", |it| &it.version));
         if let Some(old) = old {
             let sides = [old, new].map(|it| (&it.entry, &it.effect));
             self.settings = settings_diff::between(sides, is_masked);

@@ -15,7 +15,7 @@ use crate::addon::range::loose_version;
 use crate::addon::recipe::{HelmRecipe, Recipe};
 use crate::authoring::capabilities;
 use crate::authoring::compatibility::{self, Obstacle, chart_refusal, lacks_chart_record};
-use crate::authoring::coverage::is_ever_chosen;
+use crate::authoring::coverage::{is_chosen, is_ever_chosen};
 use crate::k8s::object::Object;
 use crate::k8s::text::counted;
 use crate::reconcile::load::{HashPolicy, Loader, manifest_location};
@@ -73,7 +73,7 @@ impl<'a> Survey<'a> {
             let mut row = Row::of(entry, position);
             let result = match target {
                 None if is_ever_chosen(entries, entry) => self.newer(entry, &mut row).await,
-                Some(target) if self.is_chosen(entry, target) => {
+                Some(target) if is_chosen(self.entries, entry, target) => {
                     self.upgrade(entry, target, &mut row).await
                 }
                 Some(target) if self.ends_before(entry, target) => {
@@ -97,14 +97,10 @@ impl<'a> Survey<'a> {
         }
     }
 
-    fn is_chosen(&self, entry: &Entry, server: &Version) -> bool {
-        let chosen = choose(self.entries, server);
-        chosen.into_iter().any(|it| std::ptr::eq(it, entry))
-    }
-
     fn ends_before(&self, entry: &Entry, target: &Version) -> bool {
         let later = choose(self.entries, target);
-        self.is_chosen(entry, &before(target)) && !later.iter().any(|it| it.is_same_addon(entry))
+        is_chosen(self.entries, entry, &before(target))
+            && !later.iter().any(|it| it.is_same_addon(entry))
     }
 
     fn subject(&self, entry: &'a Entry, recipe: &'a HelmRecipe) -> Result<Subject<'a>, String> {
@@ -255,7 +251,7 @@ impl<'a> Survey<'a> {
             kinds.extend(capabilities::defined_by(&objects));
         }
         let mut sides = vec![before(target), target.clone()];
-        sides.retain(|it| self.is_chosen(entry, it));
+        sides.retain(|it| is_chosen(self.entries, entry, it));
         let search = Search {
             subject,
             sides,

@@ -32,7 +32,9 @@ pub fn protect(
 ) -> Result<Option<Unprotected>, Problem> {
     let lifecycle = &addon.installed.lifecycle;
     let (policy, earlier) = (&pass.policy, lifecycle.protection());
-    let asked = offer.rollback_after(policy).map(|it| it.as_secs().max(1));
+    let asked = policy
+        .rollback_after_for(&offer.entry)
+        .map(|it| it.as_secs().max(1));
     let seconds = asked.or(earlier.map(|it| it.seconds));
     let Some(seconds) = seconds.filter(|_| addon.waits_for.is_empty()) else {
         return Ok(None);
@@ -91,8 +93,8 @@ pub fn protect(
     if let Some(id) = &attempt.unserved {
         return Ok(Some(Unprotected::Unserved(id.clone())));
     }
-    let min_ready = offer
-        .min_ready(policy)
+    let min_ready = policy
+        .min_ready_for(&offer.entry)
         .or(earlier.map(Protection::min_ready));
     let began = earlier
         .filter(|it| it.fallback == fallback.number)
