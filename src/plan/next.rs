@@ -56,6 +56,10 @@ impl AddonOutcome {
             {
                 self.wait = Some(Wait::NewPlan);
             }
+            // What waits has to be noted afresh, as a note is about the revision that ran.
+            None if *action == Action::RollBack && addon.gate().is_some() => {
+                self.wait = Some(Wait::NewPlan);
+            }
             None => {}
         }
         tried.has_failed |=

@@ -190,6 +190,8 @@ impl Outcome {
     pub fn merge(&mut self, later: Self) {
         for (key, mut addon) in later.addons {
             if let Some(mut earlier) = self.addons.remove(&key) {
+                let mut events = earlier.events.iter();
+                addon.reports_hold |= events.any(|it| matches!(it, Event::RolledBack(_)));
                 addon
                     .events
                     .splice(..0, std::mem::take(&mut earlier.events));

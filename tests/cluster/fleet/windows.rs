@@ -188,6 +188,31 @@ fn an_upgrade_that_has_begun_is_rolled_back_or_finished() {
 }
 
 #[test]
+fn a_fix_that_waits_is_still_shown_after_the_rollback() {
+    let scenario = Scenario::new();
+    scenario.apply(&[app(&scenario, 1)]).succeeds();
+    make_ready(&scenario);
+    let bad = app(&scenario, 2).with("rollback", json!({"after": "3s"}));
+    scenario.files.publish(&[bad]);
+    let runner = scenario.command().spawn();
+    wait_for("the upgrade", || runner.stdout().contains("Waiting for"));
+    runner.terminate();
+    let deadline = row(&scenario)["rollbackDeadline"].take();
+    let deadline: jiff::Timestamp = serde_json::from_value(deadline).unwrap();
+    wait_for("the deadline", || {
+        jiff::Timestamp::now().as_second() > deadline.as_second()
+    });
+
+    scenario.files.publish(&[closed(app(&scenario, 3))]);
+    let outcome = scenario.command().run();
+    outcome.exits(1).logs("rolled back automatically");
+    let row = row(&scenario);
+    assert_eq!(row["held"]["rejectedVersion"], "2.0.0");
+    assert_eq!(row["pending"]["version"], "3.0.0", "{row}");
+    assert_eq!(row["pending"]["reason"], "Window");
+}
+
+#[test]
 fn a_window_that_closes_during_a_hook_stops_nothing() {
     let scenario = Scenario::new();
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "example.com/job"}]});
