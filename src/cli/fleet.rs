@@ -1,5 +1,6 @@
 //! `status` of several clusters at once.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use super::exit::{CommandError, Finished};
 use super::flags::{Environment, Output};
 use crate::addon::channel::DriftMode;
 use crate::addon::installed::NameError;
+use crate::addon::record::AddonKey;
 use crate::cluster::{Cluster, connect};
 use crate::monitor::{Monitor, Scope};
 use crate::report::fleet::{Fleet, Reading};
@@ -40,26 +42,30 @@ pub struct FleetStatus<'a> {
     pub ready_for: Option<Duration>,
 }
 
-struct Turns {
+/// What the readers of all the clusters have in common.
+struct Shared {
     signing_in: Semaphore,
     reading: Semaphore,
+    /// A snapshot has only the addons that were asked for, and a mistyped name needs the others.
+    installed: RefCell<BTreeSet<AddonKey>>,
 }
 
 impl FleetStatus<'_> {
     pub async fn run(&self, environment: &Environment) -> Result<Finished, CommandError> {
-        let turns = Turns {
+        let shared = Shared {
             signing_in: Semaphore::new(AT_ONCE),
             reading: Semaphore::new(AT_ONCE),
+            installed: RefCell::default(),
         };
         let read = async |context: String| Reading {
-            snapshot: self.read(environment, &context, &turns).await,
+            snapshot: self.read(environment, &context, &shared).await,
             context,
         };
         let contexts = self.contexts(environment).await?;
         let readings = futures::future::join_all(contexts.into_iter().map(read)).await;
         for name in self.addons {
             if readings.iter().all(|it| it.lacks(name)) {
-                return Err(NameError::unknown(name, std::iter::empty()).into());
+                return Err(NameError::unknown(name, shared.installed.borrow().iter()).into());
             }
         }
         let fleet = Fleet {
@@ -104,7 +110,7 @@ impl FleetStatus<'_> {
         &self,
         environment: &Environment,
         context: &str,
-        turns: &Turns,
+        shared: &Shared,
     ) -> Result<StatusSnapshot, String> {
         let liveness = Liveness::new();
         let cluster = environment.cluster.in_context(context);
@@ -115,7 +121,7 @@ impl FleetStatus<'_> {
             )
         };
 
-        let turn = turns.signing_in.acquire().await;
+        let turn = shared.signing_in.acquire().await;
         cluster.connect().await.map_err(text)?;
         drop(turn);
 
@@ -128,7 +134,7 @@ impl FleetStatus<'_> {
             return Err(silent(first_answer));
         }
 
-        let _turn = turns.reading.acquire().await;
+        let _turn = shared.reading.acquire().await;
         liveness.record_progress();
         let silence = async {
             while let Some(left) = patience.checked_sub(liveness.since_progress()) {
@@ -136,19 +142,20 @@ impl FleetStatus<'_> {
             }
         };
         tokio::select! {
-            snapshot = self.snapshot(&cluster) => snapshot,
+            snapshot = self.snapshot(&cluster, shared) => snapshot,
             () = silence => Err(silent(patience)),
         }
     }
 
-    async fn snapshot(&self, cluster: &Cluster) -> Result<StatusSnapshot, String> {
+    async fn snapshot(&self, cluster: &Cluster, shared: &Shared) -> Result<StatusSnapshot, String> {
         let mut scope: Scope = None;
         if !self.addons.is_empty() {
             let installation = cluster.installation().await;
             let installation = installation
                 .map_err(|error| format!("cannot read the addons' records: {error}"))?;
-            let keys = installation.listed().map(|(key, _)| key.clone());
-            let named = keys.filter(|key| self.addons.iter().any(|name| key.answers_to(name)));
+            let keys = || installation.listed().map(|(key, _)| key.clone());
+            shared.installed.borrow_mut().extend(keys());
+            let named = keys().filter(|key| self.addons.iter().any(|name| key.answers_to(name)));
             scope = Some(BTreeSet::from_iter(named));
         }
         let snapshot = Monitor::snapshot(cluster, scope, self.drift).await;

@@ -98,6 +98,9 @@ fn each_addon_has_a_row_and_each_cluster_a_column() {
     assert_eq!(report["clusters"][0]["ready"], true);
     assert_eq!(report["clusters"][1]["missing"], json!([extra]));
     status("no-such-addon").exits(1).logs("no addon named");
+    status(&extra.replacen("extra", "exrta", 1))
+        .exits(1)
+        .logs(&format!("did you mean {extra:?}?"));
 
     // A refused upgrade leaves the addon Ready, and not well.
     install(
