@@ -14,6 +14,7 @@ pub mod objects;
 mod offline;
 pub mod overrides;
 pub mod plan;
+mod ready_since;
 pub mod snapshot;
 pub mod status;
 pub mod style;

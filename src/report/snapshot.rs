@@ -1,7 +1,6 @@
 //! How the installed addons are doing, from their state and the last read of their objects.
 
 use std::collections::{BTreeSet, HashSet};
-use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -71,7 +70,7 @@ pub struct ObjectView {
     pub id: ObjectId,
     pub health: Health,
     pub drift: Option<Drift>,
-    transit: Option<Transit>,
+    pub(super) transit: Option<Transit>,
 }
 
 /// What the last read of an object showed.
@@ -290,43 +289,6 @@ impl AddonView {
         failing.map(ObjectView::cause).collect()
     }
 
-    /// Whether something has failed that a node roll cannot account for. An aggregated API, or a
-    /// custom resource, may only echo a pod that is moving.
-    pub fn has_surely_failed(&self) -> bool {
-        let is_moving = |object: &ObjectView| object.transit.is_some_and(|it| it.is_moving);
-        let has_pods = self.objects.iter().any(|it| it.id.group == "apps");
-        let mut failing = self.objects.iter().filter(|it| it.health.fails_probe());
-        failing.any(|object| match object.id.group_kind() {
-            _ if object.has_reason(reason::MISSING) => true,
-            ("apps", _) => !is_moving(object),
-            ("apiregistration.k8s.io", _) if has_pods => false,
-            _ => !self.objects.iter().any(is_moving),
-        })
-    }
-
-    pub fn ready_since(&self) -> Option<Timestamp> {
-        (self.sighting.as_ref()?.ready_since).filter(|_| !self.has_surely_failed())
-    }
-
-    /// Why what its channel offers cannot be said to have been Ready here for so long.
-    pub fn short_of(&self, ready_for: Duration, now: Timestamp) -> Option<String> {
-        let enough = |since: Timestamp| since.checked_add(ready_for).unwrap_or(Timestamp::MAX);
-        Some(match self.ready_since() {
-            _ if self.pending.is_some() || self.hold.is_some() => {
-                "it does not run what its channel offers".to_owned()
-            }
-            Some(since) if enough(since) <= now => return None,
-            Some(since) => format!(
-                "it has been Ready since {since:.0}, which is long enough at {:.0}",
-                enough(since)
-            ),
-            None if self.sighting.is_none() || !self.health().is_ready() => {
-                "its time as Ready has not begun".to_owned()
-            }
-            None => "no runner has seen it Ready; the loop does, and so does `apply --wait`".into(),
-        })
-    }
-
     pub fn has_unread_objects(&self) -> bool {
         self.objects
             .iter()
@@ -398,7 +360,7 @@ impl AddonView {
 }
 
 impl ObjectView {
-    fn has_reason(&self, reason: &str) -> bool {
+    pub(super) fn has_reason(&self, reason: &str) -> bool {
         self.health
             .cause()
             .is_some_and(|cause| cause.reason == reason)

@@ -1,6 +1,9 @@
 //! `add addon`.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod choice;
+mod recipe;
+
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -11,26 +14,21 @@ use serde_json::json;
 use super::authoring::{failure, load_to_pin, local, save, save_channel};
 use super::concatenate::{as_documents, concatenated};
 use super::exit::{CommandError, Finished};
-use super::helm_flags::{HelmFlags, from_channel};
+use super::helm_flags::HelmFlags;
 use super::render::confirm_charts;
-use super::rendering::{Manifest, Site, about, replaceable};
+use super::rendering::{Manifest, Site, replaceable};
 use super::secrets_flags::SecretsFlags;
 use super::status::standard_input;
-use crate::addon::channel::{DEFAULT_NAMESPACE, Diagnostic, Entry, choose};
+use crate::addon::channel::{DEFAULT_NAMESPACE, Diagnostic, Entry};
 use crate::addon::hash;
-use crate::addon::range::{Range, loose_version};
-use crate::addon::recipe::{HelmRecipe, Recipe, Secrets, Source};
-use crate::authoring::render::{HEADER, Renderer, Request, Storage};
+use crate::authoring::render::{HEADER, Storage};
 use crate::authoring::updates::Step;
-use crate::authoring::{self, Constraint, NewEntry, capabilities, is_chosen};
+use crate::authoring::{self, NewEntry, capabilities};
 use crate::k8s::object::Object;
 use crate::k8s::text::{counted, printable};
 use crate::reconcile::load::Loader;
 use crate::signature;
 use crate::source::{Location, Sources};
-
-/// The newest version that this release is tested on.
-const DEFAULT_KUBE_VERSION: &str = "1.34.0";
 
 /// Add a pinned entry to a channel file, from a manifest, a Helm chart or a kustomization
 ///
@@ -115,21 +113,6 @@ fn place(new: &mut NewEntry, site: &Site) -> Result<PathBuf, CommandError> {
     Ok(target)
 }
 
-fn fixed_chart(name: &str, recipe: &HelmRecipe, version: &str) -> CommandError {
-    let remedy = match recipe.reference_to(version, "sha256:DIGEST") {
-        Some(reference) if reference.contains('@') => format!(
-            "is pinned by digest, so --version cannot choose {version}; give --helm {reference}, or run `channels update channel`"
-        ),
-        Some(reference) => {
-            format!("names a tag, so --version cannot choose {version}; give --helm {reference}")
-        }
-        None => format!(
-            "is one archive, so --version cannot choose {version}; give that version's URL with --helm"
-        ),
-    };
-    about(name, format!("its chart {remedy}"))
-}
-
 impl AddArgs {
     pub fn for_update(
         file: &str,
@@ -150,190 +133,6 @@ impl AddArgs {
             secrets: secrets.clone(),
             succeeds: Some(position),
         }
-    }
-
-    /// Refuses an entry that no cluster would get, and an update that would not reach exactly the
-    /// clusters of the entry that it succeeds.
-    fn check_choice(
-        &self,
-        before: &[Entry],
-        after: &[Entry],
-        new: &NewEntry,
-    ) -> Result<(), CommandError> {
-        let Some(added) = after
-            .iter()
-            .rfind(|it| new.is_same_version(it) && it.manifest == new.manifest)
-        else {
-            return Ok(());
-        };
-        if let Some(old) = self.succeeds.and_then(|it| before.get(it)) {
-            if authoring::stretches(after)
-                .iter()
-                .any(|it| is_chosen(before, old, it) != is_chosen(after, added, it))
-            {
-                return Err(about(
-                    &new.name,
-                    "other clusters would get it than get the current entry; edit `source.helm.version` by hand, and run `channels render channel`",
-                ));
-            }
-            return Ok(());
-        }
-        let is_only_pinned = after.len() == before.len() && self.manifest.is_some();
-        if is_only_pinned || authoring::is_ever_chosen(after, added) {
-            return Ok(());
-        }
-        let servers = authoring::stretches(after)
-            .into_iter()
-            .filter(|it| added.range.matches(it));
-        let mut chosen = servers.flat_map(|it| choose(after, &it));
-        let Some(higher) = chosen.find(|it| it.is_same_addon(added)) else {
-            return Ok(());
-        };
-        let (name, to, version) = (&new.name, &self.to, &higher.version);
-        Err(about(
-            name,
-            format!(
-                "no cluster would get {}, since the channel has {version} and the highest version is chosen. To go back, {}run `channels remove addon {name} --from {to} --version {version}`; for other clusters, give --kubernetes-version",
-                new.version,
-                if after.len() > before.len() {
-                    "first "
-                } else {
-                    ""
-                },
-            ),
-        ))
-    }
-
-    fn recipe(&self, before: &Entry, folder: &Path) -> Result<Recipe, CommandError> {
-        let mut recipe = match (&self.kustomize, before.recipe()) {
-            (Some(typed), _) => {
-                return from_channel(folder, typed)
-                    .map(Recipe::Kustomize)
-                    .ok_or_else(|| CommandError(format!("there is no folder {typed:?}")));
-            }
-            (None, Some(Recipe::Helm(recipe))) => self.helm.amend(recipe.clone(), folder),
-            _ if self.helm.chart.is_some() => self.helm.amend(HelmRecipe::default(), folder),
-            (None, Some(recipe)) if self.helm == HelmFlags::default() => return Ok(recipe.clone()),
-            _ => {
-                return Err(CommandError(
-                    "give --manifest, --helm or --kustomize; the channel has no recipe for this addon to inherit".to_owned(),
-                ));
-            }
-        };
-        recipe.version = self
-            .version
-            .clone()
-            .filter(|_| !recipe.is_local())
-            .unwrap_or_default();
-        let range = self
-            .kubernetes_version
-            .as_ref()
-            .map_or(Ok(before.range.clone()), |text| Range::parse(text))?;
-        let is_outside =
-            !loose_version(&recipe.kube_version).is_some_and(|version| range.matches(&version));
-        if self.helm.kube_version.is_none() && is_outside {
-            recipe.kube_version = authoring::version_to_render_for(&range)
-                .map(|it| it.to_string())
-                .unwrap_or_else(|| {
-                    tracing::info!("rendering for Kubernetes {DEFAULT_KUBE_VERSION}; --kube-version chooses another");
-                    DEFAULT_KUBE_VERSION.to_owned()
-                });
-        }
-        Ok(Recipe::Helm(recipe))
-    }
-
-    /// Renders the recipe, and completes the entry with it.
-    async fn render(
-        &self,
-        new: &mut NewEntry,
-        site: &Site<'_>,
-        secrets: &Secrets,
-    ) -> Result<Manifest, CommandError> {
-        let (entries, folder) = (site.entries, site.folder);
-        let before = new
-            .predecessor(entries)
-            .map(|position| entries[position].clone())
-            .unwrap_or_default();
-        let mut recipe = self.recipe(&before, folder)?;
-        let namespace = if new.namespace.is_empty() {
-            DEFAULT_NAMESPACE
-        } else {
-            &new.namespace
-        }
-        .to_owned();
-        let allows = |typed: &str, version: &str| {
-            let constraint = Constraint::parse(typed).zip(loose_version(version));
-            typed == version || constraint.is_some_and(|(it, version)| it.allows(&version))
-        };
-        if let (Recipe::Helm(helm), Some(Recipe::Helm(old)), Some(typed)) =
-            (&recipe, before.recipe(), &self.version)
-            && helm.is_fixed()
-            && helm.chart == old.chart
-            && !old.version.is_empty()
-            && !allows(typed, &old.version)
-        {
-            return Err(fixed_chart(&new.name, helm, typed));
-        }
-        let renderer = Renderer::open(&recipe, folder).map_err(|error| about(&new.name, error))?;
-        if let Recipe::Helm(helm) = &mut recipe {
-            if let Some(typed) = self
-                .version
-                .as_ref()
-                .filter(|it| helm.is_fixed() && !allows(it, renderer.version()))
-            {
-                return Err(fixed_chart(&new.name, helm, typed));
-            }
-            // A range such as `^1.2` is pinned to what it gave.
-            if !helm.is_local() {
-                helm.version = renderer.version().to_owned();
-            }
-            if !helm.is_local() || new.version.is_empty() {
-                new.version = renderer.version().to_owned();
-            }
-            if !matches!(before.recipe(), Some(Recipe::Helm(_))) {
-                new.set("hooks", true.into());
-            }
-        }
-        new.set(
-            "source",
-            json!(Source {
-                recipe: recipe.clone(),
-                secrets: secrets.clone()
-            }),
-        );
-        let before = new.predecessor(entries).map(|position| &entries[position]);
-        let earlier = before.map(|entry| site.render_of(entry)).transpose()?;
-        let (earlier, earlier_file) = earlier.unwrap_or_default();
-        let entry = Entry {
-            name: new.name.clone(),
-            namespace,
-            ..before.cloned().unwrap_or_default()
-        };
-        let path = place(new, site)?;
-        let request = Request {
-            name: &entry.name,
-            namespace: &entry.namespace,
-            kinds: &site.kinds_beside(&entry, &recipe, &BTreeMap::new()).await?,
-            earlier: &earlier,
-            earlier_file: &earlier_file,
-            source_hash: &entry.source_hash,
-            replaces: before.is_some_and(|it| new.is_same_version(it)),
-            storage: Storage {
-                path: &path,
-                secrets,
-            },
-            is_check: false,
-        };
-        if earlier.is_empty()
-            && !request.replaces
-            && matches!(entry.recipe(), Some(Recipe::Helm(_)))
-        {
-            let why = format!(
-                "{earlier_file} is missing, so the passwords and certificates that the chart generates would all change; restore it, or run `channels render channel` to generate them anew"
-            );
-            return Err(about(&entry.name, why));
-        }
-        Manifest::render(&renderer, &request, &entry.values)
     }
 
     pub async fn run(self, sources: &Sources) -> Result<Finished, CommandError> {
