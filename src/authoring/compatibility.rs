@@ -1,5 +1,7 @@
 //! Whether an addon works on a version of Kubernetes, by its APIs and by its chart's `kubeVersion`.
 
+use std::fmt;
+
 use semver::Version;
 
 use super::constraint::Constraint;
@@ -18,9 +20,21 @@ const MINORS_AHEAD: u64 = 20;
 
 pub enum Obstacle {
     /// No server of that version has the API.
-    Unserved(String),
+    Unserved { why: String, remedy: Option<String> },
     /// A server may have it.
     Doubtful(String),
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unserved {
+                why,
+                remedy: Some(remedy),
+            } => write!(f, "{why}; {remedy}"),
+            Self::Unserved { why, .. } | Self::Doubtful(why) => f.write_str(why),
+        }
+    }
 }
 
 /// What stands in the way of one kind at one API version. A custom kind has no obstacle.
@@ -29,9 +43,10 @@ pub fn obstacle(api_version: &str, kind: &str, server: &Version) -> Option<Obsta
     let Some(api) = Api::find(api_version, kind) else {
         let (group, _) = split_api_version(api_version);
         return built_in::has_group(group).then(|| match minor <= NEWEST_MINOR {
-            true => Obstacle::Unserved(format!(
-                "Kubernetes 1.{minor} has no {kind} in {api_version}"
-            )),
+            true => Obstacle::Unserved {
+                why: format!("Kubernetes 1.{minor} has no {kind} in {api_version}"),
+                remedy: None,
+            },
             false => Obstacle::Doubtful(format!(
                 "Kubernetes up to 1.{NEWEST_MINOR} has no {kind} in {api_version}"
             )),
@@ -43,14 +58,20 @@ pub fn obstacle(api_version: &str, kind: &str, server: &Version) -> Option<Obsta
             None if kind == "PodSecurityPolicy" => "use Pod Security Admission".to_owned(),
             None => "drop the object".to_owned(),
         };
-        Some(Obstacle::Unserved(format!(
-            "{api_version} is removed in Kubernetes 1.{removal}; {remedy}, or give the entry `kubernetesVersion: \"<1.{removal}.0\"`"
-        )))
+        Some(Obstacle::Unserved {
+            why: format!("{api_version} is removed in Kubernetes 1.{removal}"),
+            remedy: Some(format!(
+                "{remedy}, or give the entry `kubernetesVersion: \"<1.{removal}.0\"`"
+            )),
+        })
     } else if minor < api.since {
         let since = api.since;
-        Some(Obstacle::Unserved(format!(
-            "{api_version} has no {kind} before Kubernetes 1.{since}; give the entry `kubernetesVersion: \">=1.{since}.0\"`"
-        )))
+        Some(Obstacle::Unserved {
+            why: format!("{api_version} has no {kind} before Kubernetes 1.{since}"),
+            remedy: Some(format!(
+                "give the entry `kubernetesVersion: \">=1.{since}.0\"`"
+            )),
+        })
     } else {
         (!api.is_on_by_default()).then(|| {
             Obstacle::Doubtful(format!(
@@ -69,9 +90,7 @@ pub fn removal_in_range(object: &Object, entry: &Entry) -> Option<String> {
     let gone = versions
         .range(removal..)
         .find(|it| entry.range.matches(it))?;
-    match obstacle(api_version, kind, gone)? {
-        Obstacle::Unserved(why) | Obstacle::Doubtful(why) => Some(why),
-    }
+    Some(obstacle(api_version, kind, gone)?.to_string())
 }
 
 /// Helm refuses a chart whose `kubeVersion` it cannot read.

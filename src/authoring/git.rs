@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use crate::signature::unsigned;
 
@@ -13,13 +12,7 @@ pub struct Checkout {
 
 /// What it prints, or `None` if it fails or is not installed.
 fn git(folder: &Path, arguments: &[impl AsRef<OsStr>]) -> Option<Vec<u8>> {
-    let mut command = Command::new("git");
-    command
-        .arg("--literal-pathspecs")
-        .args(arguments)
-        .current_dir(folder);
-    let output = command.stdin(Stdio::null()).output().ok()?;
-    output.status.success().then_some(output.stdout)
+    crate::runtime::git::git(folder, arguments, b"").ok()
 }
 
 impl Checkout {

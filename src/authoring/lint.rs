@@ -164,7 +164,7 @@ fn api_problems<'a>(
         return objects.iter().filter_map(removed).collect();
     };
     let problem = |(object, obstacle)| match obstacle {
-        Obstacle::Unserved(why) => (Severity::Error, object, why),
+        Obstacle::Unserved { .. } => (Severity::Error, object, obstacle.to_string()),
         Obstacle::Doubtful(why) => (Severity::Warning, object, why),
     };
     let obstacles = compatibility::obstacles(objects, server);

@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod blocking;
 pub mod files;
+pub mod git;
 pub mod liveness;
 pub mod memory;
 pub mod proxy;

@@ -1,10 +1,12 @@
 //! A Helm repository: where its index is, and how to sign in there.
 
 use bytes::Bytes;
+use http::StatusCode;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
 use super::error::SourceError;
+use super::failure::FetchError;
 use super::helm_config;
 use super::http::Http;
 use super::location::{Location, Place};
@@ -68,12 +70,13 @@ impl ChartRepository {
         };
         let content = retry(|| web::get(&http, self.index.url(), true)).await;
         content.map_err(|failure| {
-            let why = failure.to_string();
-            let advice = match why.contains("answered 401") || why.contains("answered 403") {
-                true => "; sign in with `helm repo add NAME URL --username USER`, and name the chart NAME/CHART",
-                false => "",
+            let advice = match failure {
+                FetchError::Answered(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
+                    "; sign in with `helm repo add NAME URL --username USER`, and name the chart NAME/CHART"
+                }
+                _ => "",
             };
-            SourceError(format!("cannot read {}: {why}{advice}", self.index))
+            SourceError(format!("cannot read {}: {failure}{advice}", self.index))
         })
     }
 }

@@ -17,6 +17,8 @@ pub enum FetchError {
     TooLarge,
     #[error("timed out after {0:?}; --request-timeout sets the limit")]
     TimedOut(Duration),
+    #[error("{1}")]
+    Answered(StatusCode, String),
     #[error("{0}")]
     Other(String),
 }
@@ -47,10 +49,11 @@ pub fn content(reply: Response<Bytes>) -> FetchResult<Bytes> {
 /// credentials there, but for the store's code for the error.
 pub fn refusal(who: &str, reply: &Response<Bytes>) -> RetryError<FetchError> {
     let status = reply.status();
-    let failure = FetchError::Other(match error_field(reply.body(), "Code") {
+    let text = match error_field(reply.body(), "Code") {
         Some(code) => format!("{who} answered {status} ({code})"),
         None => format!("{who} answered {status}"),
-    });
+    };
+    let failure = FetchError::Answered(status, text);
     match status.as_u16() {
         408 | 429 | 500 | 502..=504 => RetryError::Transient(failure, retry_after(reply.headers())),
         _ => RetryError::Final(failure),

@@ -2,12 +2,12 @@
 //! index is written.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use super::error::SourceError;
+use crate::runtime::git::git;
 use crate::yaml::MAX_FILE_BYTES;
 
 /// How many links are followed out of the repository and back.
@@ -28,27 +28,6 @@ pub enum Found {
     /// A commit says nothing of this file.
     Outside(PathBuf),
     Missing,
-}
-
-fn git(folder: &Path, arguments: &[impl AsRef<OsStr>], input: &[u8]) -> io::Result<Vec<u8>> {
-    let mut child = Command::new("git")
-        .args(arguments)
-        .current_dir(folder)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .map_err(|error| io::Error::other(format!("cannot run git: {error}")))?;
-    // If git has ended already, its own message says more than a broken pipe.
-    drop(child.stdin.take().map(|mut stdin| stdin.write_all(input)));
-    let output = child.wait_with_output()?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    match output.status.success() {
-        true => Ok(output.stdout),
-        false => Err(io::Error::other(
-            said.lines().next().unwrap_or("git failed"),
-        )),
-    }
 }
 
 fn path_of(line: &[u8]) -> &Path {

@@ -131,7 +131,8 @@ impl Entry {
         self.name == other.name && self.namespace == other.namespace
     }
 
-    /// Whether `name` is its `NAME` or its `NAMESPACE/NAME`.
+    /// Whether `name` is its `NAME` or its `NAMESPACE/NAME`. Unlike an installed addon's, its name
+    /// may be invalid and hold a slash, and `remove addon` must still find it.
     pub fn answers_to(&self, name: &str) -> bool {
         name == self.name || name.split_once('/') == Some((&self.namespace, &self.name))
     }

@@ -165,10 +165,7 @@ impl<'a> Survey<'a> {
         let mut doubts = BTreeSet::new();
         for (object, obstacle) in compatibility::obstacles(&objects, target) {
             match obstacle {
-                Obstacle::Unserved(why) => {
-                    let cause = why.split(';').next().unwrap_or_default();
-                    row.causes.push(format!("{}: {cause}", object.id));
-                }
+                Obstacle::Unserved { why, .. } => row.causes.push(format!("{}: {why}", object.id)),
                 Obstacle::Doubtful(_) => drop(doubts.insert(&object.id)),
             }
         }

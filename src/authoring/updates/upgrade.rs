@@ -150,6 +150,6 @@ impl Search<'_> {
 
     fn is_served(&self, api_version: &str, kind: &str) -> bool {
         let mut obstacles = self.sides.iter().map(|it| obstacle(api_version, kind, it));
-        !obstacles.any(|it| matches!(it, Some(Obstacle::Unserved(_))))
+        !obstacles.any(|it| matches!(it, Some(Obstacle::Unserved { .. })))
     }
 }
