@@ -12,6 +12,9 @@ use crate::{Port, Process, Scratch, audit, kubernetes_tool, lock, wait};
 /// The API server reads its token file once, so every user is made in advance.
 const USERS: usize = 2000;
 
+/// The benchmark is optimised, and must have the servers as they come.
+const IS_TEST: bool = cfg!(debug_assertions);
+
 /// The user of the test's own requests, which are not audited.
 pub const TESTER: &str = "tester";
 
@@ -179,6 +182,10 @@ impl Backend {
             // Without a controller manager, no namespace has the account that a pod needs.
             flags.push("--disable-admission-plugins=ServiceAccount");
         }
+        if IS_TEST {
+            // Administrators are exempt from it, and would still pay for its bookkeeping.
+            flags.push("--enable-priority-and-fairness=false");
+        }
         flags.extend(self.options.flags.iter().map(String::as_str));
         self.spawn(API_SERVER, &flags);
 
@@ -223,6 +230,10 @@ impl Backend {
             Process::start(program, &log, |command| {
                 // Collecting garbage less often saves a good part of the time to start.
                 command.env_clear().env("GOGC", "400");
+                if IS_TEST {
+                    // Other tests keep the cores busy, so a second thread would only look for work.
+                    command.env("GOMAXPROCS", "1");
+                }
                 command.current_dir(self.directory.path()).args(flags);
                 if let Some(version) = &self.options.emulated_version
                     && name != "etcd"
