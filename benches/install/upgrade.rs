@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use serde_json::json;
 use testkit::{Addon, ChannelDir, ControlPlane, Scratch, namespace};
 
 use crate::measure::{Cost, cost_of, median};
@@ -90,6 +91,7 @@ pub fn cert_manager(options: &Options) {
                 .then(with_helm(&old))
                 .failed
         );
+        clusters.iter().for_each(make_ready);
         note(
             "diff",
             "ours",
@@ -105,6 +107,20 @@ pub fn cert_manager(options: &Options) {
         note("upgrade", "helm", with_helm(&new));
     }
     print_table(&samples);
+}
+
+/// Plays the Deployments' controller. A healthy revision that no runner has seen Ready is our
+/// slowest case, since the history has to know whether a rollback may return to it.
+fn make_ready(cluster: &ControlPlane) {
+    for deployment in cluster.api().list("Deployment", "cert-manager") {
+        let metadata = &deployment["metadata"];
+        let status = json!({"observedGeneration": metadata["generation"], "replicas": 1,
+            "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1});
+        let name = metadata["name"].as_str().expect("a name");
+        cluster
+            .api()
+            .patch_status("Deployment", "cert-manager", name, &status);
+    }
 }
 
 pub fn nothing_to_do(options: &Options, workload: &Workload) {
