@@ -9,6 +9,7 @@ mod pods;
 mod state;
 mod supervisor;
 
+use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
 use tokio::sync::watch;
@@ -16,7 +17,9 @@ use tokio::sync::watch;
 pub use self::supervisor::Scope;
 use self::supervisor::Supervisor;
 use crate::addon::channel::DriftMode;
+use crate::addon::record::AddonKey;
 use crate::cluster::Cluster;
+use crate::k8s::object::ObjectId;
 use crate::report::snapshot::StatusSnapshot;
 use crate::runtime::task::Task;
 
@@ -41,6 +44,18 @@ impl Monitor {
         ))
         .next()
         .await
+    }
+
+    /// The same with no drift, where the objects that are `spared` pass for Ready unread.
+    pub async fn of_the_rest(
+        cluster: &Cluster,
+        addons: BTreeSet<AddonKey>,
+        spared: HashSet<ObjectId>,
+    ) -> Rc<StatusSnapshot> {
+        let scope = watch::channel(Some(addons)).1;
+        let mut supervisor = Supervisor::new(cluster, scope, DriftMode::Ignore, false);
+        supervisor.spared = spared;
+        Self::start(supervisor).next().await
     }
 
     fn start(supervisor: Supervisor) -> Self {

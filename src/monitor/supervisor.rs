@@ -1,7 +1,7 @@
 //! Starts and stops watchers as the inventories change, and puts their results together.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -60,6 +60,8 @@ pub struct Supervisor {
     scope: watch::Receiver<Scope>,
     drift: DriftMode,
     follows: bool,
+    /// Objects that pass for Ready, and are not read.
+    pub spared: HashSet<ObjectId>,
     discovery: Rc<SharedDiscovery>,
     wake: Rc<Notify>,
     state_is_stale: Rc<Cell<bool>>,
@@ -86,6 +88,7 @@ impl Supervisor {
             scope,
             drift,
             follows,
+            spared: HashSet::new(),
             discovery: Rc::default(),
             wake: Rc::default(),
             state_is_stale: Rc::new(Cell::new(true)),
@@ -140,8 +143,22 @@ impl Supervisor {
                     self.state_is_stale.set(true);
                 }
             }
-            sleep(DEBOUNCE).await;
+            if self.follows {
+                sleep(DEBOUNCE).await;
+            }
+            // A single snapshot is of no use until it is whole, and is wanted as soon as it is.
+            while !self.follows && self.is_reading() {
+                self.wake.notified().await;
+            }
         }
+    }
+
+    fn is_reading(&self) -> bool {
+        self.watched.values().any(|it| !it.result.borrow().settled)
+            || self
+                .pods
+                .values()
+                .any(|it| !it.findings.borrow().is_settled())
     }
 
     fn reports(&self) -> Vec<CollectionResult> {
@@ -178,6 +195,7 @@ impl Supervisor {
             self.addons.retain(|key, _| scope.contains(key));
         }
         let mut specs = specs(&self.addons);
+        specs.retain(|id, _| !self.spared.contains(id));
         self.statuses.retain(|id, _| specs.contains_key(id));
         let mut before = std::mem::take(&mut self.watched);
         for (namespace, ids) in lists::collections(specs.keys().cloned().collect::<Vec<_>>()) {
@@ -252,6 +270,12 @@ impl Supervisor {
                 .min(),
         );
         let object = |id: &ObjectId| {
+            if self.spared.contains(id) {
+                return Some(ObjectStatus {
+                    exists: true,
+                    ..ObjectStatus::default()
+                });
+            }
             if let Some(why) = unreadable.get(id) {
                 return Some(ObjectStatus {
                     health: health::unknown(why),

@@ -18,12 +18,12 @@ use crate::addon::saved::Saved;
 use crate::k8s::text::shortened;
 
 impl Plan {
-    /// `verdict` gives those that only the history needs, and that were read along with the plan.
+    /// `found_ready` are those whose health only the history needs, and was read along with the plan.
     pub fn add_history(
         &mut self,
         desired: &DesiredState,
         actor: &str,
-        verdict: impl Fn(&AddonKey) -> Verdict,
+        found_ready: &BTreeSet<AddonKey>,
     ) {
         for (plan, addon) in self.addons.iter_mut().zip(&desired.addons) {
             if let Some(history) = addon.history().filter(|_| plan.is_active()) {
@@ -39,7 +39,7 @@ impl Plan {
                     (Lifecycle::Verifying { .. }, _) => addon.has_proved_itself(desired.pass.now),
                     // That is the loop's to note, and no reason to take the Lease.
                     (_, Lifecycle::Held(_)) => false,
-                    _ => [&addon.verdict, &verdict(&addon.key)].contains(&&Verdict::Ready),
+                    _ => addon.verdict == Verdict::Ready || found_ready.contains(&addon.key),
                 };
                 plan.history = ledger.plan(plan, is_ready);
             }

@@ -20,17 +20,22 @@ const SHOWN: usize = 5;
 /// By what is lost and its path: how many objects have it, and the first few.
 type Losses = BTreeMap<(Lost, String), (usize, BTreeSet<ObjectId>)>;
 
-/// For each CRD that the plan changes, what would be lost, or why we cannot tell.
+/// The applies that change a CRD which exists.
+pub fn changed(plan: &Plan) -> Vec<OpIndex> {
+    plan.find_applies(|_, op| op.object.id.is_crd() && op.live.is_some())
+}
+
+/// For each of those, what would be lost, or why we cannot tell. `show` sees each live CRD.
 pub async fn dropped_fields(
     cluster: &Cluster,
     plan: &Plan,
+    show: impl Fn(&Value),
 ) -> Vec<(OpIndex, Result<Vec<FieldLoss>, Problem>)> {
-    let crds = plan.find_applies(|_, op| op.object.id.is_crd() && op.live.is_some());
     let check = async |at| {
-        let losses = losses(cluster, plan, plan.apply(at)).await;
+        let losses = losses(cluster, plan, plan.apply(at), &show).await;
         (at, losses.map(describe))
     };
-    cluster.each(crds, check).await
+    cluster.each(changed(plan), check).await
 }
 
 fn describe(losses: Losses) -> Vec<FieldLoss> {
@@ -49,7 +54,12 @@ fn describe(losses: Losses) -> Vec<FieldLoss> {
     described.collect()
 }
 
-async fn losses(cluster: &Cluster, plan: &Plan, op: &ApplyOp) -> Result<Losses, Problem> {
+async fn losses(
+    cluster: &Cluster,
+    plan: &Plan,
+    op: &ApplyOp,
+    show: impl Fn(&Value),
+) -> Result<Losses, Problem> {
     let (crd, Some(seen)) = (&op.object, &op.live) else {
         return Ok(Losses::new());
     };
@@ -57,7 +67,11 @@ async fn losses(cluster: &Cluster, plan: &Plan, op: &ApplyOp) -> Result<Losses, 
     let unreadable = |error| Problem::Request(Step::Read, error);
     let live = cluster.get_crd::<Value>(seen).await;
     let mut losses = Losses::new();
-    let Some(live) = live.map_err(unreadable)?.filter(may_have_objects) else {
+    let Some(live) = live
+        .map_err(unreadable)?
+        .inspect(show)
+        .filter(may_have_objects)
+    else {
         return Ok(losses);
     };
     let crd = crd.value();

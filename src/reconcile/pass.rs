@@ -1,14 +1,14 @@
 //! A pass, from the facts to the outcome.
 
 use std::cell::OnceCell;
-use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use super::basis::Basis;
 use super::gather::{Lease, Offers};
 use super::reader::Reader;
 use super::reconciler::{Depth, Mode, Reconciler};
+use super::unproven::LastLook;
 use super::writer::Writer;
 use super::{audit, cascade, crds, dry_run, execute, helm, helm_secrets, pods};
 use crate::addon::record::AddonKey;
@@ -20,7 +20,9 @@ use crate::plan::facts::Tried;
 use crate::plan::live::WatchCache;
 use crate::plan::outcome::{Event, Outcome};
 use crate::plan::{Draft, Goal, Plan, Write};
-use crate::report::snapshot::StatusSnapshot;
+
+/// A plan with no history yet, and the addons whose revision a last look has found Ready.
+type Drafted = (Plan, BTreeSet<AddonKey>);
 
 /// How a plan stands to those that its pass has shown.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -207,7 +209,7 @@ impl<'a> Pass<'a> {
         };
         let plan = async {
             let mut desired = DesiredState::new(self.reader.gather(offers).await?);
-            let drafted = self.plan_and_judge(&mut desired).await?;
+            let drafted = self.plan_objects(&mut desired).await?;
             Ok((desired, drafted))
         };
         // A write of the Lease must not be dropped half-way, or nobody would release it.
@@ -222,30 +224,20 @@ impl<'a> Pass<'a> {
     }
 
     async fn plan(&self, desired: &mut DesiredState) -> Result<Plan, Error> {
-        let drafted = self.plan_and_judge(desired).await?;
+        let drafted = self.plan_objects(desired).await?;
         Ok(self.with_history(drafted, desired))
     }
 
-    /// The plan, and the health that only the history needs.
-    async fn plan_and_judge(
-        &self,
-        desired: &mut DesiredState,
-    ) -> Result<(Plan, Rc<StatusSnapshot>), Error> {
-        let late = self.reader.last_look(self.reader.unproven(desired));
-        let (plan, snapshot) = futures::join!(self.plan_objects(desired), late);
-        Ok((plan?, snapshot))
-    }
-
-    fn with_history(&self, drafted: (Plan, Rc<StatusSnapshot>), desired: &DesiredState) -> Plan {
-        let (mut plan, snapshot) = drafted;
+    fn with_history(&self, drafted: Drafted, desired: &DesiredState) -> Plan {
+        let (mut plan, ready) = drafted;
         if self.reader.depth == Depth::Apply {
             let actor = self.actor.get().map_or("", |it| &it.0);
-            plan.add_history(desired, actor, |key| snapshot.verdict(key));
+            plan.add_history(desired, actor, &ready);
         }
         plan
     }
 
-    async fn plan_objects(&self, desired: &mut DesiredState) -> Result<Plan, Error> {
+    async fn plan_objects(&self, desired: &mut DesiredState) -> Result<Drafted, Error> {
         let Reader {
             cluster,
             policy,
@@ -258,12 +250,18 @@ impl<'a> Pass<'a> {
         let live = self.reader.observe(desired).await?;
         let mut draft = Draft::new(desired, &live);
         let secrets = helm_secrets::find(desired, &live);
+        let changed_crds = crds::changed(&draft)
+            .into_iter()
+            .map(|at| &draft.apply(at).object.id);
+        let last_look = LastLook::new(desired, depth, &live, changed_crds.collect());
         drop(live);
         draft.refuse(helm_secrets::check(cluster, &draft, desired, &secrets).await);
-        let ((results, warnings), losses) = futures::join!(
+        let (snapshot, (results, warnings), losses) = futures::join!(
+            last_look.read(cluster),
             dry_run::applies(cluster, &draft, depth, policy),
-            crds::dropped_fields(cluster, &draft)
+            crds::dropped_fields(cluster, &draft, |crd| last_look.note_crd(crd))
         );
+        let ready = last_look.ready(&snapshot);
         draft.add_dry_runs(results, warnings, losses, depth == Depth::Outline);
         if depth == Depth::Diff {
             draft.add_drift_previews(dry_run::drift(cluster, &draft, policy.diff_detail).await);
@@ -276,7 +274,7 @@ impl<'a> Pass<'a> {
         let deletes = draft.deletes(depth != Depth::Apply);
         let mut cascades = cascade::read(cluster, &Vec::from_iter(&deletes), true).await;
         draft.excuse_closed_kinds(&mut cascades);
-        Ok(draft.finish(&cascades, self.deletes))
+        Ok((draft.finish(&cascades, self.deletes), ready))
     }
 
     /// Returns whether a new plan could do more at once.

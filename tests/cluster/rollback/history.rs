@@ -4,7 +4,7 @@ use std::io::Read;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
-use testkit::{Action, Reply, Scenario, wait_for};
+use testkit::{Action, Reply, Scenario, merged, wait_for};
 
 use super::*;
 
@@ -65,6 +65,55 @@ fn it_lists_revisions_with_what_became_of_each() {
         .run()
         .exits(1)
         .logs("no revision 9");
+}
+
+#[test]
+fn an_upgrade_notes_whether_every_object_of_the_old_revision_was_ready() {
+    let take_short_name = |scenario: &Scenario| {
+        let names = json!({"kind": "Gadget", "plural": "gadgets", "shortNames": ["taken"]});
+        let metadata = json!({"name": format!("gadgets.{}", scenario.group())});
+        let other = json!({"metadata": metadata, "spec": {"names": names}});
+        scenario.api().apply(&merged(scenario.crd(&["v1"]), other));
+        scenario
+            .api()
+            .wait_for_kind(&format!("Gadget.{}", scenario.group()));
+        let (kind, name) = ("CustomResourceDefinition", scenario.crd_name());
+        let clash = json!({"spec": {"names": {"shortNames": ["taken"]}}});
+        scenario.api().patch(kind, "", &name, &clash);
+        wait_for("the clash", || {
+            let crd = scenario.api().get(kind, "", &name).unwrap();
+            crd["status"].to_string().contains("ShortNamesConflict")
+        });
+    };
+    let delete_map = |scenario: &Scenario| scenario.api().delete("ConfigMap", &scenario.ns, "map");
+    let stall = |scenario: &Scenario| {
+        scenario.edit("hpa", "Deployment", "app", json!({"spec": {"replicas": 2}}));
+    };
+    for (spoil, expected) in [
+        ((|_| {}) as fn(&Scenario), "Ready"),
+        (take_short_name, "never seen Ready"),
+        (delete_map, "never seen Ready"),
+        (stall, "never seen Ready"),
+    ] {
+        let scenario = Scenario::new();
+        let revision = |versions: &[&str]| {
+            let app = scenario.workload("Deployment", "app", "app", json!({}));
+            let objects = [app, scenario.map("map", "1"), scenario.crd(versions)];
+            [scenario.addon("a", &objects)]
+        };
+        scenario.apply(&revision(&["v1"])).succeeds();
+        make_ready(&scenario);
+        spoil(&scenario);
+        let mark = scenario.cluster.mark();
+        scenario.apply(&revision(&["v1", "v2"]));
+        let reads = scenario.cluster.requests(mark);
+        let whole = reads
+            .iter()
+            .filter(|it| it.name == scenario.crd_name() && it.uri.contains("resourceVersion="));
+        assert_eq!(whole.count(), 1, "a CRD is large, and is read once");
+        let history = command(&scenario, "history", &["-ojson"]).run().json();
+        assert_eq!(history["revisions"][0]["status"], expected);
+    }
 }
 
 #[test]
