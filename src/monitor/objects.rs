@@ -55,7 +55,7 @@ pub struct WatchResult {
     pub error: Option<String>,
 }
 
-/// SharedDiscovery, shared by all watchers, and read again when one of them finds it wanting.
+/// Discovery, shared by all watchers, and read again when one of them finds it wanting.
 #[derive(Default)]
 pub struct SharedDiscovery(Mutex<Option<(Instant, Rc<Discovery>)>>);
 

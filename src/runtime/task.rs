@@ -8,7 +8,7 @@ use futures::FutureExt;
 pub struct Task(tokio::task::JoinHandle<()>);
 
 impl Task {
-    /// A panic ends the process. A watcher that died alone would leave its last verdict sync_status.
+    /// A panic ends the process. A watcher that died alone would leave its last verdict standing.
     pub fn spawn(work: impl Future<Output = ()> + 'static) -> Self {
         let work = AssertUnwindSafe(work).catch_unwind();
         Self(tokio::task::spawn_local(work.map(|ended| {
