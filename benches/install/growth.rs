@@ -197,9 +197,9 @@ pub fn data(options: &Options) {
         let mut rng = fastrand::Rng::with_seed(version.parse().expect("a number"));
         let map = |number| {
             let bytes = Vec::from_iter((0..options.shrunk(600_000)).map(|_| rng.u8(..)));
-            bench
-                .scenario
-                .map(&format!("data-{number}"), &BASE64_STANDARD.encode(bytes))
+            // As in many charts, they name no namespace, so each is held a second time with it.
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("data-{number}")},
+                "data": {"value": BASE64_STANDARD.encode(bytes)}})
         };
         bench
             .scenario

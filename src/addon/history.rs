@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::arrival::Arrival;
 use super::lifecycle::{Hold, Lifecycle, Versioned};
@@ -22,8 +22,6 @@ const SECRET_TYPE: &str = "channels.addons.k8s.io/revision.v1";
 const ENTRY_ANNOTATION: &str = "channels.addons.k8s.io/revision";
 const AUTOMATICALLY: &str = ", automatically";
 pub const DATA_KEY: &str = "revision.json.gz";
-/// A Secret holds 1 MiB.
-pub(super) const PART_BYTES: usize = 900 * 1024;
 
 /// What is known of a saved revision without reading its objects.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -197,28 +195,30 @@ impl HistoryEntry {
         Range::parse(&self.kubernetes_version).is_ok_and(|range| range.matches(server))
     }
 
-    /// The Secrets to create, in order. The last makes the revision exist. Parts are named after
-    /// their content, so two runners that save at once cannot mix theirs.
-    pub fn encode<'a>(&'a mut self, compressed: &'a [u8]) -> impl Iterator<Item = Object> {
-        let (name, label) = (self.secret_name(), label_value(&self.addon));
-        let mut chunks = compressed.chunks(PART_BYTES);
-        let first = chunks.next().unwrap_or_default();
-        let part_name = |chunk| format!("{name}.{}", &sha256_hex(chunk)[..16]);
-        self.parts = chunks.clone().map(part_name).collect();
+    /// The Secret for the next chunk after the first. Parts are named after their content, so two
+    /// runners that save at once cannot mix theirs.
+    pub fn add_part(&mut self, chunk: &[u8]) -> Object {
+        let name = format!("{}.{}", self.secret_name(), &sha256_hex(chunk)[..16]);
+        self.parts.push(name.clone());
+        self.secret(&name, &json!({}), chunk)
+    }
+
+    /// The Secret for the first chunk. It is created last, and makes the revision exist.
+    pub fn head(&self, chunk: &[u8]) -> Object {
         let mut annotations = json!({ENTRY_ANNOTATION: json!(self).to_string()});
         for (mark, value) in &self.marks {
             annotations[mark.annotation()] = json!(value);
         }
-        let parts = self.parts.iter().zip(chunks);
-        let parts = parts.map(|(name, chunk)| (name.clone(), json!({}), chunk));
-        // Each is made only when its turn comes, as together they may be tens of megabytes.
-        parts.chain([(name, annotations, first)]).map(move |(name, annotations, data)| {
-            let metadata = json!({"name": name, "namespace": STATE_NAMESPACE, "labels": {HISTORY_LABEL: label}, "annotations": annotations});
-            Object::new(
-                &json!({"apiVersion": "v1", "kind": "Secret", "type": SECRET_TYPE, "immutable": true, "metadata": metadata, "data": {DATA_KEY: BASE64_STANDARD.encode(data)}}),
-                0,
-            )
-        })
+        self.secret(&self.secret_name(), &annotations, chunk)
+    }
+
+    fn secret(&self, name: &str, annotations: &Value, data: &[u8]) -> Object {
+        let labels = json!({HISTORY_LABEL: label_value(&self.addon)});
+        let metadata = json!({"name": name, "namespace": STATE_NAMESPACE, "labels": labels, "annotations": annotations});
+        Object::new(
+            &json!({"apiVersion": "v1", "kind": "Secret", "type": SECRET_TYPE, "immutable": true, "metadata": metadata, "data": {DATA_KEY: BASE64_STANDARD.encode(data)}}),
+            0,
+        )
     }
 
     fn decode(secret: &Metadata) -> Option<Self> {

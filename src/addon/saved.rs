@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{BufReader, Cursor, Read};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use flate2::Compression;
-use flate2::read::GzDecoder;
-use flate2::write::GzEncoder;
-use serde::ser::{Error as _, SerializeSeq};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use flate2::read::{GzDecoder, GzEncoder};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -19,6 +18,8 @@ use crate::health::Rule;
 use crate::k8s::object::{Object, parse_json};
 use crate::sops::Salt;
 
+/// A Secret holds 1 MiB.
+const PART_BYTES: u64 = 900 * 1024;
 /// Several times the largest manifest, which can grow as JSON.
 const MAX_BYTES: u64 = 256 << 20;
 
@@ -31,24 +32,15 @@ pub struct Saved {
     pub prune_kinds: Vec<PruneKind>,
     pub health: Vec<Rule>,
     /// Each has its place in the list for a line.
-    #[serde(serialize_with = "write_objects", deserialize_with = "read_objects")]
+    #[serde(skip_serializing, deserialize_with = "read_objects")]
     objects: Vec<Object>,
-    #[serde(serialize_with = "write_objects", deserialize_with = "read_objects")]
+    #[serde(skip_serializing, deserialize_with = "read_objects")]
     hooks: Vec<Object>,
     /// The salt of each that is decrypted, by its place among the objects and then the hooks.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     decrypted: BTreeMap<usize, Salt>,
     /// The overrides that it was applied with, where that is known.
     pub overrides: Option<BTreeSet<InForce>>,
-}
-
-fn write_objects<S: Serializer>(objects: &[Object], out: S) -> Result<S::Ok, S::Error> {
-    let mut list = out.serialize_seq(Some(objects.len()))?;
-    for object in objects {
-        let raw: &RawValue = serde_json::from_slice(object.json()).map_err(S::Error::custom)?;
-        list.serialize_element(raw)?;
-    }
-    list.end()
 }
 
 /// One object's text is held at a time.
@@ -74,15 +66,15 @@ fn read_objects<'de, D: Deserializer<'de>>(reader: D) -> Result<Vec<Object>, D::
     Ok(objects.zip(1..).map(numbered).collect())
 }
 
-/// The compressed bytes of a revision, as its Secrets hold them. Each part is freed once it is read.
+/// Bytes in parts, as a revision's Secrets hold them. Each part is freed once it is read.
 #[derive(Default)]
-pub struct Parts(VecDeque<Cursor<Vec<u8>>>);
+pub struct Parts(VecDeque<Cursor<Bytes>>);
 
 impl Parts {
     /// Adds a Secret's part. `None` if it is missing or damaged.
     pub fn add(&mut self, secret: &Value) -> Option<()> {
         let part = BASE64_STANDARD.decode(secret["data"][DATA_KEY].as_str()?);
-        self.0.push_back(Cursor::new(part.ok()?));
+        self.0.push_back(Cursor::new(part.ok()?.into()));
         Some(())
     }
 }
@@ -159,10 +151,28 @@ impl Saved {
         &self.hooks
     }
 
-    pub fn compress(&self) -> std::io::Result<Vec<u8>> {
-        let mut writer = std::io::BufWriter::new(GzEncoder::new(Vec::new(), Compression::new(2)));
-        serde_json::to_writer(&mut writer, self)?;
-        writer.into_inner()?.finish()
+    /// Its JSON, compressed as it is read, in chunks that each fit a Secret. Together they may be
+    /// tens of megabytes, and the objects are JSON already, so none of it is held twice.
+    pub fn compress(&self) -> impl Iterator<Item = std::io::Result<Vec<u8>>> + use<> {
+        let mut settings = json!(self).to_string();
+        settings.pop();
+        let mut pieces = vec![Bytes::from(settings)];
+        for (key, objects) in [("objects", &self.objects), ("hooks", &self.hooks)] {
+            pieces.push(format!(",\"{key}\":[").into());
+            for (place, object) in objects.iter().enumerate() {
+                pieces.extend((place > 0).then(|| ",".into()));
+                pieces.push(object.json().clone());
+            }
+            pieces.push("]".into());
+        }
+        pieces.push("}".into());
+        let json = Parts(pieces.into_iter().map(Cursor::new).collect());
+        let mut compressed = GzEncoder::new(json, Compression::new(2));
+        std::iter::from_fn(move || {
+            let mut chunk = Vec::new();
+            let read = compressed.by_ref().take(PART_BYTES).read_to_end(&mut chunk);
+            read.map(|length| (length > 0).then_some(chunk)).transpose()
+        })
     }
 
     pub fn decompress(compressed: Parts) -> std::io::Result<Self> {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::history::{DATA_KEY, HISTORY_LABEL, HistoryEntry, Mark, PART_BYTES, label_value};
+use super::history::{DATA_KEY, HISTORY_LABEL, HistoryEntry, Mark, label_value};
 use super::saved::Saved;
 use crate::k8s::object::{Object, ObjectId};
 
@@ -73,8 +73,8 @@ impl HistoryEntry {
         namespace: &str,
         secrets: &[Object],
     ) -> std::io::Result<Vec<Object>> {
-        let compressed = Saved::of_objects(secrets.to_vec()).compress()?;
-        let chunks = compressed.chunks(PART_BYTES);
+        let chunks = Saved::of_objects(secrets.to_vec()).compress();
+        let chunks = chunks.collect::<Result<Vec<_>, _>>()?.into_iter();
         let count = BASE64_STANDARD.encode(chunks.len().to_string());
         let part = |(index, chunk)| {
             let name = self.secrets_part(namespace, index).name;

@@ -53,12 +53,16 @@ impl Cluster {
         entry: &mut HistoryEntry,
         saved: &Saved,
     ) -> Result<(), ApiError> {
-        let compressed = saved
-            .compress()
-            .map_err(|error| ApiError::Unanswered(error.to_string()))?;
-        for secret in entry.encode(&compressed) {
-            self.create_if_absent(&secrets(), &secret).await?;
+        let unwritten = |error: std::io::Error| ApiError::Unanswered(error.to_string());
+        let mut chunks = saved.compress().map(|it| it.map_err(unwritten));
+        let first = chunks.next().transpose()?.unwrap_or_default();
+        entry.parts.clear();
+        for chunk in chunks {
+            let part = entry.add_part(&chunk?);
+            self.create_if_absent(&secrets(), &part).await?;
         }
+        self.create_if_absent(&secrets(), &entry.head(&first))
+            .await?;
         Ok(())
     }
 
