@@ -46,7 +46,7 @@ pub fn compare(
         .collect();
     for _ in 0..options.runs {
         for (who, samples) in &mut results {
-            let cluster = ControlPlane::fresh();
+            let cluster = ControlPlane::start(Default::default());
             let relay = round_trip.map(|time| cluster.relay(time));
             let kubeconfig = relay.as_ref().map_or(cluster.kubeconfig(), |link| &link.1);
             std::thread::sleep(SETTLE / u32::from(options.shrink));

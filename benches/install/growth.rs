@@ -23,7 +23,7 @@ impl<'a> Bench<'a> {
         println!("\n{title}");
         Self {
             options,
-            scenario: Scenario::on(ControlPlane::fresh()),
+            scenario: Scenario::on(ControlPlane::start(Default::default())),
             home: Scratch::create(),
         }
     }

@@ -22,7 +22,7 @@ pub fn report(options: &Options, workload: &Workload) {
         "\nThe loop with live health, on {} and an encrypted Secret, signed and in a registry",
         workload.title
     );
-    let cluster = ControlPlane::fresh();
+    let cluster = ControlPlane::start(Default::default());
     let (files, sops) = (ChannelDir::new(), Sops::new());
     let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: token}\nstringData: {token: a}\n";
     let encrypted = files.publish_as(

@@ -53,7 +53,7 @@ pub fn cert_manager(options: &Options) {
         testkit::kubernetes_tool("kubectl"),
         testkit::helm_directory().join("helm"),
     );
-    let clusters = [(); 3].map(|()| ControlPlane::fresh());
+    let clusters = [(); 3].map(|()| ControlPlane::start(Default::default()));
     clusters
         .iter()
         .for_each(|it| _ = it.api().apply(&namespace("cert-manager")));
@@ -128,7 +128,10 @@ pub fn nothing_to_do(options: &Options, workload: &Workload) {
         "\n{}, already installed; medians of {}",
         workload.title, options.runs
     );
-    let (home, clusters) = (Scratch::create(), [(); 2].map(|()| ControlPlane::fresh()));
+    let (home, clusters) = (
+        Scratch::create(),
+        [(); 2].map(|()| ControlPlane::start(Default::default())),
+    );
     let ours =
         |arguments: &[&str]| cost_of(&options.binary, arguments, clusters[0].kubeconfig(), &home);
     let kubectl = |flags: &[&str]| {

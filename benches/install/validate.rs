@@ -11,7 +11,7 @@ pub fn report(options: &Options) {
     let count = options.shrunk(5000);
     let runs = options.runs;
     println!("\nvalidate cluster: {count} nodes with a critical pod each; medians of {runs}");
-    let cluster = ControlPlane::fresh();
+    let cluster = ControlPlane::start(Default::default());
     let objects = || (0..count).flat_map(|number| [node(number), pod(number)]);
     let specs = objects().map(|object| apply(&object));
     let statuses = objects().map(|object| {

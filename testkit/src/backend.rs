@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::credentials::{self, Authority, Identity};
-use crate::{Port, Process, Scratch, audit, kubernetes_tool, lock, wait};
+use crate::{Api, Port, Process, Scratch, audit, kubernetes_tool, lock, wait};
 
 /// The API server reads its token file once, so every user is made in advance.
 const USERS: usize = 2000;
@@ -74,6 +74,23 @@ impl Backend {
         format!("https://{}", self.api_port.address())
     }
 
+    pub fn etcd_url(&self) -> String {
+        format!("http://{}", self.etcd_port.address())
+    }
+
+    /// A client for the test itself.
+    pub fn api(&self) -> Api {
+        Api::new(self.url(), &self.authority.certificate, self.token(TESTER))
+    }
+
+    pub fn audit_log(&self) -> PathBuf {
+        self.directory.path().join("audit.log")
+    }
+
+    pub fn clear_audit_log(&self) {
+        std::fs::write(self.audit_log(), "").expect("the audit log");
+    }
+
     pub fn token(&self, user: &str) -> String {
         format!("{user}.{}", self.secret)
     }
@@ -126,7 +143,7 @@ impl Backend {
     }
 
     fn start_etcd(&self) {
-        let clients = format!("http://{}", self.etcd_port.address());
+        let clients = self.etcd_url();
         let peers = format!("http://{}", self.etcd_peer_port.address());
         self.spawn(
             "etcd",
@@ -152,7 +169,7 @@ impl Backend {
 
     pub fn start_api_server(&self) {
         let port = format!("--secure-port={}", self.api_port.number());
-        let etcd = format!("--etcd-servers=http://{}", self.etcd_port.address());
+        let etcd = format!("--etcd-servers={}", self.etcd_url());
         let mut flags = vec![
             &port,
             &etcd,
@@ -197,7 +214,9 @@ impl Backend {
         };
         self.wait_until_up(API_SERVER, || {
             answers("/readyz")
-                && answers("/api/v1/namespaces/kube-system")
+                && ["kube-system", "kube-public", "kube-node-lease"]
+                    .iter()
+                    .all(|it| answers(&format!("/api/v1/namespaces/{it}")))
                 && answers("/api/v1/namespaces/default/services/kubernetes")
         });
     }
@@ -220,6 +239,15 @@ impl Backend {
             ]
             .concat(),
         );
+    }
+
+    /// Returns whether the API server still runs.
+    pub fn stop_controllers(&self) -> bool {
+        let mut processes = lock(&self.processes);
+        processes.retain(|name, _| ["etcd", API_SERVER].contains(name));
+        processes
+            .get_mut(API_SERVER)
+            .is_some_and(|it| it.status().is_none())
     }
 
     /// Does nothing if it runs already.

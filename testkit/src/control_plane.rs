@@ -1,16 +1,15 @@
 //! A real etcd and kube-apiserver on loopback, as one test sees them.
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use crate::backend::{API_SERVER, Backend, TESTER};
+use crate::backend::{API_SERVER, Backend};
 use crate::{
     Api, Audited, Identity, KeyAndCertificate, Kubelets, Mark, Options, Proxy, Relay, Run, audit,
     credentials, pool,
 };
-
-const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kops-channels";
 
 /// Someone whose requests are audited.
 #[derive(Clone)]
@@ -23,7 +22,7 @@ pub struct User {
     pub kubeconfig: PathBuf,
 }
 
-/// A handle on a control plane, which ends when its last handle is dropped.
+/// A handle on a control plane.
 ///
 /// Each handle runs the binary as a user of its own, and its audit queries see only that user.
 #[derive(Clone)]
@@ -34,25 +33,25 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// A control plane that other tests use before and after this one. Each call on a thread gives
-    /// the same. Use [`unique`](crate::unique) names on it, and change nothing that other tests can
-    /// see, such as nodes, or webhooks that match them.
+    /// The control plane of this test: each call on a thread gives the same. It begins empty.
     pub fn shared() -> Self {
-        let backend = pool::borrow(|backend| {
-            // The last test may have killed a runner, whose Lease would take long to expire.
-            let api = Self::handle(backend.clone(), "admin").api;
-            api.send(reqwest::Method::DELETE, LEASE, None);
+        thread_local! {
+            static OWN: OnceCell<Weak<Backend>> = const { OnceCell::new() };
+        }
+        let own = OWN.with(|own| {
+            own.get_or_init(|| Arc::downgrade(&pool::borrow()))
+                .upgrade()
         });
-        Self::handle(backend, "admin")
+        Self::handle(own.expect("the thread's loan"), "admin")
     }
 
-    /// An empty control plane of the caller's own. It takes some seconds to start.
+    /// Another empty control plane at each call. Earlier tests may have used its servers.
     pub fn fresh() -> Self {
-        Self::fresh_with(Options::default())
+        Self::handle(pool::borrow(), "admin")
     }
 
-    /// As [`fresh`](Self::fresh), with options.
-    pub fn fresh_with(options: Options) -> Self {
+    /// One that is started now, which takes some seconds, and ends with its last handle.
+    pub fn start(options: Options) -> Self {
         Self::handle(Arc::new(Backend::start(options)), "admin")
     }
 
@@ -70,9 +69,8 @@ impl ControlPlane {
         let name = backend.take_user(kind);
         let token = backend.token(&name);
         let kubeconfig = backend.write_kubeconfig(&backend.url(), &Identity::Token(token.clone()));
-        let authority = &backend.authority.certificate;
         Self {
-            api: Api::new(backend.url(), authority, backend.token(TESTER)),
+            api: backend.api(),
             user: User {
                 name,
                 token,
@@ -151,7 +149,7 @@ impl ControlPlane {
 
     /// The present point in the audit log.
     pub fn mark(&self) -> Mark {
-        Mark::end_of(&self.audit_log())
+        Mark::end_of(&self.backend.audit_log())
     }
 
     /// Every request that this handle's user has begun since the mark, in order.
@@ -160,7 +158,7 @@ impl ControlPlane {
     /// watching another user than the one that runs, and any claim about the requests would hold.
     #[track_caller]
     pub fn requests(&self, since: Mark) -> Vec<Audited> {
-        let (log, user) = (self.audit_log(), &self.user.name);
+        let (log, user) = (self.backend.audit_log(), &self.user.name);
         let requests = audit::read(&log, since, user);
         assert!(
             !requests.is_empty() || audit::has_seen(&log, user),
@@ -176,10 +174,6 @@ impl ControlPlane {
         let mut requests = self.requests(since);
         requests.retain(Audited::is_write);
         requests
-    }
-
-    fn audit_log(&self) -> PathBuf {
-        self.backend.directory.path().join("audit.log")
     }
 
     /// Kills the API server. Its port refuses connections, and etcd keeps the data.

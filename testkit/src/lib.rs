@@ -37,6 +37,7 @@ mod proxy;
 mod real_node;
 mod receiver;
 mod relay;
+mod reset;
 mod runner;
 mod scenario;
 mod self_signed;

@@ -1,52 +1,61 @@
-//! The control planes that tests use one after another.
-//!
-//! With a single one for all, every run of the binary would read the state that all earlier tests
-//! had left, and would wait for the Lease while any other test held it.
+//! The control planes that tests use one after another, since a start costs more than most tests.
 
-use std::cell::OnceCell;
+use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 
 use crate::backend::Backend;
+use crate::reset::Baseline;
 use crate::{Options, lock};
 
-/// After about this many tests, what they have left costs the next ones more than a new start does.
-const TESTS_FOR_EACH: usize = 20;
+/// A server grows with what it has seen, and has only so many users.
+const TESTS_FOR_EACH: usize = 100;
+/// Even an idle one takes processor time from the others.
+const MOST_IDLE: usize = 4;
 
-/// Each with the number of tests that it has served.
-static IDLE: Mutex<Vec<(Arc<Backend>, usize)>> = Mutex::new(Vec::new());
+static IDLE: Mutex<Vec<Pooled>> = Mutex::new(Vec::new());
 
 thread_local! {
-    /// Each test has a thread of its own, so this is given back when the test ends.
-    static LOAN: OnceCell<Loan> = const { OnceCell::new() };
+    /// Each test has a thread of its own, so these are given back when the test has ended, and
+    /// with it all that it had started.
+    static LOANS: RefCell<Loans> = const { RefCell::new(Loans(Vec::new())) };
 }
 
-struct Loan {
+struct Pooled {
     backend: Arc<Backend>,
+    baseline: Baseline,
     served: usize,
 }
 
-impl Drop for Loan {
+struct Loans(Vec<Pooled>);
+
+impl Drop for Loans {
     fn drop(&mut self) {
-        if self.served + 1 < TESTS_FOR_EACH {
-            lock(&IDLE).push((self.backend.clone(), self.served + 1));
+        for mut loan in self.0.drain(..) {
+            loan.served += 1;
+            let is_reusable = loan.served < TESTS_FOR_EACH
+                && Arc::strong_count(&loan.backend) == 1
+                && loan.backend.stop_controllers();
+            let mut idle = lock(&IDLE);
+            if is_reusable && idle.len() < MOST_IDLE {
+                idle.push(loan);
+            }
         }
     }
 }
 
-/// The control plane of this thread. `tidy` is called when it is taken over from another.
-pub fn borrow(tidy: impl FnOnce(&Arc<Backend>)) -> Arc<Backend> {
-    let take = || {
-        let idle = lock(&IDLE).pop();
-        match idle {
-            Some((backend, served)) => {
-                tidy(&backend);
-                Loan { backend, served }
-            }
-            None => Loan {
-                backend: Arc::new(Backend::start(Options::default())),
-                served: 0,
-            },
+/// An empty control plane, for as long as this thread lives.
+pub fn borrow() -> Arc<Backend> {
+    let idle = lock(&IDLE).pop();
+    let loan = idle.inspect(|it| it.baseline.restore(&it.backend));
+    let loan = loan.unwrap_or_else(|| {
+        let backend = Arc::new(Backend::start(Options::default()));
+        Pooled {
+            baseline: Baseline::of(&backend),
+            backend,
+            served: 0,
         }
-    };
-    LOAN.with(|loan| loan.get_or_init(take).backend.clone())
+    });
+    let backend = loan.backend.clone();
+    LOANS.with_borrow_mut(|loans| loans.0.push(loan));
+    backend
 }

@@ -17,7 +17,7 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    /// On the shared control plane.
+    /// On the test's control plane.
     #[expect(clippy::new_without_default, reason = "it starts servers")]
     pub fn new() -> Self {
         Self::on(ControlPlane::shared())

@@ -50,7 +50,7 @@ fn a_user_without_rights_is_refused() {
 
 #[test]
 fn the_api_server_starts_late_and_restarts_with_its_data() {
-    let cluster = ControlPlane::fresh_with(Options {
+    let cluster = ControlPlane::start(Options {
         stopped: true,
         emulated_version: Some("1.33".into()),
         ..Options::default()

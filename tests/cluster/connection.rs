@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 use testkit::{ChannelDir, ControlPlane, Identity, Run, Scratch, channels};
 
-/// A kubeconfig for the shared control plane, to alter.
+/// A kubeconfig for the test's control plane, to alter.
 struct Setup {
     cluster: ControlPlane,
     files: Scratch,

@@ -103,11 +103,7 @@ fn a_chart_is_told_of_the_kinds_that_a_real_server_has() {
     let mut paths = vec!["/api/v1".to_owned()];
     paths.extend(versions.map(|it| format!("/apis/{}", it["groupVersion"].as_str().unwrap())));
     let mut served = BTreeSet::new();
-    // Other tests add CRDs, in groups of their own.
-    for path in paths
-        .iter()
-        .filter(|it| it.contains(".k8s.io/") || !it.contains('.'))
-    {
+    for path in &paths {
         let resources = get(path);
         let api_version = resources["groupVersion"].as_str().unwrap();
         let is_kind = |it: &Value| !it["name"].as_str().unwrap().contains('/');

@@ -48,7 +48,7 @@ impl RealNode {
     /// finds each of the loopback `ports` at its [`address_of`](Self::address_of).
     pub fn boot(images: &[Image], ports: &[u16]) -> Self {
         let packages = Packages::get();
-        let cluster = ControlPlane::fresh_with(Options {
+        let cluster = ControlPlane::start(Options {
             service_accounts: true,
             ..Options::default()
         });

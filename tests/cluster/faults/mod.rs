@@ -42,8 +42,8 @@ fn refusal(code: u16) -> Action {
     Action::Reply(Reply::status(code, "injected"))
 }
 
-/// Sets a proxy's rule and withholds the Lease, so that a run which hangs or dies holds up no other
-/// test on the shared control plane.
+/// Sets a proxy's rule and withholds the Lease, so that a run which hangs or dies holds up no later
+/// run.
 fn inject(proxy: &Proxy, mut rule: impl FnMut(&Request) -> Action + Send + 'static) {
     proxy.on_request(move |request| match is_lease(request) {
         true => refusal(403),

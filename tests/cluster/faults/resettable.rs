@@ -1,7 +1,6 @@
 //! A control plane on which `subject` can be brought to each revision, and wiped again.
 
 use std::cell::{Cell, RefCell};
-use std::sync::Mutex;
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -13,9 +12,6 @@ use super::{LEASE, node, seed};
 
 pub const CRD: &str = "CustomResourceDefinition";
 const NODES: [&str; 2] = ["first", "second"];
-
-/// Starting a control plane costs as much as a short test, so two are kept for the next ones.
-static SPARE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
 
 pub struct Resettable {
     pub cluster: ControlPlane,
@@ -36,8 +32,7 @@ pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
 
 impl Resettable {
     pub fn new() -> Self {
-        let spare = SPARE.lock().unwrap().pop();
-        let cluster = spare.unwrap_or_else(ControlPlane::fresh);
+        let cluster = ControlPlane::fresh();
         for name in NODES {
             cluster.api().apply(&node(name));
         }
@@ -212,14 +207,5 @@ impl Resettable {
         nodes
             .retain(|node| node["metadata"]["annotations"]["kops.k8s.io/needs-update"].is_string());
         nodes.len()
-    }
-}
-
-impl Drop for Resettable {
-    fn drop(&mut self) {
-        let mut spare = SPARE.lock().unwrap();
-        if spare.len() < 2 && !std::thread::panicking() {
-            spare.push(self.cluster.clone());
-        }
     }
 }

@@ -138,13 +138,7 @@ impl Site {
         stored.extend(api.list("Event", "kube-system"));
         let secrets = api.list("Secret", "kube-system").into_iter();
         stored.extend(secrets.map(|it| it["metadata"].clone()));
-        // Other tests share the control plane.
-        let is_ours = |it: &String| it.contains(&self.scenario.ns) || it.contains("kops-channels");
-        stored
-            .iter()
-            .map(|it| format!("{it}\n"))
-            .filter(is_ours)
-            .collect()
+        stored.iter().map(|it| format!("{it}\n")).collect()
     }
 
     fn stored_digest(&self, name: &str) -> Value {

@@ -70,7 +70,6 @@ fn a_retry_in_the_middle_of_a_rollback_leaves_the_addon_unfinished_and_due() {
 
 #[test]
 fn an_idle_pass_with_a_held_addon_writes_nothing_and_asks_little() {
-    // What other tests do to a shared control plane would wake the loop's watches.
     let scenario = Scenario::on(ControlPlane::fresh());
     for number in [1, 2] {
         scenario.apply(&[maps(&scenario, number, &[])]).succeeds();

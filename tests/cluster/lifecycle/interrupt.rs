@@ -36,7 +36,7 @@ pub fn refusal(code: u16) -> Action {
 }
 
 /// A proxy with this rule. It withholds the Lease, so that a run which hangs or dies holds up no
-/// other test on the shared control plane.
+/// later run.
 pub fn faulty(
     scenario: &Scenario,
     mut rule: impl FnMut(&Request) -> Action + Send + 'static,

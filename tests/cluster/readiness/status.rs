@@ -74,7 +74,6 @@ fn status_gives_the_version_the_verdict_and_the_cause_in_every_format() {
 
 #[test]
 fn the_other_commands_that_report_take_every_format_too() {
-    // `get addons` lists every record, and other tests leave hostile ones on the shared cluster.
     let (cluster, files, name) = (ControlPlane::fresh(), ChannelDir::new(), unique("shown"));
     let addon = |value| Addon::of(&name, &[config_map(NAMESPACE, &name, value)]);
     install(&cluster, &files, addon("1"));
