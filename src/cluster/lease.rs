@@ -68,7 +68,8 @@ impl Cluster {
     /// Does the part of acquiring the Lease that writes nothing, while the caller has other work. What it
     /// reads may be stale by then, in which case the write conflicts.
     pub async fn prefetch_lease(&self, addons: usize) {
-        self.open_connections(addons);
+        // One slot stays free for the pass.
+        self.open_connections(addons, 1);
         let lease = self.read_lease().await;
         self.shared.lease_seen.replace(lease.ok());
     }
@@ -83,22 +84,6 @@ impl Cluster {
     /// Whether this handle holds the Lease, and did not have to wait for it.
     pub fn had_lease_at_once(&self) -> bool {
         self.guard.as_ref().is_some_and(|guard| guard.was_free)
-    }
-
-    /// Opens connections in the background, since each costs two round trips more than a request.
-    /// The pool opens one only for a request, so this sends the cheapest there is.
-    fn open_connections(&self, wanted: usize) {
-        let cluster = self.clone();
-        // One slot stays free for the pass.
-        let others = 1..wanted.min(self.shared.throttle.ceiling());
-        let warming = async move {
-            drop(
-                cluster
-                    .each(others, async |_| cluster.version().await)
-                    .await,
-            )
-        };
-        self.shared.warming.replace(Some(Task::spawn(warming)));
     }
 
     /// Waits for the Lease, and returns a handle that refuses to write once it is lost.

@@ -18,6 +18,7 @@ mod records;
 mod request;
 pub mod state;
 mod throttle;
+mod warming;
 pub mod watch;
 
 use std::cell::{Cell, RefCell};

@@ -16,7 +16,7 @@ use crate::plan::decide::Action;
 use crate::plan::error::{Error, Problem, Step, about};
 use crate::plan::order::{ADMISSION, FAILS_OPEN, Stage, admission_names, may_intercept_records};
 use crate::plan::prune::{Guard, PruneDecision};
-use crate::plan::{AddonPlan, ApplyOp, Change, PruneOp};
+use crate::plan::{AddonPlan, ApplyOp, Change};
 
 pub fn is_webhook(op: &ApplyOp) -> bool {
     Stage::of(&op.object.id) == Stage::Webhook
@@ -74,15 +74,8 @@ impl Execution<'_> {
             .is_empty()
         {
             // A webhook whose pods cannot run yet may refuse every later write, ours included.
-            self.commit(|addon, progress| {
-                progress.may_go_on()
-                    && !addon.is_orphan
-                    && !addon.applies.iter().any(is_webhook)
-                    && !addon.prunes.iter().any(PruneOp::writes)
-                    && addon.hooks.is_empty()
-                    && !addon.helm.iter().any(|takeover| takeover.retires)
-            })
-            .await;
+            self.commit(|addon, progress| progress.has_only_to_end(addon))
+                .await;
         }
         self.apply(self.applies(|_, op| is_webhook(op) && op.change != Change::Create))
             .await;
@@ -239,7 +232,9 @@ impl Execution<'_> {
                 && problems.all(|it| matches!(it, Problem::Unhealthy(_)))
         };
         let is_new = |op: &ApplyOp| is_webhook(op) && op.change == Change::Create;
-        self.apply(self.applies(|(a, _), op| is_new(op) && is_applied(a)))
-            .await;
+        let jobs = self.applies(|(a, _), op| is_new(op) && is_applied(a));
+        if !jobs.is_empty() {
+            self.apply_beside_histories(jobs).await;
+        }
     }
 }

@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 
+use super::apply::Job;
 use super::execution::Execution;
 use super::progress::{AddonProgress, Phase};
 use super::writer::{Recording, StateDraft, Writer};
@@ -125,6 +126,31 @@ impl Execution<'_> {
                     now,
                 ));
             }
+        }
+    }
+
+    /// A few jobs leave most connections idle, so the installs that are done write their history
+    /// meanwhile. That spares the end of a large pass a round trip.
+    pub async fn apply_beside_histories(&mut self, jobs: Vec<Job>) {
+        let (writer, plan) = (self.writer, self.plan);
+        let addons = plan.addons.iter().zip(&self.progress).enumerate();
+        let done = addons.filter(|(_, (addon, progress))| {
+            addon.action == Action::Install
+                && addon.nodes.is_empty()
+                && progress.phase == Phase::Begun
+                && progress.has_only_to_end(addon)
+        });
+        let histories = writer.each(Vec::from_iter(done.map(|it| it.0)), async |a| {
+            let addon = &plan.addons[a];
+            (
+                a,
+                write_history(writer, &addon.key, &addon.history.if_done, None).await,
+            )
+        });
+        for (a, warning) in futures::join!(self.apply(jobs), histories).1 {
+            self.progress[a].is_history_sent = true;
+            self.progress[a].has_history_failed |= warning.is_some();
+            self.warnings.extend(warning);
         }
     }
 
@@ -304,7 +330,9 @@ async fn prepare<'a>(
         for entry in &addon.verified {
             progress.draft.state_mut().update(entry.clone());
         }
-        ending.history = &addon.history.if_done;
+        if !progress.is_history_sent {
+            ending.history = &addon.history.if_done;
+        }
         ending.recording = match addon.action {
             Action::Install | Action::Upgrade => Recording::Write,
             // Only a retry changes what the record of an unfinished change is to name.

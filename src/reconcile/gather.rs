@@ -1,6 +1,7 @@
 //! Reads the facts from which each addon's next step is decided. What is read depends on what has
 //! been read, so that an idle pass asks for little, and nothing here decides anything else.
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 
 use super::manifests::Need;
@@ -148,9 +149,20 @@ impl Reader<'_> {
     }
 
     async fn offered(&self, lease: Lease<'_>) -> Result<Facts, Error> {
+        // Most passes of the loop have nothing to do, and must ask for little.
+        let may_write = matches!(lease, Lease::IfDue) && self.reconciler.mode == Mode::OneOff;
+        let addons = Cell::new(0);
+        let channels = async {
+            let channels = self.load_channels().await;
+            if may_write {
+                addons.set(channels.iter().map(|it| it.entries.len()).sum());
+            }
+            channels
+        };
         let (mut channels, server, installation) = futures::join!(
-            self.load_channels(),
-            self.cluster.version(),
+            channels,
+            self.cluster
+                .warming_if_far(self.cluster.version(), || addons.get()),
             self.cluster.installation()
         );
         let server = server.map_err(Step::ReadVersion.failed())?;

@@ -2,7 +2,9 @@
 
 use base64::Engine;
 use serde_json::json;
-use testkit::{ControlPlane, Scenario, config_map, merged, namespace, words};
+use testkit::{Action, ControlPlane, Scenario, config_map, merged, namespace, wait_for, words};
+
+use crate::faults;
 
 #[test]
 fn order_within_and_between_addons_does_not_matter() {
@@ -242,4 +244,34 @@ fn other_addons_are_recorded_before_a_webhook_that_could_refuse_that() {
         first("namespaces") < first("validatingwebhookconfigurations"),
         "{writes:?}"
     );
+}
+
+#[test]
+fn a_kill_at_a_new_webhook_leaves_the_other_addons_one_revision() {
+    let scenario = Scenario::new();
+    let plain = scenario.addon("a", &[scenario.map("a", "1")]);
+    let guard = scenario.addon("guard", &[scenario.webhook("pods", json!({}))]);
+    scenario.files.publish(&[plain.clone(), guard]);
+    let proxy = scenario.cluster.proxy();
+    faults::inject(&proxy, |request| {
+        match request.is_write() && request.path.contains("webhookconfigurations") {
+            true => Action::Hang,
+            false => Action::Pass,
+        }
+    });
+    let revisions = || {
+        let label = "channels.addons.k8s.io/history";
+        scenario
+            .api()
+            .list_labelled("Secret", "kube-system", label)
+            .len()
+    };
+    let run = scenario.command_through(&proxy).spawn();
+    wait_for("the history that is written meanwhile", || revisions() == 1);
+    run.kill();
+    assert!(!scenario.is_recorded("a", &plain));
+
+    scenario.command().run().succeeds();
+    assert!(scenario.is_recorded("a", &plain));
+    assert_eq!(revisions(), 2);
 }

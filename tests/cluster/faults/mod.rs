@@ -44,7 +44,7 @@ fn refusal(code: u16) -> Action {
 
 /// Sets a proxy's rule and withholds the Lease, so that a run which hangs or dies holds up no later
 /// run.
-fn inject(proxy: &Proxy, mut rule: impl FnMut(&Request) -> Action + Send + 'static) {
+pub fn inject(proxy: &Proxy, mut rule: impl FnMut(&Request) -> Action + Send + 'static) {
     proxy.on_request(move |request| match is_lease(request) {
         true => refusal(403),
         false => rule(request),

@@ -182,3 +182,19 @@ fn a_429_lowers_the_requests_in_flight() {
     assert_eq!(seen.len(), 16);
     assert!(seen.iter().all(|in_flight| *in_flight <= 5), "{seen:?}");
 }
+
+#[test]
+fn connections_to_a_distant_server_are_opened_before_its_first_answer() {
+    let scenario = Scenario::new();
+    let addon = |name: &String| scenario.addon(name, &[scenario.map(name, "1")]);
+    let names = Vec::from_iter((0..9).map(|number| format!("a{number}")));
+    scenario
+        .files
+        .publish(&Vec::from_iter(names.iter().map(addon)));
+    let proxy = scenario.cluster.proxy();
+    proxy.on_request(|_| Action::Hang);
+    let _run = scenario.command_through(&proxy).spawn();
+    testkit::wait_for("a connection for each addon", || {
+        proxy.most_in_flight() == 9
+    });
+}
