@@ -11,6 +11,7 @@ pub mod fields;
 pub mod fingerprint;
 pub mod jsonpath;
 pub mod metadata;
+pub mod myers;
 pub mod names;
 pub mod node_roles;
 pub mod object;

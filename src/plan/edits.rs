@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
-use similar::{Algorithm, DiffTag, TextDiff};
+use similar::{DiffTag, group_diff_ops};
 
+use crate::k8s::myers;
 use crate::k8s::text::{MASK, counted, yaml};
 
 /// A longer value or line is shown in part.
@@ -15,7 +16,6 @@ const EXCERPT: usize = 120;
 const MOST_LINES: usize = 300;
 /// For all the edits of one object.
 const MOST_BYTES: usize = 64 << 10;
-/// Past it a difference is still right, only longer.
 const PATIENCE: Duration = Duration::from_millis(200);
 
 pub const SEE_WIDE: &str = "-o wide shows all";
@@ -142,10 +142,9 @@ impl Edits {
             };
             Vec::from_iter(items.iter().map(key))
         });
-        let deadline = Some(std::time::Instant::now() + PATIENCE);
-        for op in
-            similar::capture_diff_slices_deadline(Algorithm::Myers, &old_keys, &new_keys, deadline)
-        {
+        let [old, new] =
+            [&old_keys, &new_keys].map(|it| Vec::from_iter(it.iter().map(AsRef::as_ref)));
+        for op in myers::diff(&old, &new, Some(PATIENCE)) {
             let (tag, old, new) = op.as_tag_tuple();
             if tag == DiffTag::Equal {
                 for (old, new) in old.zip(new).filter(|_| are_named) {
@@ -172,13 +171,10 @@ impl Edits {
     }
 
     fn text(&mut self, place: &str, before: &str, after: &str) {
-        let diff = TextDiff::configure()
-            .timeout(PATIENCE)
-            .diff_lines(before, after);
         let [old, new] = [before, after].map(|it| Vec::from_iter(it.split_inclusive('\n')));
         let line = |sign: char, text: &str| format!("{sign}  {}", text.trim_end_matches('\n'));
         let mut lines = Vec::new();
-        for group in diff.grouped_ops(3) {
+        for group in group_diff_ops(myers::diff(&old, &new, Some(PATIENCE)), 3) {
             if !lines.is_empty() {
                 lines.push("   …".to_owned());
             }

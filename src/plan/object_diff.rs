@@ -5,12 +5,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::Value;
+use similar::group_diff_ops;
+use similar::udiff::UnifiedHunkHeader;
 
 use super::diff::{MaskedDiff, Masking};
 use super::edits::{Edits, SEE_WIDE};
 use super::rights;
 use super::schema_diff::{SchemaChanges, Schemas};
 use crate::addon::overrides::images;
+use crate::k8s::myers;
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::text::{sha256_hex, yaml};
 
@@ -186,11 +189,14 @@ fn abridge(value: &mut Value) {
 }
 
 fn unified([before, after]: [String; 2]) -> String {
-    // Past the deadline the diff is still right, only longer.
-    let diff = similar::TextDiff::configure()
-        .timeout(Duration::from_secs(2))
-        .diff_lines(&before, &after);
-    diff.unified_diff().context_radius(3).to_string()
+    let [old, new] = [&before, &after].map(|it| Vec::from_iter(it.lines()));
+    let mut text = String::new();
+    for hunk in group_diff_ops(myers::diff(&old, &new, Some(Duration::from_secs(2))), 3) {
+        text += &format!("{}\n", UnifiedHunkHeader::new(&hunk));
+        let changes = hunk.iter().flat_map(|op| op.iter_changes(&old, &new));
+        text.extend(changes.map(|it| format!("{}{}\n", it.tag(), it.value())));
+    }
+    text
 }
 
 fn images_of(object: &mut Value) -> BTreeSet<String> {

@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use similar::{Algorithm, DiffOp, capture_diff_slices};
+use similar::DiffOp;
+
+use crate::k8s::myers;
 
 /// Two random strings may have fewer characters than this in common by chance.
 const SHORTEST_LITERAL: usize = 4;
@@ -69,7 +71,7 @@ fn has_same_words(words: &[Vec<&str>; 2]) -> bool {
 impl Pattern {
     pub fn of(first: &str, second: &str) -> Self {
         let words = [words(first), words(second)];
-        let ops = capture_diff_slices(Algorithm::Myers, &words[0], &words[1]);
+        let ops = myers::diff(&words[0], &words[1], None);
         let changed = ops.iter().filter(|op| !matches!(op, DiffOp::Equal { .. }));
         let removed: HashSet<_> = changed
             .clone()
