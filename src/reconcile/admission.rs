@@ -16,13 +16,23 @@ use crate::plan::decide::Action;
 use crate::plan::error::{Error, Problem, Step, about};
 use crate::plan::order::{ADMISSION, FAILS_OPEN, Stage, admission_names, may_intercept_records};
 use crate::plan::prune::{Guard, PruneDecision};
-use crate::plan::{AddonPlan, ApplyOp, Change};
+use crate::plan::{AddonPlan, ApplyOp, Change, PruneOp};
 
 pub fn is_webhook(op: &ApplyOp) -> bool {
     Stage::of(&op.object.id) == Stage::Webhook
 }
 
 impl AddonProgress {
+    /// Whether all that is left of the addon's change, once its objects are applied, is to end it.
+    pub fn has_only_to_end(&self, addon: &AddonPlan) -> bool {
+        self.may_go_on()
+            && !addon.is_orphan
+            && !addon.applies.iter().any(is_webhook)
+            && !addon.prunes.iter().any(PruneOp::writes)
+            && addon.hooks.is_empty()
+            && !addon.helm.iter().any(|takeover| takeover.retires)
+    }
+
     /// The refusals of its objects, and of its state.
     fn admission_refusals(&self) -> impl Iterator<Item = &ApiError> {
         let refusals = self.failed.values().chain(&self.state_refusal);

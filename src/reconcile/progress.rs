@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::writer::StateDraft;
 use crate::k8s::api_error::Rejection;
 use crate::k8s::object::ObjectId;
+use crate::plan::AddonPlan;
 use crate::plan::error::{Error, Problem};
-use crate::plan::order::Stage;
 use crate::plan::outcome::{Event, Wait};
 use crate::plan::prune::PruneDecision;
-use crate::plan::{AddonPlan, PruneOp};
 
 /// One for each addon of the plan, at the same position.
 pub struct AddonProgress {
@@ -81,19 +80,6 @@ impl AddonProgress {
             && self.errors.is_empty()
             && self.state_refusal.is_none()
             && !self.is_suspended
-    }
-
-    /// Whether all that is left of the addon's change, once its objects are applied, is to end it.
-    pub fn has_only_to_end(&self, addon: &AddonPlan) -> bool {
-        self.may_go_on()
-            && !addon.is_orphan
-            && !addon
-                .applies
-                .iter()
-                .any(|op| Stage::of(&op.object.id) == Stage::Webhook)
-            && !addon.prunes.iter().any(PruneOp::writes)
-            && addon.hooks.is_empty()
-            && !addon.helm.iter().any(|takeover| takeover.retires)
     }
 
     pub fn apply_errors(&self, addon: &AddonPlan) -> Vec<Error> {

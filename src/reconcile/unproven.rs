@@ -1,5 +1,5 @@
 //! A last look at revisions that are about to be replaced, so that the history knows whether a
-//! rollback may go back to them. It reads nothing that the plan reads anyway.
+//! rollback may go back to them. What the plan's own reads have shown Ready is not read again.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet};

@@ -7,13 +7,10 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::credentials::{self, Authority, Identity};
-use crate::{Api, Port, Process, Scratch, audit, kubernetes_tool, lock, wait};
+use crate::{Api, IS_TEST, Port, Process, Scratch, audit, kubernetes_tool, lock, wait};
 
 /// The API server reads its token file once, so every user is made in advance.
 const USERS: usize = 2000;
-
-/// The benchmark is optimised, and must have the servers as they come.
-const IS_TEST: bool = cfg!(debug_assertions);
 
 /// The user of the test's own requests, which are not audited.
 pub const TESTER: &str = "tester";

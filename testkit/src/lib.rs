@@ -82,6 +82,9 @@ pub use tools::{
 };
 pub use wait::{wait_for, wait_for_value};
 
+/// The benchmark is optimised, and must have other programs as they come.
+const IS_TEST: bool = cfg!(debug_assertions);
+
 /// A client for servers on loopback, trusting only the given certificate authority, if any.
 pub fn http_client(authority_pem: Option<&str>) -> reqwest::blocking::Client {
     reqwest::blocking::ClientBuilder::from(loopback_client(authority_pem))

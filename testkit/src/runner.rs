@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use reqwest::blocking::Client;
 use serde_json::Value;
 
-use crate::{Port, Process, Scratch, Signal, Signaller, wait};
+use crate::{IS_TEST, Port, Process, Scratch, Signal, Signaller, wait};
 
 /// The `channels` binary that was built with the running test, example or benchmark.
 pub fn binary() -> PathBuf {
@@ -107,8 +107,8 @@ impl Run {
             command.env("PATH", "/usr/bin:/bin");
             // No test may ask the machine that it runs on for cloud credentials.
             command.env("AWS_EC2_METADATA_DISABLED", "true");
-            // Helm, kubectl and sops then take less time. The benchmark must run them as they come.
-            if cfg!(debug_assertions) {
+            // Helm, kubectl and sops then take less time.
+            if IS_TEST {
                 command.env("GOGC", "400");
             }
             command.envs(self.environment.iter().cloned());

@@ -37,16 +37,14 @@ impl Resettable {
             cluster.api().apply(&node(name));
         }
         cluster.api().apply(&config_map("default", "theirs", "0"));
-        let this = Self {
+        Self {
             traffic: Traffic::start(&cluster, fastrand::Rng::with_seed(seed())),
             cluster,
             files: ChannelDir::new(),
             published: RefCell::default(),
             steady_uids: RefCell::default(),
             is_window_closed: Cell::default(),
-        };
-        this.wipe();
-        this
+        }
     }
 
     /// Publishes the revision, and returns the command that brings the cluster to it.
