@@ -10,6 +10,7 @@ use super::drift::Drift;
 use super::object_diff::ObjectDiff;
 use super::ownership::{self, Handover};
 use super::prune::{Guard, PruneDecision};
+use crate::addon::channel::PruneKind;
 use crate::addon::helm::Release;
 use crate::addon::history::{HistoryEntry, MarkEdits};
 use crate::addon::hooks::{Hook, HookPhase};
@@ -58,6 +59,8 @@ pub struct PruneOp {
     /// Empty if the object was absent.
     pub resource_version: String,
     pub decision: PruneDecision,
+    /// The selectors that match it, if nothing else asks for the delete.
+    pub selectors: Vec<PruneKind>,
     /// What disowning it changes.
     pub diff: Option<ObjectDiff>,
 }

@@ -42,6 +42,7 @@ impl Planner<'_> {
             resource: resource.clone(),
             resource_version: live.resource_version.clone(),
             decision,
+            selectors: Vec::new(),
             diff: None,
         }
     }
@@ -88,12 +89,23 @@ impl Planner<'_> {
             .drain(..)
             .map(|op| (op.id.clone(), op))
             .collect();
+        let selectors = |id: &ObjectId, live: &Metadata| {
+            let kinds = prune.kinds.iter();
+            Vec::from_iter(kinds.filter(|it| it.selects(id, &live.labels)).cloned())
+        };
+        for op in ops.values_mut().filter(|_| !prune.inventory) {
+            let live = self.live.get(&op.id);
+            op.selectors = live.map_or_else(Vec::new, |live| selectors(&op.id, live));
+        }
         match self.live.selected.get(&addon.key) {
             Some(Ok(selected)) => {
-                let selected = selected.iter().map(|(resource, live)| {
-                    self.prune_op(addon, resource, live, PruneReason::Selector)
-                });
-                ops.extend(selected.map(|op| (op.id.clone(), op)));
+                for (resource, live) in selected {
+                    let mut op = self.prune_op(addon, resource, live, PruneReason::Selector);
+                    if !(prune.inventory && ops.get(&op.id).is_some_and(PruneOp::deletes)) {
+                        op.selectors = selectors(&op.id, live);
+                    }
+                    ops.insert(op.id.clone(), op);
+                }
             }
             Some(Err(problem)) => addon
                 .errors
@@ -155,6 +167,7 @@ impl Planner<'_> {
                         resource: ApiResource::core(&id.kind),
                         resource_version: String::new(),
                         decision: PruneDecision::Gone,
+                        selectors: Vec::new(),
                         diff: None,
                     }
                 }

@@ -144,6 +144,7 @@ impl HookRun<'_> {
             decision: PruneDecision::Delete {
                 uid: live.uid.clone(),
             },
+            selectors: Vec::new(),
             diff: None,
         };
         let guard = prune::delete(self.writer, &delete, PruneReason::Hook).await;

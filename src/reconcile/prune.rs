@@ -6,6 +6,7 @@ use super::cascade;
 use super::execution::Execution;
 use super::progress::Phase;
 use crate::cluster::Cluster;
+use crate::cluster::lists::Query;
 use crate::cluster::objects::CONFLICT_ATTEMPTS;
 use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::metadata::Metadata;
@@ -190,6 +191,7 @@ pub async fn delete(
             _ if live.uid != *uid => return Ok(Some(Guard::NotOurs)),
             PruneDecision::Keep(guard) => return Ok(Some(guard)),
             PruneDecision::Gone => return Ok(None),
+            _ if has_left_its_selectors(cluster, op).await? => return Ok(Some(Guard::Unselected)),
             PruneDecision::Delete { .. } | PruneDecision::Disown { .. } => {
                 version = live.resource_version
             }
@@ -197,6 +199,20 @@ pub async fn delete(
     }
     // Its status changes faster than we can look, and the guards have just passed it.
     cluster.delete(resource, id, uid, None).await.map(|()| None)
+}
+
+/// The server is asked, since only it can apply a field selector.
+async fn has_left_its_selectors(cluster: &Cluster, op: &PruneOp) -> Result<bool, ApiError> {
+    let mut has_left = !op.selectors.is_empty();
+    for prune in &op.selectors {
+        let mut query = Query::covering(&op.resource, &op.id.namespace, &[op.id.clone()].into());
+        query.labels = prune.label_selector.to_string();
+        if !prune.field_selector.is_empty() {
+            query.fields += &format!(",{}", prune.field_selector);
+        }
+        cluster.list_metadata(&query, |_| has_left = false).await?;
+    }
+    Ok(has_left)
 }
 
 /// Takes our fields off the object in one write. The result is a guard that left it as it is.

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use testkit::{
     Action, Addon, Reply, Scenario, by_inventory, config_map, labelled, merged, namespace,
+    
 };
 
 /// An addon that labels its objects, and prunes ConfigMaps and Services by that label.
@@ -126,6 +127,43 @@ fn an_annotation_added_after_the_plan_still_keeps_an_object() {
         .succeeds()
         .prints("after all");
     assert!(scenario.has("ConfigMap", "b"));
+}
+
+#[test]
+fn a_selector_deletes_only_what_it_still_matches() {
+    let unlabel = json!({"metadata": {"labels": null}});
+    let annotate = json!({"metadata": {"annotations": {"a": "b"}}});
+    let change_type = json!({"spec": {"type": "ExternalName", "externalName": "example.com"}});
+    for (edit, fields, inventory, stays) in [
+        (&unlabel, "", false, true),
+        (&unlabel, "", true, false),
+        (&annotate, "", false, false),
+        (&annotate, "spec.type=ClusterIP", false, false),
+        (&change_type, "spec.type=ClusterIP", false, true),
+    ] {
+        let scenario = Scenario::new();
+        let kind = json!({"kind": "Service", "labelSelector": "owner=addon", "fieldSelector": fields, "namespaces": [scenario.ns]});
+        let addon = |objects: &[Value]| {
+            let prune = json!({"inventory": inventory, "kinds": [kind]});
+            [scenario.addon("a", objects).with("prune", prune)]
+        };
+        let service = labelled(scenario.service("old", json!({})));
+        scenario.apply(&addon(&[service])).succeeds();
+        scenario.files.publish(&addon(&[scenario.map("new", "1")]));
+        let (api, ns, patch) = (scenario.api().clone(), scenario.ns.clone(), edit.clone());
+        let mut editing = Some(Box::new(move || {
+            drop(api.patch("Service", &ns, "old", &patch))
+        }));
+        let proxy = scenario.cluster.proxy();
+        proxy.on_request(move |request| {
+            editing
+                .take_if(|_| request.is_write() && request.path.ends_with("/configmaps/new"))
+                .map_or(Action::Pass, |editing| Action::After(editing))
+        });
+        let outcome = scenario.command_through(&proxy).run().succeeds();
+        assert_eq!(scenario.has("Service", "old"), stays, "{edit} {outcome}");
+        assert_eq!(outcome.stdout.contains("no prune selector matches"), stays);
+    }
 }
 
 #[test]

@@ -55,6 +55,8 @@ pub enum Guard {
     HoldsOthers(String),
     /// It is a hook whose object, or a field of it, is ignored.
     Ignored,
+    /// It was edited after a selector had found it.
+    Unselected,
     /// The entry does not ask for pruning by inventory.
     NotAskedFor,
     /// Another guard kept it when its addon was last applied.
@@ -107,6 +109,7 @@ impl fmt::Display for Guard {
             }
             Self::HoldsOthers(what) => write!(f, "it holds {what}"),
             Self::Ignored => f.write_str("it is ignored once it exists"),
+            Self::Unselected => f.write_str("no prune selector matches it any more"),
             Self::NotAskedFor => {
                 f.write_str("left over; `prune: {inventory: true}` would delete it")
             }
