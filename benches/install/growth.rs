@@ -189,10 +189,13 @@ pub fn crds(options: &Options) {
 }
 
 pub fn data(options: &Options) {
-    let bench = Bench::start(
-        options,
-        "20 MB of data that does not compress, in one manifest",
-    );
+    data_in(options, "one manifest", |addon| addon);
+    data_in(options, "a manifest with no hash", Addon::without_hash);
+}
+
+fn data_in(options: &Options, what: &str, entry: fn(Addon) -> Addon) {
+    let title = format!("20 MB of data that does not compress, in {what}");
+    let bench = Bench::start(options, &title);
     bench.through_a_rollback(|version| {
         let mut rng = fastrand::Rng::with_seed(version.parse().expect("a number"));
         let map = |number| {
@@ -201,9 +204,8 @@ pub fn data(options: &Options) {
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("data-{number}")},
                 "data": {"value": BASE64_STANDARD.encode(bytes)}})
         };
-        bench
-            .scenario
-            .addon("large", &Vec::from_iter((0..25).map(map)))
+        let maps = Vec::from_iter((0..25).map(map));
+        entry(bench.scenario.addon("large", &maps))
     });
 }
 

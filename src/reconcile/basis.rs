@@ -41,7 +41,8 @@ impl Installation {
 }
 
 impl Reader<'_> {
-    /// `None` if the plan has to wait for the Lease, as when that is needed to store a signed file.
+    /// `None` if the plan has to wait for the Lease, as when that is needed to store a signed file,
+    /// or when an unpinned manifest is too large to be read again beside the plan.
     pub fn basis(&self, offers: &Offers, read_at: Instant) -> Option<Basis> {
         let pass = &offers.facts.pass;
         let may_begin = self.cluster.lease_looks_free()
@@ -50,7 +51,7 @@ impl Reader<'_> {
         Some(Basis {
             histories: offers.histories.clone().filter(|_| may_begin)?,
             installation: pass.installation.clone(),
-            files: self.loader.unpinned_files(),
+            files: self.loader.unpinned_files()?,
             read_at,
         })
     }

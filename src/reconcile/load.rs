@@ -11,6 +11,7 @@ use tokio::sync::Mutex;
 
 use super::keyring::Keyring;
 use super::trust::{Trust, unpinned};
+use super::unpinned::Unpinned;
 use crate::addon::channel::{self, Diagnostic, Entry, Parsed};
 use crate::addon::hash::{self, HashCheck};
 use crate::addon::manifest::{self, Encryption, ParsedManifest};
@@ -29,8 +30,7 @@ use crate::source::{Location, SourceError, Sources};
 pub struct Loader {
     sources: Sources,
     liveness: Option<Liveness>,
-    /// Files that no hash pins. What is applied must be the very bytes whose digest is stored.
-    unpinned: RefCell<HashMap<Location, Bytes>>,
+    unpinned: Unpinned,
     /// Manifests that matched a hash, by where they are and that hash.
     verified: RefCell<HashMap<(Location, String, Values), LoadedManifest>>,
     /// By digest and values.
@@ -147,7 +147,7 @@ impl Loader {
             kept,
             has_unreadable_channel: Cell::default(),
             encrypted_channels: RefCell::default(),
-            unpinned: RefCell::default(),
+            unpinned: Unpinned::default(),
             verified: RefCell::default(),
             parsed: RefCell::default(),
             objects: Cell::default(),
@@ -155,15 +155,14 @@ impl Loader {
         }
     }
 
-    /// Has the files that may have changed read again. A pipe can be read only once.
+    /// Has the files that may have changed read again.
     pub fn refresh(&self) {
-        self.unpinned.borrow_mut().retain(|at, _| is_pipe(at));
+        self.unpinned.forget();
     }
 
-    /// The files that `refresh` would have read again, as they were read.
-    pub fn unpinned_files(&self) -> Vec<(Location, Bytes)> {
-        let files = self.unpinned.borrow().clone().into_iter();
-        files.filter(|(at, _)| !is_pipe(at)).collect()
+    /// The files that `refresh` would have read again. `None` if one was too large to keep.
+    pub fn unpinned_files(&self) -> Option<Vec<(Location, Bytes)>> {
+        self.unpinned.files()
     }
 
     /// How many objects have been parsed.
@@ -181,25 +180,34 @@ impl Loader {
 
     /// `is_verified` says that the caller checks a signature or a hash of it.
     async fn fetch(&self, at: &Location, is_verified: bool) -> Result<Bytes, SourceError> {
-        if let Some(bytes) = self.unpinned.borrow().get(at) {
-            return Ok(bytes.clone());
+        if let Some(bytes) = self.unpinned.content(at) {
+            return Ok(bytes);
         }
         let fetched = match is_verified {
             true => self.sources.fetch_unverified(at).await,
             false => self.sources.fetch(at).await,
         };
         self.liveness.iter().for_each(Liveness::record_progress);
-        fetched
+        self.unpinned.check(at, fetched?)
     }
 
     /// The file's content, which stays the same until the next `refresh`.
     pub async fn content(&self, at: &Location) -> Result<Bytes, SourceError> {
-        Ok(self.keep(at, self.fetch(at, false).await?))
+        self.fetch_and_keep(at, false).await
     }
 
-    fn keep(&self, at: &Location, bytes: Bytes) -> Bytes {
-        let mut unpinned = self.unpinned.borrow_mut();
-        unpinned.entry(at.clone()).or_insert(bytes).clone()
+    /// The digest of that content.
+    pub async fn digest(&self, at: &Location) -> Result<String, SourceError> {
+        match self.unpinned.digest(at) {
+            Some(digest) => Ok(digest),
+            None => Ok(hash::digest(&self.content(at).await?)),
+        }
+    }
+
+    async fn fetch_and_keep(&self, at: &Location, is_verified: bool) -> Result<Bytes, SourceError> {
+        let bytes = self.fetch(at, is_verified).await?;
+        self.unpinned.keep(at, &bytes);
+        Ok(bytes)
     }
 
     /// Parses on another thread, so that requests, watches and the Lease go on meanwhile.
@@ -216,15 +224,23 @@ impl Loader {
             return Ok(parsed);
         }
         let unparsed = |error| vec![Diagnostic::at(1, format!("cannot run the parser: {error}"))];
-        let (published, values) = (bytes.clone(), values.clone());
-        let recipients = blocking::run(Duration::MAX, move || Recipients::of(&published)).await;
-        let access = match recipients.map_err(unparsed)? {
-            Some(recipients) => self.access(&recipients, "a manifest").await?,
-            None => Access::Refuse,
+        let values = values.clone();
+        // With many small manifests, starting threads takes longer than parsing.
+        let parse_if_plain = move || match Recipients::of(&bytes) {
+            None => Ok(manifest::parse_by(bytes, &values, &Access::Refuse)),
+            Some(recipients) => Err((recipients, bytes, values)),
         };
-        let parse = move || manifest::parse_by(bytes, &values, &access);
-        let parsed = blocking::run(Duration::MAX, parse).await;
-        let parsed = Rc::new(parsed.map_err(unparsed)??);
+        let parsed = blocking::run(Duration::MAX, parse_if_plain).await;
+        let parsed = match parsed.map_err(unparsed)? {
+            Ok(parsed) => parsed,
+            Err((recipients, bytes, values)) => {
+                let access = self.access(&recipients, "a manifest").await?;
+                let parse = move || manifest::parse_by(bytes, &values, &access);
+                let parsed = blocking::run(Duration::MAX, parse).await;
+                parsed.map_err(unparsed)?
+            }
+        };
+        let parsed = Rc::new(parsed?);
         self.objects.update(|count| count + parsed.objects.len());
         self.parsed.borrow_mut().insert(key, parsed.clone());
         Ok(parsed)
@@ -289,11 +305,8 @@ impl Loader {
         };
         let read = async {
             let is_verified = self.sources.policy().needs_signatures();
-            let bytes = self.fetch(at, is_verified).await;
-            let bytes = self.keep(
-                at,
-                bytes.map_err(|error| vec![Diagnostic::new(error.to_string())])?,
-            );
+            let bytes = self.fetch_and_keep(at, is_verified).await;
+            let bytes = bytes.map_err(|error| vec![Diagnostic::new(error.to_string())])?;
             let signature = self.trust.verify(&self.sources, at, &bytes).await;
             let signature = signature.map_err(|refusal| vec![refusal])?;
             let recipients = Recipients::of(&bytes);
@@ -428,6 +441,7 @@ impl Loader {
         if let (HashCheck::Mismatch { .. }, HashPolicy::Check(_)) = (&hash, policy) {
             return Err(LoadError::HashMismatch(digest));
         }
+        self.unpinned.let_go_if_large(at, &digest);
         let parsed = self
             .parse(bytes, &digest, values)
             .await
@@ -444,10 +458,6 @@ impl Loader {
         }
         Ok(loaded)
     }
-}
-
-fn is_pipe(at: &Location) -> bool {
-    (at.path()).is_some_and(|path| path.exists() && !path.is_file())
 }
 
 /// Where an entry of the channel at `channel` has its manifest.

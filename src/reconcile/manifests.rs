@@ -7,7 +7,6 @@ use super::reader::Reader;
 use crate::addon::accepted;
 use crate::addon::arrival::Arrival;
 use crate::addon::channel::Entry;
-use crate::addon::hash;
 use crate::addon::history::{History, HistoryEntry};
 use crate::addon::lifecycle::Lifecycle;
 use crate::addon::manifest::MAX_OBJECTS;
@@ -205,9 +204,8 @@ impl Reader<'_> {
             .filter(|it| it.entry.manifest_hash.is_empty());
         if let Some(offer) = offer.filter(|_| addon.errors.is_empty()) {
             let at = self.location(&addon.key, offer.source, &offer.entry)?;
-            let content = self.loader.content(&at).await;
             let unread = |error| Error::of_addon(&addon.key, Problem::File(format!("{error}")));
-            offer.content = hash::digest(&content.map_err(unread)?);
+            offer.content = self.loader.digest(&at).await.map_err(unread)?;
         }
         Ok(())
     }

@@ -37,6 +37,7 @@ mod replay;
 mod send;
 mod sightings;
 pub mod trust;
+mod unpinned;
 mod unproven;
 mod writer;
 

@@ -9,7 +9,8 @@ use flate2::write::DeflateEncoder;
 
 use crate::k8s::object::Object;
 
-const LARGE_FILE_BYTES: usize = 4 << 20;
+/// A file with more is not held whole beside its objects.
+pub const LARGE_FILE_BYTES: usize = 4 << 20;
 const LARGE_OBJECT_BYTES: usize = 8 << 10;
 
 pub struct CompressibleObject {

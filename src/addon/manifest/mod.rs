@@ -14,6 +14,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::Value;
 
 use self::compressed::CompressibleObject;
+pub use self::compressed::LARGE_FILE_BYTES;
 pub use self::hooks::SkippedHook;
 pub use self::occasions::{Occasions, Overlap};
 pub use self::secret::normalise as normalise_secret;

@@ -48,6 +48,49 @@ fn a_damaged_manifest_changes_nothing() {
     assert_eq!(scenario.live(), "a=1 b=1");
 }
 
+#[test]
+fn of_an_unpinned_manifest_that_keeps_changing_what_is_applied_is_what_is_stored() {
+    // Of the larger one, a pass keeps only the digest.
+    for padding in [0, 5 << 20] {
+        let scenario = Scenario::new();
+        let addon = scenario.sole_addon(&[]).without_hash();
+        // It makes the pass plan a second time.
+        let later = scenario.addon("later", &[scenario.map("later", "1")]);
+        let later = later.with("dependsOn", json!([scenario.ns]));
+        scenario.files.publish(&[addon.clone(), later]);
+        let map = scenario.maps(&["a"], "VALUE")[0].to_string();
+        let manifest = move |value: &str| {
+            format!(
+                "# {}\n{}\n",
+                "-".repeat(padding),
+                map.replace("VALUE", value)
+            )
+        };
+        let source = Server::files(scenario.files.path());
+        let (file, changing, mut reads) = (addon.file().to_owned(), manifest.clone(), 0);
+        source.on_request(move |request| match request.path.ends_with(&file) {
+            true => {
+                reads += 1;
+                Action::Reply(Reply::new(200, changing(&reads.to_string())))
+            }
+            false => Action::Pass,
+        });
+        let apply = || scenario.command_for(&source.url("channel.yaml")).run();
+        apply().succeeds();
+        assert!(scenario.has("ConfigMap", "later"));
+
+        let applied = scenario.value("a");
+        assert_ne!(applied, "1", "it is read again under the Lease");
+        source.heal();
+        scenario
+            .files
+            .write(addon.file(), manifest(applied.as_str().unwrap()));
+        let mark = scenario.cluster.mark();
+        apply().succeeds();
+        assert_eq!(scenario.cluster.writes(mark), []);
+    }
+}
+
 /// An upgrade that keeps only `a`, as YAML that ends in the middle of its `prune`.
 fn channel_up_to_kind(scenario: &Scenario) -> String {
     let addon = scenario.sole_addon(&scenario.maps(&["a"], "2"));
