@@ -115,7 +115,7 @@ impl Cluster {
             context: Some(context.to_owned()),
             ..self.target().clone()
         };
-        Self::new(target, self.timeout(), self.shared.throttle.ceiling())
+        Self::new(target, self.timeout(), self.concurrency())
     }
 
     pub fn target(&self) -> &Target {
@@ -212,6 +212,11 @@ impl Cluster {
         .await
     }
 
+    /// The most requests that may be in flight.
+    pub fn concurrency(&self) -> usize {
+        self.shared.throttle.ceiling()
+    }
+
     pub fn timeout(&self) -> Duration {
         self.shared.timeout
     }
@@ -228,7 +233,7 @@ impl Cluster {
         let numbered = futures::stream::iter(items.into_iter().enumerate())
             .map(|(index, item)| async move { (index, work(item).await) });
         let mut results: Vec<(usize, R)> = numbered
-            .buffer_unordered(2 * self.shared.throttle.ceiling())
+            .buffer_unordered(2 * self.concurrency())
             .collect()
             .await;
         results.sort_by_key(|(index, _)| *index);

@@ -14,7 +14,7 @@ impl Cluster {
     /// Opens up to `wanted` in the background, less those `in_use`, unless the pass has done so. The
     /// pool opens one only for a request, so this sends the cheapest there is.
     pub(super) fn open_connections(&self, wanted: usize, in_use: usize) {
-        let others = in_use..wanted.min(self.shared.throttle.ceiling());
+        let others = in_use..wanted.min(self.concurrency());
         let mut warming = self.shared.warming.borrow_mut();
         if warming.is_none() && !others.is_empty() {
             let cluster = self.clone();

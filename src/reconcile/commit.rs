@@ -130,7 +130,7 @@ impl Execution<'_> {
     }
 
     /// A few jobs leave most connections idle, so the installs that are done write their history
-    /// meanwhile. That spares the end of a large pass a round trip.
+    /// meanwhile. That spares the end of a large pass a round trip. More than fit would cost it again.
     pub async fn apply_beside_histories(&mut self, jobs: Vec<Job>) {
         let (writer, plan) = (self.writer, self.plan);
         let addons = plan.addons.iter().zip(&self.progress).enumerate();
@@ -140,7 +140,8 @@ impl Execution<'_> {
                 && progress.phase == Phase::Begun
                 && progress.has_only_to_end(addon)
         });
-        let histories = writer.each(Vec::from_iter(done.map(|it| it.0)), async |a| {
+        let idle = writer.concurrency().saturating_sub(jobs.len());
+        let histories = writer.each(Vec::from_iter(done.map(|it| it.0).take(idle)), async |a| {
             let addon = &plan.addons[a];
             (
                 a,

@@ -8,6 +8,7 @@ use super::manifests::Need;
 use super::reader::Reader;
 use super::reconciler::{Depth, Mode};
 use super::replay;
+use super::selected::ListsAhead;
 use super::writer::Writer;
 use crate::addon::channel::DriftMode;
 use crate::addon::history::Histories;
@@ -27,6 +28,8 @@ pub struct Offers {
     pub facts: Facts,
     /// If they were read along with the rest.
     pub histories: Option<Histories>,
+    /// Only for the plan that is made beside the Lease, as any other comes too long after them.
+    pub lists_ahead: Option<ListsAhead>,
 }
 
 /// Where a pass stands with the Lease.
@@ -107,6 +110,8 @@ impl Reader<'_> {
                 self.cluster.prefetch_lease(due).await;
             }
         };
+        let lists_ahead =
+            (self.reads_ahead(lease) && due > 0).then(|| ListsAhead::start(self.cluster, &facts));
         let manifests = self.load_offers(&mut facts, |addon| match addon.usable_offer() {
             Some(_) if addon.is_due() => Need::ToApply,
             Some(_) if addon.is_unadopted() => Need::ToAdopt,
@@ -115,7 +120,11 @@ impl Reader<'_> {
             _ => Need::None,
         });
         futures::join!(prefetch, manifests).1?;
-        Ok(Offers { facts, histories })
+        Ok(Offers {
+            facts,
+            histories,
+            lists_ahead,
+        })
     }
 
     /// Reads the rest of the facts.
@@ -123,6 +132,7 @@ impl Reader<'_> {
         let Offers {
             mut facts,
             mut histories,
+            ..
         } = offers;
         self.compare_offers(&mut facts).await?;
         self.read_histories(&mut facts, histories.take()).await;
@@ -148,13 +158,17 @@ impl Reader<'_> {
             .await
     }
 
+    /// Whether to send requests that may turn out not to be needed. Someone waits for a one-off
+    /// apply, whereas most passes of the loop have nothing to do, and must ask for little.
+    fn reads_ahead(&self, lease: Lease<'_>) -> bool {
+        matches!(lease, Lease::IfDue) && self.reconciler.mode == Mode::OneOff
+    }
+
     async fn offered(&self, lease: Lease<'_>) -> Result<Facts, Error> {
-        // Most passes of the loop have nothing to do, and must ask for little.
-        let may_write = matches!(lease, Lease::IfDue) && self.reconciler.mode == Mode::OneOff;
         let addons = Cell::new(0);
         let channels = async {
             let channels = self.load_channels().await;
-            if may_write {
+            if self.reads_ahead(lease) {
                 addons.set(channels.iter().map(|it| it.entries.len()).sum());
             }
             channels

@@ -34,6 +34,7 @@ mod prune;
 mod reader;
 mod reconciler;
 mod replay;
+mod selected;
 mod send;
 mod sightings;
 pub mod trust;

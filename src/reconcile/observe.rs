@@ -1,30 +1,29 @@
 //! Reads the live objects that a plan depends on.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
 use super::crds_folder;
 use super::reader::Reader;
 use super::reconciler::Depth;
-use crate::addon::channel::PruneKind;
-use crate::addon::record::AddonKey;
-use crate::cluster::lists::{FEW_NAMESPACES, Query};
-use crate::k8s::api_error::ApiError;
+use super::selected::ListsAhead;
+use crate::cluster::lists::Query;
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::{Metadata, Observed};
 use crate::k8s::object::{Object, ObjectId, text_at};
-use crate::k8s::selector::LabelSelector;
 use crate::plan::controllers::{self, CLAIM_SIZE};
 use crate::plan::desired::{DesiredAddon, DesiredState};
-use crate::plan::error::{Error, Problem, Step};
+use crate::plan::error::Error;
 use crate::plan::live::{self, LiveState};
 use crate::plan::owners::Owners;
 
-type Selected = Vec<(ApiResource, Metadata)>;
-
 impl Reader<'_> {
-    pub(super) async fn observe(&self, desired: &mut DesiredState) -> Result<LiveState, Error> {
+    pub(super) async fn observe(
+        &self,
+        desired: &mut DesiredState,
+        ahead: Option<ListsAhead>,
+    ) -> Result<LiveState, Error> {
         let mut lookups = live::lookups(desired, &Owners::of(desired), self.watched);
         let namespaces = &desired.pass.installation.namespaces;
         let namespace_missing =
@@ -44,7 +43,7 @@ impl Reader<'_> {
         let owners = Owners::of(desired);
         let (mut objects, selected, nodes) = futures::join!(
             self.cluster.observe(&desired.pass.discovery, &lookups),
-            self.selected(desired, &owners),
+            self.selected(desired, &owners, ahead),
             nodes
         );
         objects.extend(absent.into_iter().map(|(id, _)| (id, Ok(Observed::Absent))));
@@ -155,105 +154,5 @@ impl Reader<'_> {
             .into_iter()
             .flatten()
             .collect()
-    }
-
-    /// What the prune selectors match, with one list for all the addons that prune a kind.
-    async fn selected(
-        &self,
-        desired: &DesiredState,
-        owners: &Owners<'_>,
-    ) -> HashMap<AddonKey, Result<Selected, Problem>> {
-        let mut kinds: BTreeMap<_, Vec<(&DesiredAddon, &PruneKind)>> = BTreeMap::new();
-        for addon in desired
-            .addons
-            .iter()
-            .filter(|addon| addon.applies_revision() && !addon.takes_from_history())
-        {
-            for prune in &addon.entry.prune.kinds {
-                kinds
-                    .entry((&prune.group, &prune.kind, &prune.field_selector))
-                    .or_default()
-                    .push((addon, prune));
-            }
-        }
-        let lists = self
-            .cluster
-            .each(&kinds, async |((group, kind, _), pruners)| {
-                let prunes: Vec<&PruneKind> = pruners.iter().map(|(_, prune)| *prune).collect();
-                match desired.pass.discovery.find(group, kind, "")? {
-                    Some(resource) => self.undeclared(resource, &prunes, owners).await,
-                    None => Ok(Vec::new()),
-                }
-            });
-        let mut selected = HashMap::new();
-        for (found, pruners) in lists.await.into_iter().zip(kinds.values()) {
-            for (addon, prune) in pruners {
-                let matches = |(resource, live): &&(ApiResource, Metadata)| {
-                    let id = resource.id(&live.namespace, &live.name);
-                    prune.selects(&id, &live.labels)
-                        && owners.needed_by(&id, addon.is_waiting()).is_none()
-                };
-                match (
-                    selected.entry(addon.key.clone()).or_insert(Ok(Vec::new())),
-                    &found,
-                ) {
-                    (Ok(all), Ok(found)) => all.extend(found.iter().filter(matches).cloned()),
-                    (all, Err(error)) => {
-                        *all = Err(Problem::Request(
-                            Step::ListForPrune(prune.kind.clone()),
-                            error.clone(),
-                        ))
-                    }
-                    (Err(_), Ok(_)) => {}
-                }
-            }
-        }
-        selected
-    }
-
-    /// All of `prunes` have the same field selector.
-    async fn undeclared(
-        &self,
-        resource: &ApiResource,
-        prunes: &[&PruneKind],
-        owners: &Owners<'_>,
-    ) -> Result<Selected, ApiError> {
-        let mut namespaces: BTreeSet<&str> = prunes
-            .iter()
-            .flat_map(|prune| &prune.namespaces)
-            .map(String::as_str)
-            .collect();
-        if !resource.namespaced
-            || namespaces.len() > FEW_NAMESPACES
-            || prunes.iter().any(|prune| prune.namespaces.is_empty())
-        {
-            namespaces = BTreeSet::from([""]);
-        }
-        let labels = LabelSelector::common(prunes.iter().map(|prune| &prune.label_selector));
-        let mut found = Vec::new();
-        for namespace in namespaces {
-            let query = Query {
-                labels: labels.to_string(),
-                fields: prunes[0].field_selector.clone(),
-                ..Query::new(resource, namespace)
-            };
-            let keep = |live: Metadata| {
-                let id = resource.id(&live.namespace, &live.name);
-                if owners.needed_by(&id, true).is_none()
-                    && prunes.iter().any(|prune| prune.selects(&id, &live.labels))
-                {
-                    found.push((resource.clone(), live));
-                }
-            };
-            match self.cluster.list_metadata(&query, keep).await {
-                Err(error) if self.is_closed_secret(&resource.id("", ""), &error) => {
-                    tracing::warn!(
-                        "you may not list Secrets, so this leaves out those that only a prune selector finds"
-                    )
-                }
-                listed => drop(listed?),
-            }
-        }
-        Ok(found)
     }
 }

@@ -8,6 +8,7 @@ use super::basis::Basis;
 use super::gather::{Lease, Offers};
 use super::reader::Reader;
 use super::reconciler::{Depth, Mode, Reconciler};
+use super::selected::ListsAhead;
 use super::unproven::LastLook;
 use super::writer::Writer;
 use super::{audit, cascade, crds, dry_run, execute, helm, helm_secrets, pods};
@@ -199,7 +200,7 @@ impl<'a> Pass<'a> {
     /// anything that it rests on has changed meanwhile.
     async fn plan_beside_lease(
         &self,
-        offers: Offers,
+        mut offers: Offers,
         basis: Basis,
     ) -> Result<(Writer, Option<(DesiredState, Plan)>), Error> {
         let lease = async {
@@ -208,8 +209,9 @@ impl<'a> Pass<'a> {
             Ok((writer, holds))
         };
         let plan = async {
+            let ahead = offers.lists_ahead.take();
             let mut desired = DesiredState::new(self.reader.gather(offers).await?);
-            let drafted = self.plan_objects(&mut desired).await?;
+            let drafted = self.plan_objects(&mut desired, ahead).await?;
             Ok((desired, drafted))
         };
         // A write of the Lease must not be dropped half-way, or nobody would release it.
@@ -224,7 +226,7 @@ impl<'a> Pass<'a> {
     }
 
     async fn plan(&self, desired: &mut DesiredState) -> Result<Plan, Error> {
-        let drafted = self.plan_objects(desired).await?;
+        let drafted = self.plan_objects(desired, None).await?;
         Ok(self.with_history(drafted, desired))
     }
 
@@ -237,7 +239,11 @@ impl<'a> Pass<'a> {
         plan
     }
 
-    async fn plan_objects(&self, desired: &mut DesiredState) -> Result<Drafted, Error> {
+    async fn plan_objects(
+        &self,
+        desired: &mut DesiredState,
+        ahead: Option<ListsAhead>,
+    ) -> Result<Drafted, Error> {
         let Reader {
             cluster,
             policy,
@@ -247,7 +253,7 @@ impl<'a> Pass<'a> {
         self.reader
             .load_decided(desired, DesiredAddon::applies_revision)
             .await?;
-        let live = self.reader.observe(desired).await?;
+        let live = self.reader.observe(desired, ahead).await?;
         let mut draft = Draft::new(desired, &live);
         let secrets = helm_secrets::find(desired, &live);
         let changed_crds = crds::changed(&draft)

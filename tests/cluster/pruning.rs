@@ -1,9 +1,11 @@
 //! Pruning, by selector and by inventory.
 
+use std::sync::mpsc;
+
 use serde_json::{Value, json};
 use testkit::{
-    Action, Addon, Reply, Scenario, by_inventory, config_map, labelled, merged, namespace,
-    
+    Action, Addon, Reply, Scenario, Server, by_inventory, config_map, labelled, merged, namespace,
+    wait_for,
 };
 
 /// An addon that labels its objects, and prunes ConfigMaps and Services by that label.
@@ -437,4 +439,47 @@ fn a_failed_delete_and_too_many_deletes_are_left_for_later() {
         .logs("/b: cannot be deleted");
     scenario.apply(&emptied).succeeds();
     assert_eq!(scenario.api().list("ConfigMap", &scenario.ns).len(), 1);
+}
+
+#[test]
+fn an_object_that_leaves_the_selector_while_the_manifest_downloads_is_kept() {
+    let scenario = Scenario::new();
+    scenario.install(&["a"], "1");
+    for map in scenario.maps(&["goes", "stays"], "0") {
+        scenario.api().apply(&map);
+    }
+    let addon = scenario.sole_addon(&scenario.maps(&["a"], "2"));
+    scenario.files.publish(std::slice::from_ref(&addon));
+    let (source, proxy) = (
+        Server::files(scenario.files.path()),
+        scenario.cluster.proxy(),
+    );
+    let ((release, released), (list, listed)) = (mpsc::channel::<()>(), mpsc::channel());
+    let mut released = Some(released);
+    source.on_request(move |request| {
+        match released.take_if(|_| request.path.ends_with(addon.file())) {
+            Some(released) => Action::After(Box::new(move || assert!(released.recv().is_err()))),
+            None => Action::Pass,
+        }
+    });
+    proxy.on_request(move |request| {
+        let list = list.clone();
+        match request.query.contains("labelSelector=addon") {
+            true => Action::After(Box::new(move || list.send(()).unwrap())),
+            false => Action::Pass,
+        }
+    });
+    let run = proxy
+        .channels(&["apply", "channel", &source.url("channel.yaml"), "--yes"])
+        .spawn();
+    wait_for("the selector's list", || listed.try_recv().is_ok());
+    scenario.edit(
+        "someone",
+        "ConfigMap",
+        "stays",
+        json!({"metadata": {"labels": null}}),
+    );
+    drop(release);
+    run.wait().succeeds();
+    assert_eq!(scenario.live(), "a=2 stays=0");
 }

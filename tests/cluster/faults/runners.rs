@@ -42,6 +42,7 @@ fn runners_write_one_at_a_time() {
     let cluster = ControlPlane::fresh();
     let scenario = || Scenario::on(cluster.another_admin());
     a_waiter_labels_its_node_and_loads_again(&scenario());
+    a_waiter_prunes_what_was_left_while_it_waited(&scenario());
     rivals_never_leave_a_mixture(&scenario());
     a_runner_whose_lease_is_taken_stops_writing(&scenario());
     a_frozen_holder_is_replaced_and_writes_nothing_when_it_wakes(&scenario());
@@ -77,6 +78,17 @@ fn a_waiter_labels_its_node_and_loads_again(scenario: &Scenario) {
     second.wait_for_probe("/readyz", 200, "");
     assert_eq!(scenario.live(), "a=3");
     assert_eq!(lease_holder(scenario.api()), "");
+}
+
+fn a_waiter_prunes_what_was_left_while_it_waited(scenario: &Scenario) {
+    scenario.publish(&["a"], "1");
+    hold_lease(scenario, "another", "2000-01-01T00:00:00.000000Z");
+    let run = scenario.command().spawn();
+    run.wait_for_log("waiting for Lease");
+    scenario.api().apply(&scenario.maps(&["left"], "0")[0]);
+    scenario.api().delete("Lease", "kube-system", LEASE);
+    run.wait().succeeds();
+    assert_eq!(scenario.live(), "a=1");
 }
 
 fn rivals_never_leave_a_mixture(scenario: &Scenario) {
