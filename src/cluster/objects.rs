@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use kube::core::params::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::params::{
+    DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions, ValidationDirective,
+};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -64,6 +66,27 @@ pub fn apply_request(
         .with_body(body)
         .masked_if(object.is_decrypted)
         .retrying_conflicts(params.force && !is_conditional))
+}
+
+fn create_request(
+    resource: &ApiResource,
+    object: &Object,
+    dry_run: bool,
+    validation: ValidationDirective,
+) -> Result<Request, ApiError> {
+    let request = Request::to(resource, &object.id.namespace, METADATA, |api| {
+        let mut request = api.create(&post_params(OWN_MANAGER, dry_run), Vec::new())?;
+        // `PostParams` has no place for it.
+        if let Ok(uri) =
+            format!("{}&fieldValidation={}", request.uri(), validation.as_str()).parse()
+        {
+            *request.uri_mut() = uri;
+        }
+        Ok(request)
+    })?;
+    Ok(request
+        .masked_if(object.is_decrypted)
+        .with_body(object.json().clone()))
 }
 
 pub fn get_request(
@@ -211,13 +234,28 @@ impl Cluster {
         }
     }
 
+    /// Creates one of our own objects, in which the server need not look for stray fields.
+    pub(super) async fn create_own<T: DeserializeOwned>(
+        &self,
+        resource: &ApiResource,
+        object: &Object,
+    ) -> Result<T, ApiError> {
+        self.call(&create_request(
+            resource,
+            object,
+            false,
+            ValidationDirective::Ignore,
+        )?)
+        .await
+    }
+
     /// Creates one of our own objects, unless it is there.
     pub(super) async fn create_if_absent(
         &self,
         resource: &ApiResource,
         object: &Object,
     ) -> Result<(), ApiError> {
-        match self.post(resource, object, false).await {
+        match self.create_own::<IgnoredAny>(resource, object).await {
             Err(error)
                 if error
                     .status()
@@ -249,16 +287,14 @@ impl Cluster {
         object: &Object,
         dry_run: bool,
     ) -> Result<IgnoredAny, ApiError> {
-        let request = Request::to(resource, &object.id.namespace, METADATA, |api| {
-            let mut request = api.create(&post_params(OWN_MANAGER, dry_run), Vec::new())?;
-            // An apply always refuses unknown fields. `PostParams` cannot ask a create to.
-            if let Ok(strict) = format!("{}&fieldValidation=Strict", request.uri()).parse() {
-                *request.uri_mut() = strict;
-            }
-            Ok(request)
-        })?;
-        let request = request.masked_if(object.is_decrypted);
-        self.call(&request.with_body(object.json().clone())).await
+        // An apply always refuses unknown fields, so this does too.
+        self.call(&create_request(
+            resource,
+            object,
+            dry_run,
+            ValidationDirective::Strict,
+        )?)
+        .await
     }
 
     /// Changes an object's metadata, and never creates one.

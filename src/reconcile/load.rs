@@ -210,7 +210,6 @@ impl Loader {
         Ok(bytes)
     }
 
-    /// Parses on another thread, so that requests, watches and the Lease go on meanwhile.
     async fn parse(
         &self,
         bytes: Bytes,
@@ -223,24 +222,14 @@ impl Loader {
         if let Some(parsed) = known.or_else(|| self.before.manifests.get(&key).cloned()) {
             return Ok(parsed);
         }
-        let unparsed = |error| vec![Diagnostic::at(1, format!("cannot run the parser: {error}"))];
-        let values = values.clone();
-        // With many small manifests, starting threads takes longer than parsing.
-        let parse_if_plain = move || match Recipients::of(&bytes) {
-            None => Ok(manifest::parse_by(bytes, &values, &Access::Refuse)),
-            Some(recipients) => Err((recipients, bytes, values)),
+        let (size, published, values) = (bytes.len(), bytes.clone(), values.clone());
+        let recipients = run_parser(size, move || Recipients::of(&published)).await?;
+        let access = match recipients {
+            Some(recipients) => self.access(&recipients, "a manifest").await?,
+            None => Access::Refuse,
         };
-        let parsed = blocking::run(Duration::MAX, parse_if_plain).await;
-        let parsed = match parsed.map_err(unparsed)? {
-            Ok(parsed) => parsed,
-            Err((recipients, bytes, values)) => {
-                let access = self.access(&recipients, "a manifest").await?;
-                let parse = move || manifest::parse_by(bytes, &values, &access);
-                let parsed = blocking::run(Duration::MAX, parse).await;
-                parsed.map_err(unparsed)?
-            }
-        };
-        let parsed = Rc::new(parsed?);
+        let parse = move || manifest::parse_by(bytes, &values, &access);
+        let parsed = Rc::new(run_parser(size, parse).await??);
         self.objects.update(|count| count + parsed.objects.len());
         self.parsed.borrow_mut().insert(key, parsed.clone());
         Ok(parsed)
@@ -458,6 +447,21 @@ impl Loader {
         }
         Ok(loaded)
     }
+}
+
+/// Lets requests, watches and the Lease go on while files are parsed.
+async fn run_parser<T: Send + 'static>(
+    bytes: usize,
+    parse: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Vec<Diagnostic>> {
+    /// Handing a smaller file to another thread takes longer than parsing it.
+    const OWN_THREAD_FROM: usize = 8 << 10;
+    if bytes < OWN_THREAD_FROM {
+        tokio::task::yield_now().await;
+        return Ok(parse());
+    }
+    let parsed = blocking::run(Duration::MAX, parse).await;
+    parsed.map_err(|error| vec![Diagnostic::at(1, format!("cannot run the parser: {error}"))])
 }
 
 /// Where an entry of the channel at `channel` has its manifest.
