@@ -208,6 +208,10 @@ fn each_mistake_is_an_error_with_its_place() {
             "matches no object",
         ),
         (
+            of_a(json!({"ignore": [{"target": {"kind": "Deploymnet"}}]})),
+            "did you mean \"Deployment\"?",
+        ),
+        (
             of_a(json!({"ignore": [{"target": {"group": ""}}]})),
             "matches no object",
         ),

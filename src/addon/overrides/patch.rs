@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::addon::arrival;
+use crate::addon::channel::did_you_mean;
 use crate::addon::manifest::normalise_secret;
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::names::{is_built_in, is_cluster_scoped};
@@ -110,8 +111,13 @@ impl Target {
         } else {
             format!(" (it has {})", alike.join(", "))
         };
+        let kinds = objects.iter().map(|it| it.id.kind.as_str());
+        let nearest = match self.kind.is_empty() || kinds.clone().any(|it| it == self.kind) {
+            true => String::new(),
+            false => did_you_mean(&self.kind, kinds),
+        };
         Err(format!(
-            "the target {self} matches no object of the manifest{hint}; correct it, or say `optional: true`"
+            "the target {self} matches no object of the manifest{hint}; correct it, or say `optional: true`{nearest}"
         ))
     }
 }
