@@ -54,6 +54,7 @@ mod rights;
 mod rollback;
 pub mod schema_diff;
 pub mod select;
+mod server_warnings;
 pub mod settings_diff;
 #[cfg(test)]
 mod tests;

@@ -30,6 +30,8 @@ pub struct Plan {
     /// Those that stop no operation.
     pub errors: Vec<Error>,
     pub warnings: Vec<String>,
+    /// What the API server has said of each object, as far as that is among the warnings.
+    pub warned: HashSet<(ObjectId, String)>,
     /// What could not be read of addons that are not applied now. That fails `diff`, and no pass.
     pub unread: Vec<Error>,
     /// Objects that have gone already, or that the garbage collector deletes along with ours.

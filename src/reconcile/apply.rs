@@ -17,7 +17,7 @@ use crate::k8s::api_error::{ApiError, Rejection};
 use crate::k8s::discovery::ApiResource;
 use crate::k8s::metadata::Metadata;
 use crate::k8s::object::{Object, ObjectId, text_at};
-use crate::plan::error::{Problem, RecreateError, Unsendable, about};
+use crate::plan::error::{Problem, RecreateError, Unsendable};
 use crate::plan::order::{ADMISSION, Stage};
 use crate::plan::{
     AddonPlan, ApplyOp, Change, OpIndex, Plan, drift, existing, explain, ownership, prune,
@@ -75,7 +75,7 @@ pub struct Effects {
     /// Each with the position of its addon.
     pub recreated: Vec<(usize, ObjectId)>,
     /// From the API server.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<(OpIndex, String)>,
 }
 
 impl<'a> Applier<'a> {
@@ -165,11 +165,7 @@ impl<'a> Applier<'a> {
         }
         waiting.set(format!("waiting for the API server to accept {id}"));
         match job {
-            Job::Apply(at) => {
-                return self
-                    .apply(at.0, self.plan.apply(at), crd_applied.is_some(), &waiting)
-                    .await;
-            }
+            Job::Apply(at) => return self.apply(at, crd_applied.is_some(), &waiting).await,
             Job::Claim((a, index)) => {
                 self.cluster
                     .annotate(resource, id, &self.plan.addons[a].claims[index].2)
@@ -260,11 +256,11 @@ impl<'a> Applier<'a> {
 
     async fn apply(
         &self,
-        a: usize,
-        op: &ApplyOp,
+        at: OpIndex,
         crd_changed: bool,
         waiting: &Activity,
     ) -> Result<InventoryEntry, Problem> {
+        let (a, op) = (at.0, self.plan.apply(at));
         let (addon, id) = (&self.plan.addons[a], &op.object.id);
         // The token controller deletes a Secret whose ServiceAccount it cannot find.
         if id.is_secret() && op.object.mentions("kubernetes.io/service-account-token") {
@@ -289,9 +285,7 @@ impl<'a> Applier<'a> {
                 send::send(cluster, op, apply).await
             };
             let (reply, warnings) = self.cluster.with_warnings(sent).await;
-            let warnings = warnings
-                .into_iter()
-                .map(|text| about(&addon.key, format!("{id}: {text}")));
+            let warnings = warnings.into_iter().map(|text| (at, text));
             self.effects.borrow_mut().warnings.extend(warnings);
             reply
         };

@@ -27,6 +27,7 @@ pub async fn execute(writer: &Writer, plan: &Plan, heeds_pause: bool, outcome: &
         progress: plan.addons.iter().map(AddonProgress::new).collect(),
         deleted: plan.deleted.clone(),
         warnings: Vec::new(),
+        server_warnings: Vec::new(),
     };
     execution.begin(|addon| !addon.is_removed_as_orphan()).await;
     execution.begin_past_own_admission().await;
@@ -151,7 +152,11 @@ impl<'a> Execution<'a> {
         let failed = self
             .failed_addon(|_| true)
             .map(|a| &self.plan.addons[a].key);
-        self.warnings.into_iter().for_each(|it| outcome.warn(it));
+        let of_server = self.plan.new_server_warnings(&self.server_warnings);
+        of_server
+            .into_iter()
+            .chain(self.warnings)
+            .for_each(|it| outcome.warn(it));
         for (addon, progress) in self.plan.addons.iter().zip(self.progress) {
             if let Some(failed) = failed
                 && addon.is_removed_as_orphan()

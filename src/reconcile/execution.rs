@@ -19,6 +19,7 @@ pub struct Execution<'a> {
     /// What has gone by now, or is going along with that.
     pub deleted: PendingDeletes,
     pub warnings: Vec<String>,
+    pub server_warnings: Vec<(OpIndex, String)>,
 }
 
 impl Execution<'_> {
@@ -63,7 +64,7 @@ impl Execution<'_> {
         let (results, effects) = Applier::new(self.writer, self.plan, &self.progress)
             .run(jobs)
             .await;
-        self.warnings.extend(effects.warnings);
+        self.server_warnings.extend(effects.warnings);
         for (a, id) in effects.recreated {
             self.progress[a].events.push(Event::Replaced(id));
         }

@@ -1,6 +1,6 @@
 //! Takes the server's answers to the dry runs into a draft.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use super::Draft;
 use crate::k8s::api_error::ApiError;
@@ -13,7 +13,7 @@ use crate::plan::hooks;
 use crate::plan::object_diff::ObjectDiff;
 use crate::plan::ops::{Change, OpIndex, Purpose};
 use crate::plan::prune::{Guard, PruneDecision};
-use crate::plan::whole::{AddonPlan, Note, Plan};
+use crate::plan::whole::{AddonPlan, Note};
 
 impl Draft<'_> {
     pub fn add_dry_runs(
@@ -30,7 +30,7 @@ impl Draft<'_> {
                 refused.insert(a);
             }
         }
-        let mut warned: Vec<(String, Vec<OpIndex>)> = Vec::new();
+        let mut warned = Vec::new();
         for ((a, index), warning) in warnings {
             let addon = &mut self.plan.addons[a];
             let object = &addon.applies[index].object;
@@ -42,17 +42,11 @@ impl Draft<'_> {
                     refused.insert(a);
                 }
                 Warning::Deprecation(text) | Warning::Other(text) => {
-                    match warned.iter_mut().find(|it| it.0 == text) {
-                        Some((_, objects)) => objects.push((a, index)),
-                        None => warned.push((text, vec![(a, index)])),
-                    }
+                    warned.push(((a, index), text))
                 }
             }
         }
-        for (text, objects) in warned {
-            let warning = self.plan.warning_of(&objects, &text);
-            self.plan.warnings.push(warning);
-        }
+        self.plan.add_server_warnings(warned);
         // From the last, so that an apply can be taken out.
         for ((a, index), result, diff) in results.into_iter().rev() {
             let addon = &mut self.plan.addons[a];
@@ -129,28 +123,6 @@ impl Draft<'_> {
                 Ok(diff) => op.diff = Some(diff),
                 Err(Some(guard)) => op.decision = PruneDecision::Keep(guard),
                 Err(None) => {}
-            }
-        }
-    }
-}
-
-impl Plan {
-    /// One line for what the server has said of each of these applies.
-    fn warning_of(&self, applies: &[OpIndex], text: &str) -> String {
-        const NAMED: usize = 3;
-        let ids = applies
-            .iter()
-            .map(|at| self.apply(*at).object.id.to_string());
-        let mut objects = Vec::from_iter(ids.take(NAMED)).join(", ");
-        if applies.len() > NAMED {
-            objects += &format!(" and {} more", applies.len() - NAMED);
-        }
-        let addons = BTreeSet::from_iter(applies.iter().map(|at| &self.addons[at.0].key));
-        match Vec::from_iter(addons)[..] {
-            [addon] => about(addon, format!("{objects}: {text}")),
-            ref addons => {
-                let names = Vec::from_iter(addons.iter().map(|it| format!("{:?}", it.name)));
-                format!("addons {}: {objects}: {text}", names.join(", "))
             }
         }
     }

@@ -110,18 +110,21 @@ fn refused_pods_are_the_cause_until_they_are_admitted() {
 }
 
 #[test]
-fn a_warning_of_the_server_is_shown_once_with_its_object() {
+fn a_warning_of_the_server_is_shown_once_with_its_objects() {
     let scenario = Scenario::new();
     let addon = |value: &str| {
         let env = json!({"env": [{"name": "A", "value": value}], "ports": [{"containerPort": 80, "hostPort": 80}]});
         let selector = json!({"spec": {"template": {"spec": {"nodeSelector": {"beta.kubernetes.io/os": "linux"}}}}});
-        [scenario.addon(
-            "a",
-            &[merged(
-                scenario.workload("Deployment", "d", "d", env),
-                selector,
-            )],
-        )]
+        let workload = |name| {
+            merged(
+                scenario.workload("Deployment", name, name, env.clone()),
+                selector.clone(),
+            )
+        };
+        [
+            scenario.addon("a", &["d", "e"].map(workload)),
+            scenario.addon("b", &[workload("f")]),
+        ]
     };
     for value in ["1", "2"] {
         for outcome in [scenario.diff(&addon(value)), scenario.apply(&addon(value))] {
@@ -131,8 +134,9 @@ fn a_warning_of_the_server_is_shown_once_with_its_object() {
                     .lines()
                     .filter(|line| line.contains("deprecated since")),
             );
+            let is_named = |name| lines[0].contains(&format!("Deployment {}/{name}", scenario.ns));
             assert!(
-                lines.len() == 1 && lines[0].contains(&format!("Deployment {}/d", scenario.ns)),
+                lines.len() == 1 && ["d", "e", "f"].into_iter().all(is_named),
                 "{outcome}"
             );
         }
