@@ -112,9 +112,9 @@ fn refused_pods_are_the_cause_until_they_are_admitted() {
 #[test]
 fn a_warning_of_the_server_is_shown_once_with_its_objects() {
     let scenario = Scenario::new();
+    let selector = json!({"spec": {"template": {"spec": {"nodeSelector": {"beta.kubernetes.io/os": "linux"}}}}});
     let addon = |value: &str| {
         let env = json!({"env": [{"name": "A", "value": value}], "ports": [{"containerPort": 80, "hostPort": 80}]});
-        let selector = json!({"spec": {"template": {"spec": {"nodeSelector": {"beta.kubernetes.io/os": "linux"}}}}});
         let workload = |name| {
             merged(
                 scenario.workload("Deployment", name, name, env.clone()),
@@ -140,6 +140,19 @@ fn a_warning_of_the_server_is_shown_once_with_its_objects() {
                 "{outcome}"
             );
         }
+    }
+    // An upgrade has dry runs, and the install beside it has none.
+    let [upgraded, _] = addon("3");
+    let new = merged(
+        scenario.workload("Deployment", "g", "g", json!({})),
+        selector.clone(),
+    );
+    let outcome = scenario
+        .apply(&[upgraded, scenario.addon("c", &[new])])
+        .succeeds();
+    for name in ["d", "e", "g"] {
+        let id = format!("Deployment {}/{name}", scenario.ns);
+        assert_eq!(outcome.stderr.matches(&id).count(), 1, "{outcome}");
     }
 }
 

@@ -89,11 +89,11 @@ fn an_upgrade_notes_whether_every_object_of_the_old_revision_was_ready() {
     let stall = |scenario: &Scenario| {
         scenario.edit("hpa", "Deployment", "app", json!({"spec": {"replicas": 2}}));
     };
-    for (spoil, expected) in [
-        ((|_| {}) as fn(&Scenario), "Ready"),
-        (take_short_name, "never seen Ready"),
-        (delete_map, "never seen Ready"),
-        (stall, "never seen Ready"),
+    for (spoil, code, expected) in [
+        ((|_| {}) as fn(&Scenario), 0, "Ready"),
+        (take_short_name, 1, "never seen Ready"),
+        (delete_map, 0, "never seen Ready"),
+        (stall, 0, "never seen Ready"),
     ] {
         let scenario = Scenario::new();
         let revision = |versions: &[&str]| {
@@ -105,7 +105,7 @@ fn an_upgrade_notes_whether_every_object_of_the_old_revision_was_ready() {
         make_ready(&scenario);
         spoil(&scenario);
         let mark = scenario.cluster.mark();
-        scenario.apply(&revision(&["v1", "v2"]));
+        scenario.apply(&revision(&["v1", "v2"])).exits(code);
         let reads = scenario.cluster.requests(mark);
         let whole = reads
             .iter()
