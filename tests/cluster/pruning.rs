@@ -135,26 +135,28 @@ fn an_annotation_added_after_the_plan_still_keeps_an_object() {
 fn a_selector_deletes_only_what_it_still_matches() {
     let unlabel = json!({"metadata": {"labels": null}});
     let annotate = json!({"metadata": {"annotations": {"a": "b"}}});
-    let change_type = json!({"spec": {"type": "ExternalName", "externalName": "example.com"}});
+    let change_reason = json!({"reason": "New"});
     for (edit, fields, inventory, stays) in [
         (&unlabel, "", false, true),
         (&unlabel, "", true, false),
         (&annotate, "", false, false),
-        (&annotate, "spec.type=ClusterIP", false, false),
-        (&change_type, "spec.type=ClusterIP", false, true),
+        (&annotate, "reason=Old", false, false),
+        (&change_reason, "reason=Old", false, true),
     ] {
         let scenario = Scenario::new();
-        let kind = json!({"kind": "Service", "labelSelector": "owner=addon", "fieldSelector": fields, "namespaces": [scenario.ns]});
+        let kind = json!({"kind": "Event", "labelSelector": "owner=addon", "fieldSelector": fields, "namespaces": [scenario.ns]});
         let addon = |objects: &[Value]| {
             let prune = json!({"inventory": inventory, "kinds": [kind]});
             [scenario.addon("a", objects).with("prune", prune)]
         };
-        let service = labelled(scenario.service("old", json!({})));
-        scenario.apply(&addon(&[service])).succeeds();
+        // Few kinds have a field that can both be selected and be changed.
+        let about = json!({"reason": "Old", "involvedObject": {"namespace": scenario.ns}});
+        let event = labelled(scenario.object("v1", "Event", "old", about));
+        scenario.apply(&addon(&[event])).succeeds();
         scenario.files.publish(&addon(&[scenario.map("new", "1")]));
         let (api, ns, patch) = (scenario.api().clone(), scenario.ns.clone(), edit.clone());
         let mut editing = Some(Box::new(move || {
-            drop(api.patch("Service", &ns, "old", &patch))
+            drop(api.patch("Event", &ns, "old", &patch))
         }));
         let proxy = scenario.cluster.proxy();
         proxy.on_request(move |request| {
@@ -163,7 +165,7 @@ fn a_selector_deletes_only_what_it_still_matches() {
                 .map_or(Action::Pass, |editing| Action::After(editing))
         });
         let outcome = scenario.command_through(&proxy).run().succeeds();
-        assert_eq!(scenario.has("Service", "old"), stays, "{edit} {outcome}");
+        assert_eq!(scenario.has("Event", "old"), stays, "{edit} {outcome}");
         assert_eq!(outcome.stdout.contains("no prune selector matches"), stays);
     }
 }
